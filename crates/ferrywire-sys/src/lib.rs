@@ -1,0 +1,1 @@
+//! Driver function tables, opened at run time. This crate holds declarations and no policy.
