@@ -1,1 +1,6 @@
 //! Driver function tables, opened at run time. This crate holds declarations and no policy.
+
+pub mod cuda;
+mod table;
+
+pub use table::LoadError;

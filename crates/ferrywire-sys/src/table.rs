@@ -1,0 +1,111 @@
+//! Turns a list of C functions into a table that is filled from a shared library at run time.
+//!
+//! A library is never unloaded: drivers start threads and register exit handlers. A table is
+//! therefore plain data, valid for the rest of the process.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+
+/// Why a driver's table could not be filled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The library is not installed, or cannot be loaded.
+    Library {
+        /// The name that was given to the dynamic loader.
+        library: String,
+        /// The loader's explanation.
+        reason: String,
+    },
+    /// The library lacks a function that every supported version has.
+    Symbol {
+        /// The name that was given to the dynamic loader.
+        library: String,
+        /// The missing function.
+        symbol: &'static str,
+    },
+}
+
+impl fmt::Display for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Library { library, reason } => write!(f, "cannot load {library}: {reason}"),
+            Self::Symbol { library, symbol } => {
+                write!(f, "{library} is too old: it lacks {symbol}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for LoadError {}
+
+/// Declares a table of C functions, with a private `load(library)` that fills it.
+///
+/// A field is bound to the symbol of its own name, or to the one given after `=`.
+macro_rules! table {
+    (
+        $(#[$meta:meta])*
+        pub struct $table:ident {
+            required { $(
+                $(#[$doc:meta])*
+                fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)? $(= $symbol:literal)?;
+            )* }
+            optional { $(
+                $(#[$opt_doc:meta])*
+                fn $opt:ident($($opt_arg:ident: $opt_ty:ty),* $(,)?) $(-> $opt_ret:ty)? $(= $opt_symbol:literal)?;
+            )* }
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug)]
+        #[allow(non_snake_case, missing_docs)]
+        #[non_exhaustive]
+        pub struct $table {
+            $($(#[$doc])* pub $name: unsafe extern "C" fn($($arg: $ty),*) $(-> $ret)?,)*
+            $($(#[$opt_doc])* pub $opt: Option<unsafe extern "C" fn($($opt_arg: $opt_ty),*) $(-> $opt_ret)?>,)*
+        }
+
+        #[allow(unsafe_code)]
+        impl $table {
+            fn load(library: &str) -> Result<Self, $crate::LoadError> {
+                let library = $crate::table::Library::open(library)?;
+                // SAFETY: each field has the type that the vendor's header gives its symbol.
+                unsafe {
+                    Ok(Self {
+                        $($name: library.function([$($symbol,)? stringify!($name)][0])?,)*
+                        $($opt: library.function([$($opt_symbol,)? stringify!($opt)][0]).ok(),)*
+                    })
+                }
+            }
+        }
+    };
+}
+pub(crate) use table;
+
+pub(crate) struct Library<'a> {
+    name: &'a str,
+    handle: ManuallyDrop<libloading::Library>,
+}
+
+impl<'a> Library<'a> {
+    pub(crate) fn open(name: &'a str) -> Result<Self, LoadError> {
+        // SAFETY: driver libraries are made to be loaded at any time, and this one is never unloaded.
+        match unsafe { libloading::Library::new(name) } {
+            Ok(handle) => Ok(Self { name, handle: ManuallyDrop::new(handle) }),
+            Err(error) => {
+                Err(LoadError::Library { library: name.into(), reason: error.to_string() })
+            }
+        }
+    }
+
+    /// # Safety
+    /// `F` is the function pointer type of `symbol`.
+    pub(crate) unsafe fn function<F: Copy>(&self, symbol: &'static str) -> Result<F, LoadError> {
+        // SAFETY: the caller vouches for the type, and the library stays loaded.
+        match unsafe { self.handle.get::<F>(symbol.as_bytes()) } {
+            Ok(function) => Ok(*function),
+            Err(_) => Err(LoadError::Symbol { library: self.name.into(), symbol }),
+        }
+    }
+}
