@@ -3,4 +3,4 @@
 pub mod cuda;
 mod table;
 
-pub use table::LoadError;
+pub use table::{Library, LoadError};

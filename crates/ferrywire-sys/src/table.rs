@@ -43,10 +43,11 @@ impl std::error::Error for LoadError {}
 /// Declares a table of C functions, with a private `load(library)` that fills it.
 ///
 /// A field is bound to the symbol of its own name, or to the one given after `=`.
+#[macro_export]
 macro_rules! table {
     (
         $(#[$meta:meta])*
-        pub struct $table:ident {
+        $vis:vis struct $table:ident {
             required { $(
                 $(#[$doc:meta])*
                 fn $name:ident($($arg:ident: $ty:ty),* $(,)?) $(-> $ret:ty)? $(= $symbol:literal)?;
@@ -61,7 +62,7 @@ macro_rules! table {
         #[derive(Clone, Copy, Debug)]
         #[allow(non_snake_case, missing_docs)]
         #[non_exhaustive]
-        pub struct $table {
+        $vis struct $table {
             $($(#[$doc])* pub $name: unsafe extern "C" fn($($arg: $ty),*) $(-> $ret)?,)*
             $($(#[$opt_doc])* pub $opt: Option<unsafe extern "C" fn($($opt_arg: $opt_ty),*) $(-> $opt_ret)?>,)*
         }
@@ -69,27 +70,33 @@ macro_rules! table {
         #[allow(unsafe_code)]
         impl $table {
             fn load(library: &str) -> Result<Self, $crate::LoadError> {
-                let library = $crate::table::Library::open(library)?;
-                // SAFETY: each field has the type that the vendor's header gives its symbol.
-                unsafe {
-                    Ok(Self {
-                        $($name: library.function([$($symbol,)? stringify!($name)][0])?,)*
-                        $($opt: library.function([$($opt_symbol,)? stringify!($opt)][0]).ok(),)*
-                    })
-                }
+                let library = $crate::Library::open(library)?;
+                Ok(Self {
+                    $($name: {
+                        let symbol = [$($symbol,)? stringify!($name)][0];
+                        // SAFETY: the field has the type that the vendor's header gives its symbol.
+                        unsafe { library.function(symbol)? }
+                    },)*
+                    $($opt: {
+                        let symbol = [$($opt_symbol,)? stringify!($opt)][0];
+                        // SAFETY: as above.
+                        unsafe { library.function(symbol).ok() }
+                    },)*
+                })
             }
         }
     };
 }
-pub(crate) use table;
 
-pub(crate) struct Library<'a> {
+/// An open library, for the code that [`table!`] writes.
+#[doc(hidden)]
+pub struct Library<'a> {
     name: &'a str,
     handle: ManuallyDrop<libloading::Library>,
 }
 
 impl<'a> Library<'a> {
-    pub(crate) fn open(name: &'a str) -> Result<Self, LoadError> {
+    pub fn open(name: &'a str) -> Result<Self, LoadError> {
         // SAFETY: driver libraries are made to be loaded at any time, and this one is never unloaded.
         match unsafe { libloading::Library::new(name) } {
             Ok(handle) => Ok(Self { name, handle: ManuallyDrop::new(handle) }),
@@ -101,11 +108,12 @@ impl<'a> Library<'a> {
 
     /// # Safety
     /// `F` is the function pointer type of `symbol`.
-    pub(crate) unsafe fn function<F: Copy>(&self, symbol: &'static str) -> Result<F, LoadError> {
+    pub unsafe fn function<F: Copy>(&self, symbol: &'static str) -> Result<F, LoadError> {
         // SAFETY: the caller vouches for the type, and the library stays loaded.
-        match unsafe { self.handle.get::<F>(symbol.as_bytes()) } {
-            Ok(function) => Ok(*function),
-            Err(_) => Err(LoadError::Symbol { library: self.name.into(), symbol }),
+        match unsafe { self.handle.get::<Option<F>>(symbol.as_bytes()) }.map(|found| *found) {
+            Ok(Some(function)) => Ok(function),
+            // A symbol may exist and still resolve to null.
+            Ok(None) | Err(_) => Err(LoadError::Symbol { library: self.name.into(), symbol }),
         }
     }
 }

@@ -7,8 +7,7 @@ mod types;
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use crate::LoadError;
-use crate::table::table;
+use crate::{LoadError, table};
 pub use types::*;
 
 impl Cuda {

@@ -1,0 +1,146 @@
+//! Entry points that move bytes: copies, fills and the copy kernel.
+
+use std::ffi::{c_char, c_uint, c_void};
+
+use ferrywire_sys::cuda::*;
+
+use super::{Out, array, put, text};
+use crate::gpu::SourceRead::{DuringCall, InStreamOrder};
+use crate::gpu::{Error, Gpu, Handle, MAX_PIECES, Piece, Result, require};
+
+const MAX_BLOCK_THREADS: u64 = 1024;
+const MAX_PITCH: usize = i32::MAX as usize;
+
+entry_points! {
+    fn cuMemcpy(gpu, dst: u64, src: u64, len: usize) {
+        // SAFETY: the caller vouches for pageable memory.
+        unsafe { gpu.copy(Piece { dst, src, len }) }
+    }
+
+    fn cuMemcpyHtoD_v2(gpu, dst: u64, src: u64, len: usize) {
+        require(gpu.region(dst).is_some())?;
+        // SAFETY: the caller vouches for pageable memory.
+        unsafe { gpu.copy(Piece { dst, src, len }) }
+    }
+
+    fn cuMemcpyDtoH_v2(gpu, dst: u64, src: u64, len: usize) {
+        require(gpu.region(src).is_some())?;
+        // SAFETY: the caller vouches for pageable memory.
+        unsafe { gpu.copy(Piece { dst, src, len }) }
+    }
+
+    fn cuMemcpyAsync(gpu, dst: u64, src: u64, len: usize, stream: Handle) {
+        // SAFETY: the caller vouches for pageable memory.
+        unsafe { gpu.copy_async(&[Piece { dst, src, len }], stream) }
+    }
+
+    fn cuMemcpy2DAsync_v2(gpu, copy: Option<&CUDA_MEMCPY2D>, stream: Handle) {
+        let copy = copy.ok_or(Error::InvalidValue)?;
+        let len = copy.WidthInBytes;
+        let dst = plane(gpu, copy.dstMemoryType, copy.dstHost, copy.dstDevice)?;
+        let src = plane(gpu, copy.srcMemoryType, copy.srcHost, copy.srcDevice)?;
+        for (x, pitch) in [(copy.dstXInBytes, copy.dstPitch), (copy.srcXInBytes, copy.srcPitch)] {
+            require(copy.Height <= 1 || (x + len..=MAX_PITCH).contains(&pitch))?;
+        }
+        let row = |y| Piece {
+            dst: dst + ((copy.dstY + y) * copy.dstPitch + copy.dstXInBytes) as u64,
+            src: src + ((copy.srcY + y) * copy.srcPitch + copy.srcXInBytes) as u64,
+            len,
+        };
+        let rows: Vec<_> = (0..copy.Height).map(row).collect();
+        // SAFETY: the caller vouches for pageable memory.
+        unsafe { gpu.copy_async(&rows, stream) }
+    }
+
+    fn cuMemsetD8Async(gpu, dst: u64, value: u8, len: usize, stream: Handle) {
+        gpu.fill(dst, value, len, stream)
+    }
+
+    fn cuModuleLoadData(gpu, module: Out<Handle>, image: *const c_char) {
+        // SAFETY: PTX is a C string.
+        put(module, || gpu.load_module(unsafe { text(image)? }))
+    }
+
+    fn cuModuleUnload(gpu, module: Handle) {
+        gpu.unload_module(module)
+    }
+
+    fn cuModuleGetFunction(gpu, function: Out<Handle>, module: Handle, name: *const c_char) {
+        // SAFETY: the name is a C string.
+        put(function, || gpu.function(module, unsafe { text(name)? }))
+    }
+
+    fn cuLaunchKernel(
+        gpu,
+        function: Handle,
+        grid_x: c_uint,
+        grid_y: c_uint,
+        grid_z: c_uint,
+        block_x: c_uint,
+        block_y: c_uint,
+        block_z: c_uint,
+        _shared_bytes: c_uint,
+        stream: Handle,
+        params: Option<&Option<&[Piece; MAX_PIECES]>>,
+        extra: *const c_void,
+    ) {
+        let threads = (u64::from(block_x) * u64::from(block_y)).saturating_mul(block_z.into());
+        require((1..=MAX_BLOCK_THREADS).contains(&threads) && extra.is_null())?;
+        require((1..=i32::MAX as c_uint).contains(&grid_x) && grid_y > 0 && grid_z > 0)?;
+        let pieces = params.and_then(|pieces| (*pieces)?.get(..grid_y as usize));
+        gpu.launch(function, pieces.ok_or(Error::InvalidValue)?, stream)
+    }
+}
+
+/// The arguments that both versions of `cuMemcpyBatchAsync` share.
+pub struct Batch {
+    pub dsts: *const u64,
+    pub srcs: *const u64,
+    pub lens: *const usize,
+    pub count: usize,
+    pub attributes: *const CUmemcpyAttributes,
+    pub starts: *const usize,
+    pub runs: usize,
+}
+
+impl Batch {
+    /// # Safety
+    /// The fields are as `cuMemcpyBatchAsync` requires.
+    pub unsafe fn queue(self, gpu: &mut Gpu, stream: Handle) -> Result {
+        let Self { dsts, srcs, lens, count, attributes, starts, runs } = self;
+        // SAFETY: passed on to the caller.
+        let (dsts, srcs, lens, attributes, starts) = unsafe {
+            (
+                array(dsts, count)?,
+                array(srcs, count)?,
+                array(lens, count)?,
+                array(attributes, runs)?,
+                array(starts, runs)?,
+            )
+        };
+        require(starts[0] == 0 && starts.is_sorted_by(|a, b| a < b) && starts[runs - 1] < count)?;
+        let mut pieces = Vec::with_capacity(count);
+        for at in 0..count {
+            let read = match attributes[starts.partition_point(|&start| start <= at) - 1]
+                .srcAccessOrder
+            {
+                CU_MEMCPY_SRC_ACCESS_ORDER_STREAM | CU_MEMCPY_SRC_ACCESS_ORDER_ANY => InStreamOrder,
+                CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL => DuringCall,
+                _ => return Err(Error::InvalidValue),
+            };
+            pieces.push((Piece { dst: dsts[at], src: srcs[at], len: lens[at] }, read));
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { gpu.copy_batch(&pieces, stream) }
+    }
+}
+
+/// The address of one side of a 2D copy.
+fn plane(gpu: &Gpu, kind: CUmemorytype, host: *const c_void, device: u64) -> Result<u64> {
+    match kind {
+        CU_MEMORYTYPE_HOST => Ok(host as u64),
+        CU_MEMORYTYPE_DEVICE if gpu.region(device).is_some() => Ok(device),
+        CU_MEMORYTYPE_UNIFIED => Ok(device),
+        _ => Err(Error::InvalidValue),
+    }
+}

@@ -1,0 +1,61 @@
+//! Entry points for streams and events.
+
+use std::cell::Cell;
+use std::ffi::c_uint;
+
+use ferrywire_sys::cuda::*;
+
+use super::{Out, put};
+use crate::gpu::{Error, Handle, require};
+
+thread_local!(static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) });
+
+entry_points! {
+    fn cuStreamCreate(gpu, stream: Out<Handle>, flags: c_uint) {
+        require(flags <= CU_STREAM_NON_BLOCKING)?;
+        put(stream, || gpu.create_stream(flags == CU_STREAM_DEFAULT))
+    }
+
+    fn cuStreamDestroy_v2(gpu, stream: Handle) {
+        gpu.destroy_stream(stream)
+    }
+
+    fn cuStreamQuery(gpu, stream: Handle) {
+        gpu.query_stream(stream)
+    }
+
+    fn cuStreamSynchronize(gpu, stream: Handle) {
+        gpu.synchronize_stream(stream)
+    }
+
+    fn cuStreamWaitEvent(gpu, stream: Handle, event: Handle, flags: c_uint) {
+        require(flags == 0)?;
+        gpu.wait_for_event(stream, event)
+    }
+
+    fn cuThreadExchangeStreamCaptureMode(_, mode: Option<&mut CUstreamCaptureMode>) {
+        let mode = mode.filter(|mode| **mode <= CU_STREAM_CAPTURE_MODE_RELAXED).ok_or(Error::InvalidValue)?;
+        *mode = CAPTURE_MODE.replace(*mode);
+        Ok(())
+    }
+
+    fn cuEventCreate(gpu, event: Out<Handle>, _flags: c_uint) {
+        put(event, || gpu.create_event())
+    }
+
+    fn cuEventDestroy_v2(gpu, event: Handle) {
+        gpu.destroy_event(event)
+    }
+
+    fn cuEventRecord(gpu, event: Handle, stream: Handle) {
+        gpu.record(event, stream)
+    }
+
+    fn cuEventQuery(gpu, event: Handle) {
+        gpu.query_event(event)
+    }
+
+    fn cuEventSynchronize(gpu, event: Handle) {
+        gpu.synchronize_event(event)
+    }
+}

@@ -1,0 +1,202 @@
+//! Copies and fills: what is checked when they are queued, and what moves when they are done.
+//!
+//! Addresses are translated again when the work is done, so memory that went away in between faults
+//! the context. Pageable memory is trusted, as a real driver trusts it.
+#![allow(unsafe_code)]
+
+use super::memory::Span;
+use super::stream::Work;
+use super::{Error, Gpu, Handle, Kind, Region, Result, require};
+
+/// One contiguous copy. It is laid out as the copy kernel's parameter is.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub dst: u64,
+    pub src: u64,
+    pub len: usize,
+}
+
+/// When a batch reads a pageable source.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SourceRead {
+    InStreamOrder,
+    DuringCall,
+}
+
+pub struct Transfer {
+    pub dst: Side,
+    pub src: Source,
+    pub len: usize,
+}
+
+pub enum Source {
+    Memory(Side),
+    /// Pageable bytes, as they were during the call.
+    Staged(Vec<u8>),
+    Fill(u8),
+}
+
+/// An address, and how it is reached.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Pageable(u64),
+    /// A copy engine reaches the memory of every context.
+    Engine(u64),
+    /// A kernel reaches only what is mapped in its own context.
+    Kernel(u64),
+}
+
+impl Gpu {
+    /// A copy on the default stream. Pageable-to-device and device-to-device ones return unfinished.
+    ///
+    /// # Safety
+    /// Pageable addresses are valid for the piece's length.
+    pub unsafe fn copy(&mut self, piece: Piece) -> Result {
+        let (stream, _) = self.stream(0)?;
+        let (dst, src) = (self.region(piece.dst), self.region(piece.src));
+        let waits = dst.is_none_or(|dst| dst.on_host() || dst.synchronous)
+            || src.is_some_and(|src| src.on_host() || src.synchronous);
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue_copies(stream, [(piece, SourceRead::DuringCall)])? };
+        if waits { self.synchronize_stream(stream) } else { Ok(()) }
+    }
+
+    /// The rows of one asynchronous copy. It waits for the stream if the destination is pageable, or
+    /// if both sides are on the host.
+    ///
+    /// # Safety
+    /// Pageable addresses are valid for their row's length.
+    pub unsafe fn copy_async(&mut self, rows: &[Piece], stream: Handle) -> Result {
+        let (stream, context) = self.stream_for_work(stream)?;
+        if let [first, .., last] = rows {
+            // The gaps between rows must lie in the same allocation too.
+            for (first, end) in [(first.dst, last.dst), (first.src, last.src)] {
+                self.check(self.side(first), (end - first) as usize + last.len, context)?;
+            }
+        }
+        let waits = rows.iter().filter(|row| row.len > 0).any(|row| {
+            let from_host = self.region(row.src).is_none_or(Region::on_host);
+            self.region(row.dst).is_none_or(|dst| dst.on_host() && from_host)
+        });
+        // SAFETY: passed on to the caller.
+        unsafe {
+            self.queue_copies(stream, rows.iter().map(|&row| (row, SourceRead::DuringCall)))?
+        };
+        if waits { self.synchronize_stream(stream) } else { Ok(()) }
+    }
+
+    /// Copies that have no order among themselves, and are therefore done last to first.
+    ///
+    /// # Safety
+    /// Pageable addresses are valid for their piece's length until the stream has done the batch.
+    pub unsafe fn copy_batch(&mut self, pieces: &[(Piece, SourceRead)], stream: Handle) -> Result {
+        let (resolved, _) = self.stream_for_work(stream)?;
+        require(resolved == stream && pieces.iter().all(|(piece, _)| piece.len > 0))?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue_copies(stream, pieces.iter().rev().copied()) }
+    }
+
+    pub fn fill(&mut self, dst: u64, value: u8, len: usize, stream: Handle) -> Result {
+        let (stream, context) = self.stream_for_work(stream)?;
+        let dst = Side::Kernel(dst);
+        self.check(dst, len, context)?;
+        self.enqueue(stream, Work::Transfer(Transfer { dst, src: Source::Fill(value), len }));
+        Ok(())
+    }
+
+    /// Moves the bytes, or faults the context.
+    pub(super) fn perform(&mut self, transfer: &Transfer, context: Handle) {
+        if self.usable(context).is_ok() && self.move_bytes(transfer, context).is_none() {
+            self.misuse(format_args!(
+                "found that queued work touched memory its context cannot reach"
+            ));
+            if let Ok(context) = self.context(context) {
+                context.faulted = true;
+            }
+        }
+    }
+
+    /// Queues all of the copies, or none.
+    ///
+    /// # Safety
+    /// Pageable addresses are valid until they have been read or written.
+    unsafe fn queue_copies(
+        &mut self,
+        stream: Handle,
+        pieces: impl IntoIterator<Item = (Piece, SourceRead)>,
+    ) -> Result {
+        let (context, mut transfers) = (self.streams[&stream].context, Vec::new());
+        for (Piece { dst, src, len }, read) in pieces.into_iter().filter(|(piece, _)| piece.len > 0)
+        {
+            let (dst, src) = (self.side(dst), self.side(src));
+            self.check(dst, len, context)?;
+            self.check(src, len, context)?;
+            let src = match src {
+                Side::Pageable(src) if read == SourceRead::DuringCall => {
+                    // SAFETY: the caller vouches for pageable memory.
+                    Source::Staged(
+                        unsafe { std::slice::from_raw_parts(src as *const u8, len) }.to_vec(),
+                    )
+                }
+                src => Source::Memory(src),
+            };
+            transfers.push(Transfer { dst, src, len });
+        }
+        transfers.into_iter().for_each(|transfer| self.enqueue(stream, Work::Transfer(transfer)));
+        Ok(())
+    }
+
+    fn side(&self, address: u64) -> Side {
+        let known =
+            address == 0 || self.is_device_address(address) || self.region(address).is_some();
+        if known { Side::Engine(address) } else { Side::Pageable(address) }
+    }
+
+    fn check(&mut self, side: Side, len: usize, context: Handle) -> Result {
+        if self.spans(side, len, context).is_some() {
+            return Ok(());
+        }
+        let (Side::Pageable(address) | Side::Engine(address) | Side::Kernel(address)) = side;
+        self.misuse(format_args!("was given {len} bytes at {address:#x}, which are out of bounds"));
+        Err(Error::InvalidValue)
+    }
+
+    fn spans(&mut self, side: Side, len: usize, context: Handle) -> Option<Vec<Span>> {
+        let device = self.context(context).ok()?.device;
+        match side {
+            Side::Pageable(address) => Some(vec![(address, len)]),
+            Side::Engine(address) => {
+                self.translate(address, len, |r| !matches!(r.kind, Kind::Virtual { access: 0, .. }))
+            }
+            Side::Kernel(address) => self.translate(address, len, |r| r.mapped_in(context, device)),
+        }
+    }
+
+    fn move_bytes(&mut self, transfer: &Transfer, context: Handle) -> Option<()> {
+        let mut targets = self.spans(transfer.dst, transfer.len, context)?;
+        let mut sources = match transfer.src {
+            Source::Memory(src) => self.spans(src, transfer.len, context)?,
+            Source::Staged(ref bytes) => vec![(bytes.as_ptr() as u64, bytes.len())],
+            Source::Fill(value) => {
+                for (dst, len) in targets {
+                    // SAFETY: the span lies in a live region.
+                    unsafe { (dst as *mut u8).write_bytes(value, len) };
+                }
+                return Some(());
+            }
+        };
+        while let (Some((dst, dst_len)), Some((src, src_len))) =
+            (targets.last_mut(), sources.last_mut())
+        {
+            let len = (*dst_len).min(*src_len);
+            (*dst_len, *src_len) = (*dst_len - len, *src_len - len);
+            let (from, to) = (*src + *src_len as u64, *dst + *dst_len as u64);
+            // SAFETY: each span lies in a live region, or in pageable memory that was vouched for.
+            unsafe { std::ptr::copy(from as *const u8, to as *mut u8, len) };
+            targets.pop_if(|(_, left)| *left == 0);
+            sources.pop_if(|(_, left)| *left == 0);
+        }
+        Some(())
+    }
+}

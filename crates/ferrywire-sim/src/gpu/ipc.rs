@@ -1,0 +1,131 @@
+//! Device memory shared between processes.
+//!
+//! An importer opens the exporter's memory file through `/proc`, so a handle works only while its
+//! allocation is alive. Once open, the memory outlives the exporter's free, and the exporter itself.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use super::ledger::Claim;
+use super::memory::Backing;
+use super::pages::Mapping;
+use super::{Error, Gpu, Kind, Region, Result};
+
+/// Names a whole allocation to other processes.
+#[derive(Clone, Copy)]
+pub struct Export {
+    process: u64,
+    descriptor: u64,
+    file_system: u64,
+    inode: u64,
+    len: u64,
+    claim: u64,
+}
+
+impl Export {
+    pub fn to_bytes(self) -> [u8; 64] {
+        let words = self.words();
+        std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
+    }
+
+    /// Refuses bytes that [`Self::to_bytes`] did not make.
+    pub fn from_bytes(bytes: &[u8; 64]) -> Result<Self> {
+        let word =
+            |index: usize| u64::from_le_bytes(std::array::from_fn(|at| bytes[8 * index + at]));
+        let [process, descriptor, file_system, inode, len, claim] = std::array::from_fn(word);
+        let export = Self { process, descriptor, file_system, inode, len, claim };
+        if export.to_bytes() == *bytes { Ok(export) } else { Err(Error::InvalidValue) }
+    }
+
+    fn words(self) -> [u64; 8] {
+        let Self { process, descriptor, file_system, inode, len, claim } = self;
+        let check = process ^ descriptor ^ file_system ^ inode ^ len ^ claim;
+        [
+            process,
+            descriptor,
+            file_system,
+            inode,
+            len,
+            claim,
+            check,
+            u64::from_le_bytes(*b"simulate"),
+        ]
+    }
+
+    fn open(self) -> Result<Arc<Backing>> {
+        let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
+        let is_ours =
+            |found: fs::Metadata| (found.dev(), found.ino()) == (self.file_system, self.inode);
+        // The descriptor may have been reused: look before opening it, and again after.
+        let file = fs::metadata(&path)
+            .is_ok_and(is_ours)
+            .then(|| File::options().read(true).write(true).open(&path).ok())
+            .flatten()
+            .filter(|file| file.metadata().is_ok_and(is_ours))
+            .ok_or(Error::InvalidHandle)?;
+        let len = self.len as usize;
+        let (pages, claim) = (Mapping::shared(&file, len)?, Claim::join(self.claim, len)?);
+        Ok(Arc::new(Backing { pages, file: None, claim: Some(claim) }))
+    }
+}
+
+impl Gpu {
+    /// Exports the whole allocation around `address`.
+    pub fn export(&mut self, address: u64) -> Result<Export> {
+        self.current()?;
+        let region = self.region(address).filter(|region| region.kind == Kind::Device);
+        let Some(Backing { pages, file: Some(file), claim: Some(claim) }) =
+            region.and_then(|region| region.backing.as_deref())
+        else {
+            return Err(Error::InvalidValue);
+        };
+        let identity = file.metadata().map_err(|_| Error::OperatingSystem)?;
+        Ok(Export {
+            process: std::process::id().into(),
+            descriptor: file.as_raw_fd() as u64,
+            file_system: identity.dev(),
+            inode: identity.ino(),
+            len: pages.len as u64,
+            claim: claim.start,
+        })
+    }
+
+    /// Opening again in the same context counts a reference. A device may hold only one mapping.
+    pub fn import(&mut self, export: Export) -> Result<u64> {
+        let (context, device) = (self.current()?, self.current_device()?);
+        if export.process == u64::from(std::process::id()) {
+            return Err(Error::InvalidContext);
+        }
+        let mut held = None;
+        for region in self.regions.values_mut() {
+            let Kind::Imported { key, opens } = &mut region.kind else { continue };
+            if *key != export.inode {
+                continue;
+            } else if region.context == Some(context) {
+                *opens += 1;
+                return Ok(region.start);
+            } else if region.device == device {
+                return Err(Error::AlreadyMapped);
+            }
+            held = region.backing.clone();
+        }
+        let backing = held.map_or_else(|| export.open(), Ok)?;
+        self.place(Kind::Imported { key: export.inode, opens: 1 }, context, backing)
+    }
+
+    pub fn close_import(&mut self, start: u64) -> Result {
+        let current = self.current()?;
+        match self.regions.get_mut(&start) {
+            Some(Region { kind: Kind::Imported { opens, .. }, context, .. }) => {
+                if *context != Some(current) {
+                    return Err(Error::InvalidContext);
+                }
+                *opens -= 1;
+                if *opens == 0 { self.remove(start, |_| true) } else { Ok(()) }
+            }
+            _ => Err(Error::InvalidValue),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! Streams and events: when queued work is done.
+//!
+//! Work is done as late as a correct program allows. The first query after it was queued never sees
+//! it finished, each later one finishes half of what is due, and only the stream that was asked about
+//! moves, with whatever it waits for. A wait that could never end aborts the process.
+
+use std::collections::VecDeque;
+
+use super::copy::Transfer;
+use super::{Error, Gpu, Handle, Result, die};
+
+/// Zero, and the handle that both vendors give the legacy default stream.
+const DEFAULT_STREAMS: [Handle; 2] = [0, 1];
+
+pub struct Stream {
+    pub context: Handle,
+    /// Whether it takes turns with its context's default stream.
+    blocking: bool,
+    /// A destroyed stream is kept until its work is done.
+    destroyed: bool,
+    queue: VecDeque<Work>,
+    /// Counts of work since the stream was made: finished, and already seen by a query.
+    done: u64,
+    due: u64,
+}
+
+pub struct Event {
+    pub context: Handle,
+    after: Vec<Mark>,
+}
+
+/// A point in a stream: reached when that much of its work is done.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    stream: Handle,
+    count: u64,
+}
+
+pub enum Work {
+    Transfer(Transfer),
+    Free {
+        start: u64,
+        id: u64,
+    },
+    Wait(Vec<Mark>),
+    /// An application's kernel that runs until the test ends it.
+    Spin,
+    Nothing,
+}
+
+impl Gpu {
+    pub fn create_stream(&mut self, blocking: bool) -> Result<Handle> {
+        let context = self.current()?;
+        Ok(self.add_stream(context, blocking))
+    }
+
+    pub fn destroy_stream(&mut self, stream: Handle) -> Result {
+        let stream = self.streams.get_mut(&stream).filter(|stream| !stream.destroyed);
+        stream.ok_or(Error::InvalidHandle)?.destroyed = true;
+        self.streams.retain(|_, stream| !(stream.destroyed && stream.queue.is_empty()));
+        Ok(())
+    }
+
+    pub fn query_stream(&mut self, stream: Handle) -> Result {
+        let (stream, context) = self.stream(stream)?;
+        self.poll(&[self.mark(stream)], context)
+    }
+
+    pub fn synchronize_stream(&mut self, stream: Handle) -> Result {
+        let (stream, context) = self.stream(stream)?;
+        let mut marks = self.turns_before(stream);
+        marks.push(self.mark(stream));
+        self.wait(&marks);
+        self.usable(context).map(drop)
+    }
+
+    pub fn synchronize_context(&mut self) -> Result {
+        let current = self.current()?;
+        self.drain(|context| context == current);
+        self.usable(current).map(drop)
+    }
+
+    pub fn create_event(&mut self) -> Result<Handle> {
+        let (context, event) = (self.current()?, self.new_handle());
+        self.events.insert(event, Event { context, after: Vec::new() });
+        Ok(event)
+    }
+
+    pub fn destroy_event(&mut self, event: Handle) -> Result {
+        self.events.remove(&event).map(drop).ok_or(Error::InvalidHandle)
+    }
+
+    pub fn record(&mut self, event: Handle, stream: Handle) -> Result {
+        let (stream, context) = self.stream_for_work(stream)?;
+        self.event_in(event, context)?;
+        // Even on an idle stream, an event is not ready at once.
+        self.enqueue(stream, Work::Nothing);
+        self.event_in(event, context)?.after = vec![self.mark(stream)];
+        Ok(())
+    }
+
+    /// Makes `event` stand for all the work that is queued in `context`.
+    pub fn record_context(&mut self, event: Handle, context: Handle) -> Result {
+        self.usable(context)?;
+        self.event_in(event, context)?.after = self.marks(|_, stream| stream.context == context);
+        Ok(())
+    }
+
+    pub fn query_event(&mut self, event: Handle) -> Result {
+        let (marks, context) = self.event(event)?;
+        self.poll(&marks, context)
+    }
+
+    pub fn synchronize_event(&mut self, event: Handle) -> Result {
+        let (marks, context) = self.event(event)?;
+        self.wait(&marks);
+        self.usable(context).map(drop)
+    }
+
+    pub fn wait_for_event(&mut self, stream: Handle, event: Handle) -> Result {
+        let ((stream, _), (marks, _)) = (self.stream_for_work(stream)?, self.event(event)?);
+        self.enqueue(stream, Work::Wait(marks));
+        Ok(())
+    }
+
+    pub fn spin(&mut self, stream: Handle) -> Result {
+        let (stream, _) = self.stream(stream)?;
+        self.enqueue(stream, Work::Spin);
+        Ok(())
+    }
+
+    pub fn stop_spinning(&mut self) {
+        let queued = self.streams.values_mut().flat_map(|stream| &mut stream.queue);
+        queued.filter(|work| matches!(work, Work::Spin)).for_each(|work| *work = Work::Nothing);
+    }
+
+    /// Looks up the application's handle, and returns the stream and its context.
+    pub(super) fn stream(&mut self, stream: Handle) -> Result<(Handle, Handle)> {
+        if DEFAULT_STREAMS.contains(&stream) {
+            let context = self.current()?;
+            return Ok((self.context(context)?.default_stream, context));
+        }
+        let found = self.streams.get(&stream).filter(|stream| !stream.destroyed);
+        let context = found.ok_or(Error::InvalidHandle)?.context;
+        Ok((stream, self.usable(context)?))
+    }
+
+    /// As [`Self::stream`], for asynchronous work, which needs a current context.
+    pub(super) fn stream_for_work(&mut self, stream: Handle) -> Result<(Handle, Handle)> {
+        self.current()?;
+        if DEFAULT_STREAMS.contains(&stream) {
+            self.misuse(format_args!("used the default stream"));
+        }
+        self.stream(stream)
+    }
+
+    pub(super) fn add_stream(&mut self, context: Handle, blocking: bool) -> Handle {
+        let (handle, queue) = (self.new_handle(), VecDeque::new());
+        self.streams
+            .insert(handle, Stream { context, blocking, destroyed: false, queue, done: 0, due: 0 });
+        handle
+    }
+
+    pub(super) fn enqueue(&mut self, stream: Handle, work: Work) {
+        let turns = self.turns_before(stream);
+        let queue = &mut self.streams.get_mut(&stream).expect("the stream was looked up").queue;
+        if !turns.is_empty() {
+            queue.push_back(Work::Wait(turns));
+        }
+        queue.push_back(work);
+    }
+
+    /// Finishes all the work of the chosen contexts.
+    pub(super) fn drain(&mut self, chosen: impl Fn(Handle) -> bool) {
+        self.wait(&self.marks(|_, stream| chosen(stream.context)));
+    }
+
+    fn event(&self, event: Handle) -> Result<(Vec<Mark>, Handle)> {
+        let event = self.events.get(&event).ok_or(Error::InvalidHandle)?;
+        Ok((event.after.clone(), event.context))
+    }
+
+    fn event_in(&mut self, event: Handle, context: Handle) -> Result<&mut Event> {
+        self.events
+            .get_mut(&event)
+            .filter(|event| event.context == context)
+            .ok_or(Error::InvalidHandle)
+    }
+
+    fn mark(&self, stream: Handle) -> Mark {
+        let Stream { done, queue, .. } = &self.streams[&stream];
+        Mark { stream, count: done + queue.len() as u64 }
+    }
+
+    /// The ends of the chosen streams that have work left.
+    fn marks(&self, chosen: impl Fn(Handle, &Stream) -> bool) -> Vec<Mark> {
+        let busy =
+            self.streams.iter().filter(|&(&handle, s)| !s.queue.is_empty() && chosen(handle, s));
+        busy.map(|(&handle, _)| self.mark(handle)).collect()
+    }
+
+    /// The default stream waits for the blocking streams of its context, and they wait for it.
+    fn turns_before(&mut self, stream: Handle) -> Vec<Mark> {
+        let Stream { context, blocking, .. } = self.streams[&stream];
+        match self.context(context).map(|context| context.default_stream) {
+            Ok(default) if default == stream => {
+                self.marks(|_, s| s.context == context && s.blocking)
+            }
+            Ok(default) if blocking => self.marks(|handle, _| handle == default),
+            _ => Vec::new(),
+        }
+    }
+
+    fn poll(&mut self, marks: &[Mark], context: Handle) -> Result {
+        let mut reached = true;
+        for &mark in marks {
+            let Some(stream) = self.streams.get_mut(&mark.stream) else { continue };
+            let due = stream.due.min(mark.count).saturating_sub(stream.done);
+            let count = stream.done + due.div_ceil(2);
+            stream.due = stream.done + stream.queue.len() as u64;
+            reached &= self.reach(Mark { count, ..mark }) && count >= mark.count;
+        }
+        self.usable(context)?;
+        if reached { Ok(()) } else { Err(Error::NotReady) }
+    }
+
+    fn wait(&mut self, marks: &[Mark]) {
+        if !marks.iter().all(|&mark| self.reach(mark)) {
+            die(format_args!("deadlock: {} waits for a kernel that is still spinning", self.call));
+        }
+    }
+
+    /// Does the work up to `mark`. Returns false if a spinning kernel is in the way.
+    fn reach(&mut self, mark: Mark) -> bool {
+        while let Some(stream) = self.streams.get(&mark.stream).filter(|s| s.done < mark.count) {
+            let blocked = match &stream.queue[0] {
+                Work::Spin => true,
+                Work::Wait(marks) => !marks.clone().into_iter().all(|mark| self.reach(mark)),
+                _ => false,
+            };
+            if blocked {
+                return false;
+            }
+            self.do_next(mark.stream);
+        }
+        true
+    }
+
+    fn do_next(&mut self, handle: Handle) {
+        let stream = self.streams.get_mut(&handle).expect("the stream has work");
+        let (work, context) = (stream.queue.pop_front(), stream.context);
+        stream.done += 1;
+        if stream.destroyed && stream.queue.is_empty() {
+            self.streams.remove(&handle);
+        }
+        match work {
+            Some(Work::Transfer(transfer)) => self.perform(&transfer, context),
+            Some(Work::Free { start, id }) if self.region(start).is_some_and(|r| r.id == id) => {
+                self.regions.remove(&start);
+            }
+            _ => {}
+        }
+    }
+}
