@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::memory::Span;
+use super::pages::is_hole;
 use super::stream::Work;
 use super::{Error, Gpu, Handle, Kind, Region, Result, require};
 
@@ -45,6 +46,13 @@ pub enum Side {
     Engine(u64),
     /// A kernel reaches only what is mapped in its own context.
     Kernel(u64),
+}
+
+impl Side {
+    fn address(self) -> u64 {
+        let (Self::Pageable(address) | Self::Engine(address) | Self::Kernel(address)) = self;
+        address
+    }
 }
 
 impl Gpu {
@@ -157,7 +165,7 @@ impl Gpu {
         if self.spans(side, len, context).is_some() {
             return Ok(());
         }
-        let (Side::Pageable(address) | Side::Engine(address) | Side::Kernel(address)) = side;
+        let address = side.address();
         self.misuse(format_args!("was given {len} bytes at {address:#x}, which are out of bounds"));
         Err(Error::InvalidValue)
     }
@@ -173,10 +181,24 @@ impl Gpu {
         }
     }
 
+    fn untouched(&self, side: Side, len: usize) -> bool {
+        let Some(region) = self.region(side.address()) else { return false };
+        let file = region.backing.as_ref().and_then(|backing| backing.file.as_ref());
+        let offset = side.address() - region.start;
+        offset as usize + len <= region.len && file.is_some_and(|file| is_hole(file, offset, len))
+    }
+
     fn move_bytes(&mut self, transfer: &Transfer, context: Handle) -> Option<()> {
         let mut targets = self.spans(transfer.dst, transfer.len, context)?;
         let mut sources = match transfer.src {
-            Source::Memory(src) => self.spans(src, transfer.len, context)?,
+            Source::Memory(src) => {
+                let sources = self.spans(src, transfer.len, context)?;
+                // Copying zeros over zeros would commit gigabytes in tests that only count memory.
+                if [src, transfer.dst].iter().all(|&side| self.untouched(side, transfer.len)) {
+                    return Some(());
+                }
+                sources
+            }
             Source::Staged(ref bytes) => vec![(bytes.as_ptr() as u64, bytes.len())],
             Source::Fill(value) => {
                 for (dst, len) in targets {

@@ -67,7 +67,7 @@ impl Export {
             .ok_or(Error::InvalidHandle)?;
         let len = self.len as usize;
         let (pages, claim) = (Mapping::shared(&file, len)?, Claim::join(self.claim, len)?);
-        Ok(Arc::new(Backing { pages, file: None, claim: Some(claim) }))
+        Ok(Arc::new(Backing { pages, file: Some(file), claim: Some(claim) }))
     }
 }
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 
 use libc::c_int;
 
-use super::{Device, Error, Result};
+use super::{Device, Error, GRANULARITY, Result};
 
 /// The memory of one device.
 pub const CAPACITY: usize = 16 << 30;
@@ -73,7 +73,8 @@ impl Ledger {
 
     /// Takes `len` bytes of the device's memory.
     pub fn claim(&self, device: Device, len: usize) -> Result<Claim> {
-        if len > self.free(device) {
+        // Adding up the locks takes time quadratic in their number, too long for each small buffer.
+        if len >= GRANULARITY && len > self.free(device) {
             return Err(Error::OutOfMemory);
         }
         loop {

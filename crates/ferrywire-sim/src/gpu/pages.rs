@@ -84,6 +84,15 @@ pub fn memory_file(len: usize) -> Result<File> {
     Ok(file)
 }
 
+/// Whether no process has touched a range of a memory file.
+pub fn is_hole(file: &File, offset: u64, len: usize) -> bool {
+    // SAFETY: this only moves the file's position, which nothing uses.
+    match unsafe { libc::lseek(file.as_raw_fd(), offset as _, libc::SEEK_DATA) } {
+        -1 => std::io::Error::last_os_error().raw_os_error() == Some(libc::ENXIO),
+        data => data as u64 >= offset + len as u64,
+    }
+}
+
 /// # Safety
 /// With `MAP_FIXED`, the caller owns the range.
 unsafe fn map(at: u64, len: usize, protection: c_int, flags: c_int, fd: c_int) -> Result<u64> {

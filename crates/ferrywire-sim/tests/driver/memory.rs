@@ -119,9 +119,14 @@ fn a_device_has_limited_memory_and_touches_none_of_it() {
         let address = make!(cuMemAlloc(large));
         assert_eq!(free_memory(), all - large);
         refused!(CUDA_ERROR_OUT_OF_MEMORY, cuMemAlloc(&mut 0, large));
+        ok!(cuMemcpy(address, address + (2 << 30), 2 << 30));
+        ok!(cuCtxSynchronize());
         let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
         let resident_pages: usize = statm.split(' ').nth(1).unwrap().parse().unwrap();
         assert!(resident_pages < 1 << 14);
+        write(address, b"old");
+        ok!(cuMemcpy(address, address + (4 << 30), 3));
+        assert_eq!(read(address, 3), [0; 3]);
         ok!(cuMemFree(address));
         assert_eq!(free_memory(), all);
     });

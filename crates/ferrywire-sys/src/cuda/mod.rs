@@ -28,6 +28,7 @@ table! {
             fn cuDeviceGetCount(count: *mut c_int) -> CUresult;
             fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int) -> CUresult;
             fn cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
+            /// Bound as the CUDA 13 header binds it, which tells MIG instances apart.
             fn cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice) -> CUresult = "cuDeviceGetUuid_v2";
             fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int) -> CUresult;
             fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) -> CUresult;
