@@ -1,0 +1,103 @@
+//! Runs each case of `tests/c` over each path, as a test named `LIBRARY/PATH/MEMORY/CASE`.
+//!
+//! A test of Ferrywire passes when the case does and the ranks' reports show that the intended
+//! path carried the bytes. Cases that UCX promises also run on stock UCX, which keeps them honest.
+
+mod case;
+mod paths;
+mod program;
+mod report;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::case::{Case, Trait};
+use crate::paths::{PATHS, Path};
+use crate::program::{Folders, Program, Verdict};
+use crate::report::Evidence;
+
+/// What a case runs on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stack {
+    /// Stock UCX, with host memory.
+    Ucx,
+    /// Ferrywire, with host memory.
+    Host,
+    /// Ferrywire, with every kind of memory that the simulated CUDA driver has.
+    SimulatedCuda,
+}
+
+/// One test.
+struct Run {
+    stack: Stack,
+    path: &'static Path,
+    case: Case,
+}
+
+fn main() -> Result<ExitCode> {
+    let trials = match Folders::from_env() {
+        Ok(folders) => trials(&Arc::new(Program::build(folders)?))?,
+        Err(missing) => {
+            let reason = format!("{missing} is not set: run `cargo xtask test`");
+            vec![Trial::ignorable_test("conformance", || Ok(Completion::ignored_with(reason)))]
+        }
+    };
+    Ok(libtest_mimic::run(&Arguments::from_args(), trials).exit_code())
+}
+
+fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
+    let cases = program.cases()?;
+    let mut trials = Vec::new();
+    for stack in [Stack::Host, Stack::SimulatedCuda, Stack::Ucx] {
+        for path in PATHS {
+            let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });
+            trials.extend(runs.filter(Run::applies).map(|run| {
+                let program = Arc::clone(program);
+                Trial::ignorable_test(run.name(), move || {
+                    run.check(&program).map_err(|error| format!("{error:#}").into())
+                })
+            }));
+        }
+    }
+    Ok(trials)
+}
+
+impl Run {
+    fn name(&self) -> String {
+        let (library, memory) = match self.stack {
+            Stack::Ucx => ("ucx", "host"),
+            Stack::Host => ("ferrywire", "host"),
+            Stack::SimulatedCuda => ("ferrywire", "simulated_cuda"),
+        };
+        format!("{library}/{}/{memory}/{}", self.path.name, self.case.name)
+    }
+
+    fn applies(&self) -> bool {
+        let Self { stack, path, case } = self;
+        let on_host = !case.is(Trait::Gpu) && !path.needs_gpu();
+        path.runs(case)
+            && match stack {
+                Stack::Ucx => on_host && path.on_ucx && case.is(Trait::Ucx),
+                Stack::Host => on_host,
+                Stack::SimulatedCuda => case.takes_gpu_memory(),
+            }
+    }
+
+    fn check(&self, program: &Program) -> Result<Completion> {
+        let reports = tempfile::tempdir()?;
+        if let Verdict::Skip(reason) = program.run(self, reports.path())? {
+            return Ok(Completion::ignored_with(reason));
+        }
+        // The loader falls back silently, so the reports also tell which library ran.
+        let evidence = Evidence::read(reports.path())?;
+        if self.stack == Stack::Ucx {
+            ensure!(evidence.is_none(), "Ferrywire ran in place of stock UCX");
+        } else {
+            evidence.context("no rank wrote a report")?.check(self)?;
+        }
+        Ok(Completion::Completed)
+    }
+}

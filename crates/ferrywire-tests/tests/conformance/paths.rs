@@ -1,0 +1,135 @@
+//! The ways in which the ranks can be joined. A new transport is a new row of [`PATHS`].
+
+use crate::case::{Case, Trait};
+
+pub struct Path {
+    pub name: &'static str,
+    /// Options of the C program.
+    pub options: &'static [&'static str],
+    pub settings: &'static [(&'static str, &'static str)],
+    pub cases: Cases,
+    /// Whether stock UCX can be run this way.
+    pub on_ucx: bool,
+    /// The only paths that the reports may show.
+    pub allowed: &'static [&'static str],
+    /// What the reports of a bulk case must show for host memory, and for `cudaMalloc` memory.
+    pub host_bulk: &'static str,
+    pub device_bulk: &'static str,
+    /// Whether a bulk case on host memory reports a fallback.
+    pub falls_back: bool,
+}
+
+/// Which cases a path runs.
+#[derive(Clone, Copy)]
+pub enum Cases {
+    /// Also those that choose their own path.
+    All,
+    /// Those that depend on the path.
+    Most,
+    /// Those of them that need no second process.
+    Solitary,
+    /// Those that move bulk data, for paths that differ from another only in how they do that.
+    Bulk,
+}
+
+const SHM: Path = Path {
+    name: "shm",
+    options: &[],
+    settings: &[],
+    cases: Cases::Most,
+    on_ucx: false,
+    allowed: &["shm", "cma", "mapped", "gpu_ipc", "gpu_bounce"],
+    host_bulk: "cma",
+    device_bulk: "gpu_ipc",
+    falls_back: false,
+};
+
+const SHM_WITHOUT_CMA: Path =
+    Path { allowed: &["shm", "mapped", "gpu_ipc", "gpu_bounce"], host_bulk: "shm", ..SHM };
+
+const TCP: Path = Path {
+    name: "tcp",
+    settings: &[("UCX_TLS", "tcp")],
+    allowed: &["tcp"],
+    host_bulk: "tcp",
+    device_bulk: "tcp",
+    ..SHM
+};
+
+/// Sends all but the shortest messages by rendezvous.
+const LOW_THRESHOLD: (&str, &str) = ("UCX_RNDV_THRESH", "64");
+
+pub const PATHS: &[Path] = &[
+    Path {
+        name: "self",
+        options: &["--self"],
+        cases: Cases::Solitary,
+        on_ucx: true,
+        allowed: &["self"],
+        host_bulk: "self",
+        device_bulk: "self",
+        ..SHM
+    },
+    Path { cases: Cases::All, on_ucx: true, ..SHM },
+    Path { name: "shm_two_gpus", options: &["--two-gpus"], ..SHM },
+    Path { name: "shm_listener", options: &["--listen", "127.0.0.1"], ..SHM },
+    Path { name: "shm_cma_absent", settings: &[("UCX_TLS", "^cma")], ..SHM_WITHOUT_CMA },
+    Path {
+        name: "shm_cma_refused",
+        options: &["--refuse-cma"],
+        falls_back: true,
+        ..SHM_WITHOUT_CMA
+    },
+    Path {
+        name: "shm_no_gpu_ipc",
+        options: &["--gpu"],
+        settings: &[("UCX_TLS", "shm")],
+        cases: Cases::Bulk,
+        allowed: &["shm", "cma", "mapped"],
+        device_bulk: "shm",
+        ..SHM
+    },
+    Path {
+        name: "shm_rndv_get",
+        settings: &[("UCX_RNDV_SCHEME", "get_zcopy"), LOW_THRESHOLD],
+        ..SHM
+    },
+    Path {
+        name: "shm_rndv_put",
+        settings: &[("UCX_RNDV_SCHEME", "put_zcopy"), LOW_THRESHOLD],
+        ..SHM
+    },
+    Path {
+        name: "shm_rndv_am",
+        settings: &[("UCX_RNDV_SCHEME", "am"), LOW_THRESHOLD],
+        host_bulk: "shm",
+        device_bulk: "shm",
+        ..SHM
+    },
+    Path { on_ucx: true, ..TCP },
+    Path { name: "tcp_rndv", settings: &[("UCX_TLS", "tcp"), LOW_THRESHOLD], ..TCP },
+    Path { name: "tcp_listener_ipv6", options: &["--listen", "::1"], ..TCP },
+    Path { name: "veth_ipv4", options: &["--namespaces", "4"], settings: &[], ..TCP },
+    Path {
+        name: "veth_ipv6",
+        options: &["--namespaces", "6"],
+        settings: &[],
+        cases: Cases::Bulk,
+        ..TCP
+    },
+];
+
+impl Path {
+    pub fn runs(&self, case: &Case) -> bool {
+        match self.cases {
+            Cases::All => true,
+            Cases::Most => !case.is(Trait::Once),
+            Cases::Solitary => !case.is(Trait::Once) && !case.is(Trait::Pair),
+            Cases::Bulk => case.is(Trait::Bulk),
+        }
+    }
+
+    pub fn needs_gpu(&self) -> bool {
+        self.options.iter().any(|option| ["--gpu", "--two-gpus"].contains(option))
+    }
+}

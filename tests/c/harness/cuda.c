@@ -1,0 +1,176 @@
+/* The CUDA driver, opened at run time, so that the suite builds without a toolkit. */
+#include "harness.h"
+#include <dlfcn.h>
+
+static void *driver;
+
+static void *symbol(const char *name) {
+    void *found = dlsym(driver, name);
+    if (!found) FAIL("the driver lacks %s", name);
+    return found;
+}
+
+/* These calls take only integers and pointers, so they need no prototypes. Sizes must be size_t. */
+#define CALL(name, ...) ((int (*)())symbol(#name))(__VA_ARGS__)
+#define CU(name, ...)                                   \
+    do {                                                \
+        int error_ = CALL(name, __VA_ARGS__);           \
+        if (error_) FAIL(#name " returned %d", error_); \
+    } while (0)
+
+static const size_t none = 0;
+
+void gpu_load(void) {
+    if (!driver && !(driver = dlopen("libcuda.so.1", RTLD_NOW))) skip("there is no CUDA driver");
+}
+
+int gpu_count(void) {
+    int count = 0;
+    gpu_load();
+    if (CALL(cuInit, 0) || CALL(cuDeviceGetCount, &count) || !count) skip("the CUDA driver finds no GPU");
+    return count;
+}
+
+void gpu_start(void) {
+    if (gpu_count() < 2 && options.two_gpus) skip("there is only one GPU");
+    gpu_make_current(gpu_primary_context(options.two_gpus ? rank : 0));
+}
+
+bool gpu_is_active(int device) {
+    unsigned flags;
+    int active;
+    CU(cuDevicePrimaryCtxGetState, device, &flags, &active);
+    return active;
+}
+
+void *gpu_primary_context(int device) {
+    void *primary;
+    CU(cuDevicePrimaryCtxRetain, &primary, device);
+    return primary;
+}
+
+void *gpu_new_context(int device) {
+    void *made;
+    CU(cuCtxCreate_v2, &made, 0, device);
+    CU(cuCtxPopCurrent_v2, &made);
+    return made;
+}
+
+void *gpu_current(void) {
+    void *current;
+    CU(cuCtxGetCurrent, &current);
+    return current;
+}
+
+void gpu_make_current(void *wanted) {
+    /* Setting NULL pops one context only. */
+    do CU(cuCtxSetCurrent, wanted);
+    while (gpu_current() != wanted);
+}
+
+static size_t whole_pieces(size_t size) { return (size + GPU_PIECE - 1) / GPU_PIECE * GPU_PIECE; }
+
+/* One address range over many physical pieces, as PyTorch's expandable segments make. */
+char *gpu_map_virtual(size_t size, void *wanted_address) {
+    enum { PINNED_ALLOCATION = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+    int device;
+    CU(cuCtxGetDevice, &device);
+    struct {
+        int type, handle_types, location_type, device;
+        void *win32;
+        uint64_t flags;
+    } properties = {PINNED_ALLOCATION, 0, ON_DEVICE, device, NULL, 0};
+    struct {
+        int location_type, device, access;
+    } access = {ON_DEVICE, device, READ_WRITE};
+    char *base;
+    size = whole_pieces(size);
+    CU(cuMemAddressReserve, &base, size, none, wanted_address, none);
+    for (size_t at = 0; at < size; at += GPU_PIECE) {
+        uint64_t piece;
+        CU(cuMemCreate, &piece, (size_t)GPU_PIECE, &properties, none);
+        CU(cuMemMap, base + at, (size_t)GPU_PIECE, none, piece, none);
+        CU(cuMemRelease, piece);
+    }
+    CU(cuMemSetAccess, base, size, &access, (size_t)1);
+    return base;
+}
+
+char *gpu_alloc(kind_t kind, size_t size) {
+    enum { ATTACH_GLOBAL = 1 };
+    char *base = NULL;
+    switch (kind) {
+    case PINNED: CU(cuMemHostAlloc, &base, size, 0); break;
+    case DEVICE: CU(cuMemAlloc_v2, &base, size); break;
+    case POOL:
+        CU(cuMemAllocAsync, &base, size, NULL);
+        CU(cuStreamSynchronize, NULL);
+        break;
+    case VIRTUAL: return gpu_map_virtual(size, NULL);
+    case MANAGED: CU(cuMemAllocManaged, &base, size, ATTACH_GLOBAL); break;
+    default: FAIL("%s memory does not come from the driver", kind_names[kind]);
+    }
+    return base;
+}
+
+void gpu_free(kind_t kind, char *base, size_t size) {
+    switch (kind) {
+    case PINNED: CU(cuMemFreeHost, base); break;
+    case POOL:
+        CU(cuMemFreeAsync, base, NULL);
+        CU(cuStreamSynchronize, NULL);
+        break;
+    case VIRTUAL:
+        for (size_t at = 0; at < size; at += GPU_PIECE) CU(cuMemUnmap, base + at, (size_t)GPU_PIECE);
+        CU(cuMemAddressFree, base, whole_pieces(size));
+        break;
+    default: CU(cuMemFree_v2, base);
+    }
+}
+
+/* Waits for the default stream alone. Waiting for the context would hide a transfer that the
+ * library reported as complete while its own stream was still copying. */
+void gpu_copy(void *destination, const void *source, size_t size) {
+    CU(cuMemcpy, destination, source, size);
+    CU(cuStreamSynchronize, NULL);
+}
+
+/* A real driver's stream waits on `gate`; the simulated one has a kernel that spins. */
+static void *held_stream;
+static volatile uint32_t *gate;
+
+static bool is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
+
+void gpu_hold(void) {
+    enum { DEVICE_MAPPED = 2, WAIT_EQUAL = 1 };
+    if (!gate) {
+        CU(cuMemHostAlloc, &gate, sizeof *gate, DEVICE_MAPPED);
+        CU(cuStreamCreate, &held_stream, 0);
+    }
+    *gate = 0;
+    if (is_simulated()) CU(ferrywire_sim_spin, held_stream);
+    else CU(cuStreamWaitValue32_v2, held_stream, gate, 1, WAIT_EQUAL);
+}
+
+void gpu_let_go(void) {
+    enum { NOT_READY = 600 };
+    EQUAL(CALL(cuStreamQuery, held_stream), NOT_READY);
+    *gate = 1;
+    if (is_simulated()) ((void (*)(void))symbol("ferrywire_sim_stop_spinning"))();
+    CU(cuStreamSynchronize, held_stream);
+}
+
+void gpu_refuse(refusal_t what, bool refused) {
+    enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, MAP_FAILED = 205 };
+    static const struct {
+        const char *call;
+        unsigned code;
+    } refusals[] = {
+        [EXPORT] = {"cuIpcGetMemHandle", INVALID_VALUE},
+        [IMPORT] = {"cuIpcOpenMemHandle", MAP_FAILED},
+        [ALLOCATION] = {"cuMemAlloc", OUT_OF_MEMORY},
+    };
+    if (!is_simulated()) skip("only the simulated driver can be made to refuse a call");
+    void (*fail)(const char *, unsigned, uint64_t) = symbol("ferrywire_sim_fail");
+    fail(refusals[what].call, refusals[what].code, refused ? UINT64_MAX : 0);
+}

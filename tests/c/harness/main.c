@@ -1,0 +1,144 @@
+/* The command line, the list of cases, and the verdict: PASS (0), FAIL (1) or SKIP (77). */
+#include "harness.h"
+#include <getopt.h>
+#include <signal.h>
+#include <stdarg.h>
+
+enum { DEADLINE_SECONDS = 60, EXIT_USAGE = 2, EXIT_SKIP = 77 };
+
+static const char usage[] =
+    "usage: conformance                  list the cases\n"
+    "       conformance --traits         list them with their traits\n"
+    "       conformance CASE [OPTION]... run one\n\n"
+    "  --gpu             use every kind of memory, not host memory alone\n"
+    "  --two-gpus        the same, with each rank on a GPU of its own\n"
+    "  --self            one rank, which sends to itself\n"
+    "  --refuse-cma      make cross-memory attach fail, as containers do\n"
+    "  --listen IP       connect through a listener on 127.0.0.1 or ::1\n"
+    "  --namespaces 4|6  give each rank a network namespace, joined by IPv4 or IPv6 on a veth pair\n";
+
+options_t options;
+const case_t *running;
+const char *volatile last_step = "start-up";
+
+static case_t *cases;
+
+void add_case(case_t *added) {
+    case_t **place = &cases;
+    while (*place && strcmp((*place)->name, added->name) < 0) place = &(*place)->next;
+    added->next = *place;
+    *place = added;
+}
+
+void fail_at(const char *where, const char *format, ...) {
+    char cause[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    dprintf(STDOUT_FILENO, "FAIL rank %d, %s to %s, %s: %s\n", rank, kind_names[from], kind_names[to], where, cause);
+    _exit(EXIT_FAILURE);
+}
+
+/* Rank 1 waits to be taken down with rank 0, which meets the same lack and must give the verdict. */
+void skip(const char *reason) {
+    while (rank) pause();
+    dprintf(STDOUT_FILENO, "SKIP %s\n", reason);
+    _exit(EXIT_SKIP);
+}
+
+static void on_deadline(int signal_number) {
+    /* Lets the other rank say where it is stuck, too. */
+    if (!rank) usleep(200000);
+    fail_at(last_step, "still waiting at the deadline");
+}
+
+static void list(bool with_traits) {
+    static const char *const names[] = {"ucx", "pair", "kinds", "any-to-any", "bulk", "once", "bare", "gpu", "silent"};
+    for (const case_t *listed = cases; listed; listed = listed->next) {
+        printf("%s", listed->name);
+        for (size_t bit = 0; with_traits && bit < COUNT(names); bit++)
+            if (listed->traits & 1 << bit) printf(" %s", names[bit]);
+        if (with_traits && listed->proves) printf(" : %s", listed->proves);
+        puts("");
+    }
+}
+
+static void run_round(kind_t source, kind_t destination) {
+    if (peer_is_gone()) return;
+    begin_round(source, destination);
+    running->run();
+    barrier();
+}
+
+static void run_rounds(void) {
+    if (!options.gpu || !(running->traits & (KINDS | ANY_TO_ANY))) return run_round(HOST, HOST);
+    /* Device memory goes first, since a case that ends its peer has only one round. */
+    run_round(DEVICE, DEVICE);
+    for (kind_t source = 0; source < KIND_COUNT; source++)
+        for (kind_t destination = 0; destination < KIND_COUNT; destination++)
+            if (running->traits & ANY_TO_ANY || destination == (source + 1) % KIND_COUNT)
+                run_round(source, destination);
+}
+
+static void run(void) {
+    if (running->traits & PAIR && options.self) skip("the case needs two processes");
+    setenv("UCX_NET_DEVICES", "lo", false);
+    if (options.namespaces) enter_namespace();
+    fork_ranks();
+    signal(SIGALRM, on_deadline);
+    alarm(DEADLINE_SECONDS);
+    if (options.namespaces) wire_namespaces(options.namespaces);
+    if (options.refuse_cma) refuse_cma();
+    if (!(running->traits & BARE)) {
+        if (options.gpu || running->traits & GPU) gpu_start();
+        connect_ranks();
+    }
+    run_rounds();
+    stop_library();
+    join_ranks();
+    puts("PASS");
+}
+
+static int misuse(void) {
+    fputs(usage, stderr);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv) {
+    static const struct option known[] = {{"traits", no_argument, NULL, 't'},
+                                          {"gpu", no_argument, NULL, 'g'},
+                                          {"two-gpus", no_argument, NULL, '2'},
+                                          {"self", no_argument, NULL, 's'},
+                                          {"refuse-cma", no_argument, NULL, 'c'},
+                                          {"listen", required_argument, NULL, 'l'},
+                                          {"namespaces", required_argument, NULL, 'n'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    bool with_traits = false;
+    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
+        switch (option) {
+        case 'h': return fputs(usage, stdout), EXIT_SUCCESS;
+        case 't': with_traits = true; break;
+        case 'g': options.gpu = true; break;
+        case '2': options.gpu = options.two_gpus = true; break;
+        case 's': options.self = true; break;
+        case 'c': options.refuse_cma = true; break;
+        case 'l':
+            if (strcmp(optarg, "127.0.0.1") && strcmp(optarg, "::1")) return misuse();
+            options.listen = optarg;
+            break;
+        case 'n':
+            options.namespaces = atoi(optarg);
+            if (options.namespaces != 4 && options.namespaces != 6) return misuse();
+            break;
+        default: return misuse();
+        }
+    }
+    if (optind == argc) return list(with_traits), EXIT_SUCCESS;
+    if (optind + 1 != argc || options.self + !!options.listen + !!options.namespaces > 1) return misuse();
+    for (running = cases; running && strcmp(running->name, argv[optind]);) running = running->next;
+    if (!running) return fprintf(stderr, "there is no case named %s\n", argv[optind]), EXIT_USAGE;
+    run();
+    return EXIT_SUCCESS;
+}

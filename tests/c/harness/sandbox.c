@@ -1,0 +1,87 @@
+/* Refused system calls, network namespaces and socket addresses.
+ *
+ * The namespaces have no names, so they and the veth pair vanish with the ranks. */
+#include "harness.h"
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+void refuse_cma(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    struct sock_fprog program = {COUNT(rules), rules};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program))
+        skip("this kernel takes no seccomp filter");
+}
+
+/* Root within the new user namespace, so that `ip` keeps its capabilities there. */
+static bool enter_user_namespace(void) {
+    uid_t user = geteuid();
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNET)) return false;
+    int map = open("/proc/self/uid_map", O_WRONLY);
+    return map >= 0 && dprintf(map, "0 %u 1", user) > 0 && close(map) == 0;
+}
+
+void enter_namespace(void) {
+    if (unshare(CLONE_NEWNET) && !enter_user_namespace()) skip("this user may not make a network namespace");
+}
+
+static bool run_ip(const char *commands) {
+    FILE *batch = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "w");
+    return batch && fputs(commands, batch) >= 0 && pclose(batch) == 0;
+}
+
+static void await_carrier(const char *device) {
+    struct ifreq request = {0};
+    strcpy(request.ifr_name, device);
+    int any = socket(AF_INET, SOCK_DGRAM, 0);
+    while (ioctl(any, SIOCGIFFLAGS, &request) == 0 && !(request.ifr_flags & IFF_RUNNING)) usleep(1000);
+    close(any);
+}
+
+void wire_namespaces(int ip_version) {
+    char commands[256];
+    if (rank) CHECK(unshare(CLONE_NEWNET) == 0);
+    int their_pid = swap_number(getpid());
+    snprintf(commands, sizeof commands, "link add wire type veth peer name wire netns %d\n", their_pid);
+    if (!rank && !run_ip(commands)) skip("`ip` (iproute2) is missing or cannot make a veth pair");
+    idle_barrier();
+    snprintf(commands, sizeof commands, "address add %s%d/%s dev wire\nlink set lo up\nlink set wire up\n",
+             ip_version == 4 ? "198.51.100." : "2001:db8::", rank + 1, ip_version == 4 ? "24" : "64 nodad");
+    if (!run_ip(commands)) skip("the veth pair takes no address of this IP version");
+    await_carrier("wire");
+    idle_barrier();
+    /* Nothing else is in these namespaces, and the library must find the link unaided. */
+    unsetenv("UCX_NET_DEVICES");
+}
+
+ucs_sock_addr_t socket_address(struct sockaddr_storage *storage, const char *ip, uint16_t port) {
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    if (inet_pton(AF_INET, ip, &v4.sin_addr) == 1) return (ucs_sock_addr_t){memcpy(storage, &v4, sizeof v4), sizeof v4};
+    CHECK(inet_pton(AF_INET6, ip, &v6.sin6_addr) == 1);
+    int probe = socket(AF_INET6, SOCK_DGRAM, 0);
+    struct sockaddr_in6 any_port = {.sin6_family = AF_INET6, .sin6_addr = v6.sin6_addr};
+    if (bind(probe, (struct sockaddr *)&any_port, sizeof any_port)) skip("this machine has no IPv6 loopback");
+    close(probe);
+    return (ucs_sock_addr_t){memcpy(storage, &v6, sizeof v6), sizeof v6};
+}
+
+uint16_t port_of(const struct sockaddr_storage *address) {
+    struct sockaddr_in either; /* both families keep the port at the same place */
+    memcpy(&either, address, sizeof either);
+    return ntohs(either.sin_port);
+}

@@ -1,0 +1,266 @@
+/* Put, get, flush and fence; registration and keys. `to` is the kind of the exposed memory. */
+#include "harness/harness.h"
+#include <sys/mman.h>
+
+/* A put at an odd offset, seen by its target after a flush, and read back by a get. */
+static void put_and_get(window_t window, size_t size) {
+    enum { AT = 7 };
+    buffer_t out = filled(from, size, mine(size % 251)), back = blank(from, size);
+    DONE(put(out, window, AT));
+    fill(out, mine(999));
+    OK(flush());
+    barrier();
+    EXPECT(slice(window.local, AT, size), theirs(size % 251));
+    DONE(get(back, window, AT));
+    EXPECT(back, mine(size % 251));
+    barrier();
+    DROP(out), DROP(back);
+}
+
+CASE(rma_sizes, UCX | ANY_TO_ANY | BULK) {
+    window_t window = open_window(blank(to, MIB + 64));
+    EACH_SIZE(size) {
+        put_and_get(window, size);
+        EXPECT_BLANK(slice(window.local, 0, 7));
+        EXPECT_BLANK(slice(window.local, 7 + size, 32));
+        barrier();
+    }
+    close_window(window);
+}
+
+CASE(rma_large, UCX | KINDS | BULK) {
+    window_t window = open_window(blank(to, 9 * MIB + 7));
+    put_and_get(window, 9 * MIB);
+    close_window(window);
+}
+
+CASE(rma_allocated, UCX | KINDS) {
+    window_t window = allocate_window(to == DEVICE ? DEVICE : HOST, MIB + 64);
+    EACH_SIZE(size) put_and_get(window, size);
+    close_window(window);
+}
+
+/* Many pieces whose requests nobody keeps, and one flush of the worker for them all. */
+CASE(rma_scattered, UCX | KINDS) {
+    enum { PIECES = 300, PIECE = 1001 };
+    window_t window = open_window(blank(to, PIECES * PIECE));
+    buffer_t out = filled(from, PIECES * PIECE, mine(0)), back = blank(from, PIECES * PIECE);
+    for (int getting = 0; getting < 2; getting++) {
+        for (size_t i = 0; i < PIECES; i++) {
+            size_t at = i * 7 % PIECES * PIECE;
+            ucs_status_ptr_t request =
+                getting ? get(slice(back, at, PIECE), window, at) : put(slice(out, at, PIECE), window, at);
+            CHECK(!UCS_PTR_IS_ERR(request));
+            if (request) ucp_request_free(request);
+        }
+        DONE(ucp_worker_flush_nbx(worker, &plain));
+    }
+    EXPECT(back, mine(0));
+    barrier();
+    EXPECT(window.local, theirs(0));
+    close_window(window);
+    DROP(out), DROP(back);
+}
+
+/* A short put from host memory would finish first, were it not fenced behind the long one. */
+CASE(rma_fence, UCX | KINDS) {
+    enum { SIZE = 600001, TAIL = SIZE - 8 };
+    window_t window = open_window(blank(to, SIZE));
+    buffer_t bulk = filled(from, SIZE, mine(0)), tail = filled(HOST, 8, mine(1)), back = blank(HOST, 16);
+    ucs_status_ptr_t first = put(bulk, window, 0);
+    OK(ucp_worker_fence(worker));
+    ucs_status_ptr_t second = put(tail, window, TAIL);
+    OK(ucp_worker_fence(worker));
+    DONE(get(back, window, TAIL - 8));
+    EXPECT(slice(back, 0, 8), mine(0) + TAIL - 8);
+    EXPECT(slice(back, 8, 8), mine(1));
+    DONE(first);
+    OK(landed(second));
+    barrier();
+    EXPECT(slice(window.local, 0, TAIL), theirs(0));
+    EXPECT(slice(window.local, TAIL, 8), theirs(1));
+    close_window(window);
+    DROP(bulk), DROP(tail), DROP(back);
+}
+
+/* Every kind of access at `at` fails, and none changes a byte on either side. */
+static void expect_no_access(window_t window, size_t at, size_t size) {
+    buffer_t out = filled(from, size, mine(0)), back = blank(from, size);
+    REFUSED(landed(put(out, window, at)));
+    REFUSED(landed(get(back, window, at)));
+    EXPECT_BLANK(back);
+    DROP(out), DROP(back);
+}
+
+static ucs_status_t fetch_and_add(window_t window, uint64_t address) {
+    uint64_t one = 1, before;
+    ucp_request_param_t param = with_datatype(ucp_dt_make_contig(8));
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
+    param.reply_buffer = &before;
+    return landed(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, address & ~(uint64_t)7, window.key, &param));
+}
+
+CASE(rma_out_of_range, KINDS) {
+    enum { MARGIN = 4096, SIZE = 200000 };
+    buffer_t whole = blank(to, MARGIN + SIZE + MARGIN);
+    window_t window = open_window(slice(whole, MARGIN, SIZE));
+    expect_no_access(window, SIZE - 6, 64);
+    expect_no_access(window, -1, 8);
+    expect_no_access(window, 0, SIZE + 1);
+    expect_no_access(window, -window.remote - 4, 8);
+    REFUSED(fetch_and_add(window, window.remote + SIZE + 8));
+    barrier();
+    EXPECT_BLANK(whole);
+    barrier();
+    put_and_get(window, SIZE - 7);
+    close_window(window);
+    DROP(whole);
+}
+
+/* The key has been used, so whatever the initiator mapped or cached for it is still there. */
+CASE(rma_revoked_key, KINDS) {
+    window_t window = open_window(blank(to, 200000));
+    put_and_get(window, 100000);
+    fill(window.local, mine(5));
+    OK(ucp_mem_unmap(context, window.memory));
+    /* A new registration of the same range must not bring the old key back to life. */
+    ucp_mem_h again = map_buffer(window.local);
+    barrier();
+    expect_no_access(window, 0, 8);
+    expect_no_access(window, 0, 150000);
+    REFUSED(fetch_and_add(window, window.remote + 8));
+    barrier();
+    EXPECT(window.local, mine(5));
+    ucp_rkey_destroy(window.key);
+    window = share_window(ep, window.local, again);
+    put_and_get(window, 288);
+    close_window(window);
+}
+
+CASE(rma_revoked_allocation, 0) {
+    window_t window = allocate_window(HOST, 4096);
+    put_and_get(window, 288);
+    OK(ucp_mem_unmap(context, window.memory));
+    barrier();
+    expect_no_access(window, 0, 8);
+    REFUSED(fetch_and_add(window, window.remote));
+    ucp_rkey_destroy(window.key);
+    exchange(ep, 288);
+}
+
+CASE(rma_read_only, KINDS) {
+    buffer_t exposed = filled(to, 4099, mine(0)), local = blank(from, 4099);
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_PROT,
+        .address = exposed.data,
+        .length = exposed.size,
+        .prot = UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_REMOTE_READ,
+    };
+    ucp_mem_h memory;
+    OK(ucp_mem_map(context, &params, &memory));
+    window_t window = share_window(ep, exposed, memory);
+    REFUSED(landed(put(local, window, 0)));
+    REFUSED(fetch_and_add(window, window.remote + 8));
+    DONE(get(local, window, 0));
+    EXPECT(local, theirs(0));
+    close_window(window);
+    DROP(local);
+}
+
+/* Rank 1 stays out of the library while rank 0 writes and reads its memory. */
+static void access_idle_target(window_t window) {
+    put_and_get(window, 288);
+    buffer_t out = filled(from, MIB, mine(1)), back = blank(from, MIB);
+    barrier();
+    if (!rank) {
+        /* The peer may still be progressing in the barrier above. */
+        usleep(20000);
+        OK(landed(put(slice(out, 0, 8), window, 0)));
+        OK(landed(put(slice(out, 8, MIB - 8), window, 8)));
+        DONE(get(back, window, 0));
+        EXPECT(back, mine(1));
+    }
+    idle_barrier();
+    if (rank) EXPECT(window.local, theirs(1));
+    close_window(window);
+    DROP(out), DROP(back);
+}
+
+CASE(rma_idle_target_registered, PAIR | ONCE, .proves = "cma") { access_idle_target(open_window(blank(HOST, MIB))); }
+
+CASE(rma_idle_target_allocated, PAIR | ONCE, .proves = "mapped") { access_idle_target(allocate_window(HOST, MIB)); }
+
+CASE(rma_idle_target_device, PAIR | ONCE | GPU, .proves = "gpu_ipc") {
+    begin_round(DEVICE, DEVICE);
+    access_idle_target(open_window(blank(DEVICE, MIB)));
+}
+
+CASE(rma_key_pointer, UCX | ONCE | SILENT) {
+    window_t window = allocate_window(HOST, 8192);
+    void *mapped;
+    OK(ucp_rkey_ptr(window.key, window.remote + 100, &mapped));
+    fill(host_view(mapped, 4099), mine(0));
+    barrier();
+    EXPECT(slice(window.local, 100, 4099), theirs(0));
+    close_window(window);
+}
+
+/* MPICH's empty windows. */
+CASE(rma_empty_window, UCX | ONCE | SILENT) { close_window(open_window(host_view(NULL, 0))); }
+
+/* OpenSHMEM's heap: at an address of its choosing, with advice, and with keys that have an order. */
+CASE(rma_fixed_heap, UCX | ONCE) {
+    void *address = mmap(NULL, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+        .address = address,
+        .length = MIB,
+        .flags = UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED,
+    };
+    ucp_mem_advise_params_t advice = {
+        .field_mask =
+            UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS | UCP_MEM_ADVISE_PARAM_FIELD_LENGTH | UCP_MEM_ADVISE_PARAM_FIELD_ADVICE,
+        .address = address,
+        .length = MIB,
+        .advice = UCP_MADV_WILLNEED,
+    };
+    ucp_mem_h memory;
+    munmap(address, MIB);
+    OK(ucp_mem_map(context, &params, &memory));
+    OK(ucp_mem_advise(context, memory, &advice));
+    window_t heap = share_window(ep, host_view(address, MIB), memory), other = allocate_window(HOST, 4096);
+    put_and_get(heap, 70001);
+
+    const ucp_rkey_compare_params_t none = {0};
+    int same, forward, backward;
+    OK(ucp_rkey_compare(worker, heap.key, heap.key, &none, &same));
+    OK(ucp_rkey_compare(worker, heap.key, other.key, &none, &forward));
+    OK(ucp_rkey_compare(worker, other.key, heap.key, &none, &backward));
+    CHECK(same == 0 && forward != 0 && (forward < 0) == (backward > 0));
+    close_window(heap), close_window(other);
+}
+
+/* A second context takes over an exported handle, and hands out a key that works. */
+CASE(rma_exported_handle, ONCE, .features = UCP_FEATURE_EXPORTED_MEMH) {
+    buffer_t exposed = blank(HOST, 8192);
+    ucp_mem_h memory = map_buffer(exposed), imported;
+    ucp_memh_pack_params_t export = {.field_mask = UCP_MEMH_PACK_PARAM_FIELD_FLAGS, .flags = UCP_MEMH_PACK_FLAG_EXPORT};
+    void *packed;
+    size_t size;
+    OK(ucp_memh_pack(memory, &export, &packed, &size));
+    ucp_context_h importer = new_context(NULL);
+    ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER,
+                                   .exported_memh_buffer = packed};
+    OK(ucp_mem_map(importer, &params, &imported));
+    ucp_memh_buffer_release(packed, &(ucp_memh_buffer_release_params_t){0});
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH};
+    OK(ucp_mem_query(imported, &attr));
+    CHECK(attr.address == exposed.data && attr.length == exposed.size);
+
+    window_t window = share_window(ep, exposed, imported);
+    put_and_get(window, 4099);
+    OK(ucp_mem_unmap(importer, imported));
+    ucp_cleanup(importer);
+    window.memory = memory;
+    close_window(window);
+}
