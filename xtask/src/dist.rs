@@ -58,7 +58,7 @@ pub fn libraries(profile: Profile, folder: &Path) -> Result<()> {
 }
 
 /// Builds a package, and returns the folder that holds the result.
-fn build(package: &str, profile: Profile) -> Result<PathBuf> {
+pub fn build(package: &str, profile: Profile) -> Result<PathBuf> {
     let (name, folder) = match profile {
         Profile::Dev => ("dev", "debug"),
         Profile::Release => ("release", "release"),
@@ -67,7 +67,8 @@ fn build(package: &str, profile: Profile) -> Result<PathBuf> {
     Ok(workspace::target().join(folder))
 }
 
-fn copy(from: &Path, to: &Path) -> Result<()> {
+/// Copies a file into place, making its folder.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
     replace(to, |to| {
         fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
     })

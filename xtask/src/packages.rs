@@ -1,0 +1,51 @@
+//! Installs what the tests need beside Rust and a C compiler. Nothing here is needed to build.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::workspace::{self, run};
+
+/// The folder with `include/` and `lib/` of the UCX release whose ABI Ferrywire has.
+pub fn ucx() -> Result<PathBuf> {
+    Ok(wheel("libucx-cu12", "1.22.0")?.join("libucx"))
+}
+
+/// The folder with `cuda.h`.
+pub fn cuda_include() -> Result<PathBuf> {
+    Ok(wheel("nvidia-cuda-runtime-cu12", "12.9.79")?.join("nvidia/cuda_runtime/include"))
+}
+
+/// Installs `ip` if it is missing and apt lets us. The tests that need it skip otherwise.
+pub fn iproute2() {
+    if ["/usr/sbin/ip", "/sbin/ip", "/usr/bin/ip"].iter().any(|ip| Path::new(ip).exists()) {
+        return;
+    }
+    let apt = |arguments: &[&str]| {
+        let mut apt = Command::new("apt-get");
+        apt.args(["-qq", "--yes"]).args(arguments).env("DEBIAN_FRONTEND", "noninteractive");
+        run(apt.stdin(Stdio::null()).stdout(Stdio::null()))
+    };
+    let install = ["install", "--no-install-recommends", "iproute2"];
+    if let Err(error) = apt(&["update"]).and_then(|()| apt(&install)) {
+        eprintln!("warning: without iproute2, tests between network namespaces skip: {error:#}");
+    }
+}
+
+/// Unpacks a wheel under `target/packages`, once. The folder appears only when it is complete.
+fn wheel(name: &str, version: &str) -> Result<PathBuf> {
+    let folder = workspace::target().join(format!("packages/{name}-{version}"));
+    if !folder.exists() {
+        eprintln!("installing {name} {version} into {}", folder.display());
+        let draft = folder.with_file_name(format!("draft{}", std::process::id()));
+        let mut pip = Command::new("python3");
+        pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]);
+        pip.args(["--only-binary", ":all:", "--target"]).arg(&draft);
+        pip.arg(format!("{name}=={version}")).env("PIP_ROOT_USER_ACTION", "ignore");
+        run(&mut pip).context("the tests need python3 with pip (on Debian: python3-pip)")?;
+        fs::rename(&draft, &folder)?;
+    }
+    Ok(folder)
+}

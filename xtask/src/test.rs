@@ -1,0 +1,46 @@
+//! Runs every test of the workspace, with the packages and libraries that they look for.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::dist::{self, Profile};
+use crate::packages;
+use crate::workspace::{self, run};
+
+/// `arguments` go to each test binary, so a word filters tests by name.
+pub fn test(arguments: &[&str]) -> Result<()> {
+    let ucx = packages::ucx()?;
+    let cuda_include = packages::cuda_include()?;
+    packages::iproute2();
+    let libraries = workspace::target().join("test/lib");
+    dist::libraries(Profile::Dev, &libraries)?;
+    run(workspace::cargo()
+        .args(["test", "--workspace", "--no-fail-fast", "--"])
+        .args(arguments)
+        .env("UCX_NET_DEVICES", "lo")
+        .env("FERRYWIRE_UCX", ucx)
+        .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
+        .env("FERRYWIRE_LIB_DIR", libraries)
+        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))?;
+    if arguments.is_empty() || arguments.iter().any(|word| word.contains("loom")) {
+        loom_models()?;
+    }
+    Ok(())
+}
+
+/// Returns a folder in which the simulated driver is `libcuda.so.1`.
+fn simulated_driver() -> Result<PathBuf> {
+    let folder = workspace::target().join("test/sim");
+    let built = dist::build("ferrywire-sim", Profile::Dev)?;
+    dist::copy(&built.join("libferrywire_sim.so"), &folder.join("libcuda.so.1"))?;
+    Ok(folder)
+}
+
+/// The flag changes every crate's build, so the models have a target folder of their own.
+fn loom_models() -> Result<()> {
+    run(workspace::cargo()
+        .args(["test", "--package", "ferrywire-engine", "--lib", "loom"])
+        .env("RUSTFLAGS", "--cfg loom")
+        .env("CARGO_TARGET_DIR", workspace::target().join("loom")))
+}
