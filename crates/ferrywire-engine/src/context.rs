@@ -1,0 +1,103 @@
+//! What the workers of one application share: settings and registered memory.
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::gpu::gpu_vendors;
+use crate::kinds::{Access, Vendor};
+use crate::memory::{Allocation, Registration, Registry};
+use crate::os::host::{self, Interface};
+use crate::os::span::Span;
+use crate::report;
+
+/// Settings and registrations, shared by workers on any thread.
+pub struct Context {
+    config: Config,
+    pub(crate) registry: Arc<Registry>,
+    /// Those that TCP may use, best first.
+    pub(crate) interfaces: Vec<Interface>,
+}
+
+/// A way to move bytes, under the names that UCX's clients look for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource {
+    /// Such as `posix` or `tcp`.
+    pub transport: &'static str,
+    /// Such as `memory` or `eth0`.
+    pub device: String,
+}
+
+impl Context {
+    /// Finds the machine's interfaces and GPU drivers. No driver is initialised.
+    pub fn new(config: Config) -> Result<Arc<Self>> {
+        report::start();
+        // Opens the drivers now, rather than inside the first send.
+        gpu_vendors();
+        let tcp = config.transports.tcp;
+        let interfaces =
+            if tcp { host::interfaces(|name| config.net_devices.allows(name)) } else { Vec::new() };
+        Ok(Arc::new(Self { config, registry: Arc::default(), interfaces }))
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What the settings and the machine allow.
+    pub fn resources(&self) -> Vec<Resource> {
+        let allowed = self.config.transports;
+        let mut found =
+            vec![("self", "memory", allowed.loopback), ("posix", "memory", allowed.shm)];
+        found.push(("cma", "memory", allowed.shm && allowed.cma));
+        for vendor in gpu_vendors() {
+            let (copy, ipc, device) = match vendor {
+                Vendor::Cuda => ("cuda_copy", "cuda_ipc", "cuda"),
+            };
+            found.extend([(copy, device, true), (ipc, device, allowed.shm && allowed.gpu_ipc)]);
+        }
+        for interface in &self.interfaces {
+            if !found.contains(&("tcp", &interface.name, true)) {
+                found.push(("tcp", &interface.name, true));
+            }
+        }
+        let usable = found.into_iter().filter(|&(_, _, usable)| usable);
+        usable.map(|(transport, device, _)| Resource { transport, device: device.into() }).collect()
+    }
+
+    /// Opens memory of any kind to the peers that get its key. Null is allowed with a length of 0.
+    ///
+    /// # Safety
+    /// The memory stays valid until the registration is dropped, and peers may read or write it at any time until then.
+    #[allow(unsafe_code)]
+    pub unsafe fn register(
+        &self,
+        address: *mut u8,
+        len: usize,
+        access: Access,
+    ) -> Result<Registration> {
+        if (address.is_null() && len != 0) || len > isize::MAX as usize {
+            return Err(Error::argument(
+                "the memory to register is null, or its length is impossible",
+            ));
+        }
+        // SAFETY: the caller's promise. Transfers check for revocation before each access.
+        self.registry.register(unsafe { Span::new(address as usize, len) }, None, access)
+    }
+
+    /// Opens an allocation to peers. It stays allocated for as long as a transfer uses it.
+    pub fn register_allocation(
+        &self,
+        allocation: Arc<Allocation>,
+        access: Access,
+    ) -> Result<Registration> {
+        self.registry.register_allocation(allocation, access)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        report::write();
+    }
+}

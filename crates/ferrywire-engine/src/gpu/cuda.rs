@@ -1,0 +1,423 @@
+//! NVIDIA's driver behind [`Driver`].
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+
+use ferrywire_sys::cuda::*;
+
+use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::{MemoryKind, Vendor};
+use crate::os::span::Span;
+use crate::wire::DeviceId;
+
+const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");
+const THREADS: usize = 256;
+
+struct CudaDriver(Cuda);
+
+pub(super) fn open() -> Option<&'static dyn Driver> {
+    let table = Cuda::open().inspect_err(|error| log::debug!("no CUDA: {error}")).ok()?;
+    Some(Box::leak(Box::new(CudaDriver(table))))
+}
+
+/// Calls the driver, and names the call in the error.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: pointer arguments are references to locals of the declared types, handles come from this driver
+        // and are used only while their context lives, and the memory behind spans and pieces is valid by their rule.
+        checked(stringify!($name), unsafe { ($driver.0.$name)($($argument),*) })
+    };
+}
+
+fn checked(call: &'static str, code: CUresult) -> Result<()> {
+    match code {
+        CUDA_SUCCESS => Ok(()),
+        CUDA_ERROR_OUT_OF_MEMORY => Err(Error::driver(ErrorKind::Exhausted, call, code)),
+        CUDA_ERROR_NO_DEVICE | CUDA_ERROR_INVALID_DEVICE | CUDA_ERROR_STUB_LIBRARY => {
+            Err(Error::driver(ErrorKind::NoDevice, call, code))
+        }
+        _ => Err(Error::driver(ErrorKind::Gpu, call, code)),
+    }
+}
+
+impl Handle {
+    fn of<T>(pointer: *mut T) -> Self {
+        Self(pointer as usize)
+    }
+
+    fn raw<T>(self) -> *mut T {
+        self.0 as *mut T
+    }
+}
+
+impl CudaDriver {
+    /// The driver writes 4 or 8 bytes for each attribute, so a zeroed little-endian word suits them all.
+    fn attributes<const N: usize>(
+        &self,
+        mut names: [CUpointer_attribute; N],
+        address: usize,
+    ) -> Option<[u64; N]> {
+        let mut values = [0u64; N];
+        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        call!(
+            self,
+            cuPointerGetAttributes(
+                N as u32,
+                names.as_mut_ptr(),
+                places.as_mut_ptr(),
+                address as u64
+            )
+        )
+        .ok()?;
+        Some(values)
+    }
+
+    fn allocate_virtual(&self, len: usize) -> Result<u64> {
+        let (properties, size) = self.virtual_layout(len)?;
+        let access = CUmemAccessDesc {
+            location: properties.location,
+            flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+        let (mut address, mut physical) = (0, 0);
+        call!(self, cuMemAddressReserve(&mut address, size, 0, 0, 0))?;
+        let mapped = call!(self, cuMemCreate(&mut physical, size, &properties, 0)).and_then(|()| {
+            let mapped = call!(self, cuMemMap(address, size, 0, physical, 0));
+            // The mapping keeps the memory alive.
+            let _ = call!(self, cuMemRelease(physical));
+            mapped.and_then(|()| call!(self, cuMemSetAccess(address, size, &access, 1)))
+        });
+        mapped.map(|()| address).inspect_err(|_| self.free_virtual(address, size))
+    }
+
+    fn free_virtual(&self, address: u64, size: usize) {
+        let _ = call!(self, cuMemUnmap(address, size));
+        let _ = call!(self, cuMemAddressFree(address, size));
+    }
+
+    fn virtual_layout(&self, len: usize) -> Result<(CUmemAllocationProp, usize)> {
+        let location =
+            CUmemLocation { r#type: CU_MEM_LOCATION_TYPE_DEVICE, id: self.device()?.0 as i32 };
+        let properties = CUmemAllocationProp {
+            r#type: CU_MEM_ALLOCATION_TYPE_PINNED,
+            location,
+            ..Default::default()
+        };
+        let mut unit = 0;
+        call!(
+            self,
+            cuMemGetAllocationGranularity(&mut unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM)
+        )?;
+        let size = len
+            .checked_next_multiple_of(unit)
+            .ok_or(Error::new(ErrorKind::Exhausted, "the size is too large"))?;
+        Ok((properties, size))
+    }
+}
+
+impl Driver for CudaDriver {
+    fn vendor(&self) -> Vendor {
+        Vendor::Cuda
+    }
+
+    fn locate(&'static self, address: usize) -> Option<Location> {
+        let names = [
+            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+            CU_POINTER_ATTRIBUTE_CONTEXT,
+            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+            CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+            CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+            CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+            CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+            CU_POINTER_ATTRIBUTE_BUFFER_ID,
+            CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+        ];
+        let [memory, context, device, managed, pool, exportable, base, size, id, synchronous] =
+            self.attributes(names, address)?;
+        let kind = match memory as u32 {
+            0 => return None,
+            _ if managed != 0 => MemoryKind::Managed,
+            CU_MEMORYTYPE_HOST => MemoryKind::Pinned,
+            _ if pool != 0 => MemoryKind::Pool,
+            _ if context == 0 => MemoryKind::Virtual,
+            _ => MemoryKind::Device,
+        };
+        if synchronous == 0 && matches!(kind, MemoryKind::Device | MemoryKind::Pool) {
+            // A blocking copy from pageable memory may return before it has landed. Programs written for UCX send
+            // straight after one, because UCX turns that off for the buffers that it has seen.
+            let on = 1u32;
+            let _ = call!(
+                self,
+                cuPointerSetAttribute(
+                    (&raw const on).cast(),
+                    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                    address as u64
+                )
+            );
+        }
+        Some(Location {
+            driver: self,
+            kind,
+            device: (device as i32).max(0) as u32,
+            context: (context != 0).then_some(Handle(context as usize)),
+            base: base as usize,
+            size: size as usize,
+            id,
+            exportable: exportable != 0,
+        })
+    }
+
+    fn start(&self) -> Result<Vec<String>> {
+        let mut count = 0;
+        // SAFETY: takes no pointer.
+        match unsafe { (self.0.cuInit)(0) } {
+            CUDA_SUCCESS => call!(self, cuDeviceGetCount(&mut count))?,
+            code => {
+                return Err(Error::driver(
+                    ErrorKind::NoDevice,
+                    "the CUDA driver found no usable GPU",
+                    code,
+                ));
+            }
+        }
+        let name = |ordinal| {
+            let (mut device, mut name) = (0, [0u8; 256]);
+            call!(self, cuDeviceGet(&mut device, ordinal))?;
+            call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+            Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+        };
+        (0..count).map(name).collect()
+    }
+
+    fn primary_context(&self, ordinal: u32, keep: bool) -> Result<Handle> {
+        let (mut device, mut flags, mut active, mut context) = (0, 0, 0, null_mut());
+        call!(self, cuDeviceGet(&mut device, ordinal as i32))?;
+        call!(self, cuDevicePrimaryCtxGetState(device, &mut flags, &mut active))?;
+        call!(self, cuDevicePrimaryCtxRetain(&mut context, device))?;
+        if active != 0 && !keep {
+            call!(self, cuDevicePrimaryCtxRelease(device))?;
+        }
+        Ok(Handle::of(context))
+    }
+
+    fn current_context(&self) -> Option<Handle> {
+        let mut context = null_mut();
+        call!(self, cuCtxGetCurrent(&mut context)).ok()?;
+        (!context.is_null()).then(|| Handle::of(context))
+    }
+
+    fn context_id(&self, context: Handle) -> Option<u64> {
+        let mut id = 0;
+        call!(self, cuCtxGetId(context.raw(), &mut id)).ok().map(|()| id)
+    }
+
+    fn enter(&self, context: Handle) -> Result<u32> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        call!(self, cuCtxPushCurrent(context.raw()))?;
+        let _ = call!(self, cuThreadExchangeStreamCaptureMode(&mut mode));
+        Ok(mode)
+    }
+
+    fn leave(&self, mut mode: u32) {
+        let _ = call!(self, cuThreadExchangeStreamCaptureMode(&mut mode));
+        let _ = call!(self, cuCtxPopCurrent(&mut null_mut()));
+    }
+
+    fn device(&self) -> Result<(u32, DeviceId)> {
+        let (mut device, mut uuid) = (0, CUuuid::default());
+        call!(self, cuCtxGetDevice(&mut device))?;
+        call!(self, cuDeviceGetUuid(&mut uuid, device))?;
+        Ok((device as u32, words(&uuid.bytes)))
+    }
+
+    fn record_context(&self, context: Handle, event: Handle) -> Result<()> {
+        // Drivers before 12.5 lack the call. An event that was never recorded reads as having happened.
+        let Some(record) = self.0.cuCtxRecordEvent else { return Ok(()) };
+        // SAFETY: as in `call!`.
+        checked("cuCtxRecordEvent", unsafe { record(context.raw(), event.raw()) })
+    }
+
+    fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize> {
+        let mut address = 0u64;
+        match kind {
+            MemoryKind::Host | MemoryKind::Pinned => {
+                let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+                call!(self, cuMemHostAlloc((&raw mut address).cast(), len, flags))?;
+            }
+            MemoryKind::Device => call!(self, cuMemAlloc(&mut address, len))?,
+            MemoryKind::Pool => call!(self, cuMemAllocAsync(&mut address, len, stream.raw()))?,
+            MemoryKind::Virtual => address = self.allocate_virtual(len)?,
+            MemoryKind::Managed => {
+                call!(self, cuMemAllocManaged(&mut address, len, CU_MEM_ATTACH_GLOBAL))?
+            }
+        }
+        Ok(address as usize)
+    }
+
+    fn free(&self, kind: MemoryKind, span: Span, stream: Handle) {
+        let address = span.address() as u64;
+        let _ = match kind {
+            MemoryKind::Host | MemoryKind::Pinned => {
+                call!(self, cuMemFreeHost(address as *mut c_void))
+            }
+            MemoryKind::Device | MemoryKind::Managed => call!(self, cuMemFree(address)),
+            MemoryKind::Pool => call!(self, cuMemFreeAsync(address, stream.raw())),
+            MemoryKind::Virtual => {
+                self.virtual_layout(span.len()).map(|(_, size)| self.free_virtual(address, size))
+            }
+        };
+    }
+
+    fn pin(&self, span: Span) -> Result<bool> {
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        call!(self, cuMemHostRegister(span.address() as *mut c_void, span.len(), flags))?;
+        Ok(self.attributes([CU_POINTER_ATTRIBUTE_DEVICE_POINTER], span.address())
+            == Some([span.address() as u64]))
+    }
+
+    fn unpin(&self, span: Span) {
+        let _ = call!(self, cuMemHostUnregister(span.address() as *mut c_void));
+    }
+
+    fn export(&self, base: usize) -> Result<[u64; 8]> {
+        let mut handle = CUipcMemHandle::default();
+        call!(self, cuIpcGetMemHandle(&mut handle, base as u64)).map(|()| words(&handle.reserved))
+    }
+
+    fn import(&self, words: [u64; 8]) -> Result<usize> {
+        let (mut address, mut handle) = (0, CUipcMemHandle::default());
+        handle.reserved.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        call!(self, cuIpcOpenMemHandle(&mut address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))?;
+        Ok(address as usize)
+    }
+
+    fn close_import(&self, address: usize) {
+        let _ = call!(self, cuIpcCloseMemHandle(address as u64));
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = null_mut();
+        call!(self, cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING))
+            .map(|()| Handle::of(stream))
+    }
+
+    fn destroy_stream(&self, stream: Handle) {
+        let _ = call!(self, cuStreamDestroy(stream.raw()));
+    }
+
+    fn synchronize(&self, stream: Handle) -> Result<()> {
+        call!(self, cuStreamSynchronize(stream.raw()))
+    }
+
+    fn create_event(&self) -> Result<Handle> {
+        let mut event = null_mut();
+        call!(self, cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING)).map(|()| Handle::of(event))
+    }
+
+    fn destroy_event(&self, event: Handle) {
+        let _ = call!(self, cuEventDestroy(event.raw()));
+    }
+
+    fn record(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!(self, cuEventRecord(event.raw(), stream.raw()))
+    }
+
+    fn has_happened(&self, event: Handle) -> Result<bool> {
+        // SAFETY: as in `call!`.
+        match unsafe { (self.0.cuEventQuery)(event.raw()) } {
+            CUDA_ERROR_NOT_READY => Ok(false),
+            code => checked("cuEventQuery", code).map(|()| true),
+        }
+    }
+
+    fn zero(&self, span: Span, stream: Handle) -> Result<()> {
+        call!(self, cuMemsetD8Async(span.address() as u64, 0, span.len(), stream.raw()))
+    }
+
+    fn copy(&self, piece: Piece, stream: Handle) -> Result<()> {
+        call!(self, cuMemcpyAsync(piece.to as u64, piece.from as u64, piece.len, stream.raw()))
+    }
+
+    fn upload_two_rows(&self, row: Piece, pitch: usize, stream: Handle) -> Result<()> {
+        let rows = CUDA_MEMCPY2D {
+            srcMemoryType: CU_MEMORYTYPE_HOST,
+            srcHost: row.from as *const c_void,
+            srcPitch: pitch,
+            dstMemoryType: CU_MEMORYTYPE_DEVICE,
+            dstDevice: row.to as u64,
+            dstPitch: row.len,
+            WidthInBytes: row.len,
+            Height: 2,
+            ..Default::default()
+        };
+        call!(self, cuMemcpy2DAsync(&rows, stream.raw()))
+    }
+
+    fn copy_batch(&self, pieces: &[Piece], stream: Handle) -> Result<()> {
+        let mut to: Vec<_> = pieces.iter().map(|piece| piece.to as u64).collect();
+        let mut from: Vec<_> = pieces.iter().map(|piece| piece.from as u64).collect();
+        let mut lens: Vec<_> = pieces.iter().map(|piece| piece.len).collect();
+        let (to, from, lens, count) =
+            (to.as_mut_ptr(), from.as_mut_ptr(), lens.as_mut_ptr(), pieces.len());
+        let mut order = CUmemcpyAttributes {
+            srcAccessOrder: CU_MEMCPY_SRC_ACCESS_ORDER_STREAM,
+            ..Default::default()
+        };
+        // SAFETY: as in `call!`; the three lists hold `count` entries each.
+        let code = unsafe {
+            match (self.0.cuMemcpyBatchAsync_v2, self.0.cuMemcpyBatchAsync) {
+                (Some(copy), _) => copy(to, from, lens, count, &mut order, &mut 0, 1, stream.raw()),
+                (_, Some(copy)) => {
+                    copy(to, from, lens, count, &mut order, &mut 0, 1, &mut 0, stream.raw())
+                }
+                _ => CUDA_ERROR_NOT_SUPPORTED,
+            }
+        };
+        checked("cuMemcpyBatchAsync", code)
+    }
+
+    fn load_kernel(&self) -> Result<(Handle, Handle)> {
+        let (mut module, mut function) = (null_mut(), null_mut());
+        call!(self, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
+        call!(self, cuModuleGetFunction(&mut function, module, c"ferrywire_copy_pieces".as_ptr()))
+            .inspect_err(|_| self.unload_kernel(Handle::of(module)))?;
+        Ok((Handle::of(module), Handle::of(function)))
+    }
+
+    fn unload_kernel(&self, module: Handle) {
+        let _ = call!(self, cuModuleUnload(module.raw()));
+    }
+
+    fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()> {
+        let mut list = [Piece::default(); KERNEL_PIECES];
+        list[..pieces.len()].copy_from_slice(pieces);
+        // One 16-byte move a thread was the fastest shape on an H200, up to a grid that fills it many times over.
+        let longest = pieces.iter().map(|piece| piece.len).max().unwrap_or(0);
+        let (across, down) =
+            (longest.div_ceil(16 * THREADS).clamp(1, (1 << 16) / pieces.len()), pieces.len());
+        let mut parameters = [list.as_mut_ptr().cast::<c_void>()];
+        let (threads, parameters) = (THREADS as u32, parameters.as_mut_ptr());
+        call!(
+            self,
+            cuLaunchKernel(
+                kernel.raw(),
+                across as u32,
+                down as u32,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream.raw(),
+                parameters,
+                null_mut()
+            )
+        )
+    }
+}
+
+fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
+    std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
+}

@@ -1,0 +1,146 @@
+//! What the engine needs from a vendor's driver. Nothing above this file knows the vendor.
+
+use crate::error::Result;
+use crate::kinds::{MemoryKind, Vendor};
+use crate::os::span::Span;
+use crate::wire::DeviceId;
+
+/// A context, stream, event or kernel of the driver that made it. It is used only while its context lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle(pub(super) usize);
+
+/// What a driver says of an address.
+#[derive(Clone, Copy)]
+pub(crate) struct Location {
+    pub(crate) driver: &'static dyn Driver,
+    pub(crate) kind: MemoryKind,
+    pub(crate) device: u32,
+    /// Pool and virtual memory belong to a device and to no context.
+    pub(crate) context: Option<Handle>,
+    /// The allocation that holds the address.
+    pub(crate) base: usize,
+    pub(crate) size: usize,
+    /// Never used for two allocations of one process.
+    pub(crate) id: u64,
+    pub(crate) exportable: bool,
+}
+
+impl Location {
+    /// Whether kernels that reach this memory also reach `other`.
+    pub(crate) fn shares_context(&self, other: &Self) -> bool {
+        (self.driver.vendor(), self.device, self.context)
+            == (other.driver.vendor(), other.device, other.context)
+    }
+
+    /// Whether `span` stays inside the allocation. Neighbouring reservations of virtual memory may be used as one.
+    pub(crate) fn holds(&self, span: Span) -> bool {
+        let offset = span.address().wrapping_sub(self.base);
+        self.kind == MemoryKind::Virtual
+            || (offset <= self.size && span.len() <= self.size - offset)
+    }
+}
+
+/// One copy, laid out as the kernel reads it.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Piece {
+    pub(super) to: usize,
+    pub(super) from: usize,
+    pub(super) len: usize,
+}
+
+impl Piece {
+    /// The spans are equally long.
+    pub(crate) fn new(to: Span, from: Span) -> Self {
+        assert_eq!(to.len(), from.len());
+        Self { to: to.address(), from: from.address(), len: to.len() }
+    }
+}
+
+/// The most pieces in one launch of the copy kernel.
+pub(super) const KERNEL_PIECES: usize = 128;
+
+/// Calls marked *waits* return only when every kernel of the context has ended. An application's kernel may itself be
+/// waiting for a message, so they are made only after [`super::GpuContext::is_idle`], or at teardown.
+pub(crate) trait Driver: Send + Sync {
+    fn vendor(&self) -> Vendor;
+
+    /// Needs no context, and answers `None` while the driver is not initialised.
+    fn locate(&'static self, address: usize) -> Option<Location>;
+
+    /// Initialises the driver and names its devices.
+    fn start(&self) -> Result<Vec<String>>;
+
+    /// The device's shared context. It is kept alive for good if `keep`, or if nobody else holds it.
+    fn primary_context(&self, device: u32, keep: bool) -> Result<Handle>;
+
+    fn current_context(&self) -> Option<Handle>;
+
+    /// A number that changes when the context is reset, or `None` if it is gone.
+    fn context_id(&self, context: Handle) -> Option<u64>;
+
+    /// Makes `context` current, and lets this thread work while another captures a graph. Returns state for `leave`.
+    fn enter(&self, context: Handle) -> Result<u32>;
+
+    fn leave(&self, saved: u32);
+
+    // The rest act in the current context.
+
+    fn device(&self) -> Result<(u32, DeviceId)>;
+
+    /// Records in `event` all the work that the context has been given, as far as the driver can.
+    fn record_context(&self, context: Handle, event: Handle) -> Result<()>;
+
+    fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize>;
+
+    /// *Waits.*
+    fn free(&self, kind: MemoryKind, span: Span, stream: Handle);
+
+    /// Locks host memory. True if kernels can then use it at the same address.
+    fn pin(&self, span: Span) -> Result<bool>;
+
+    /// *Waits.*
+    fn unpin(&self, span: Span);
+
+    fn export(&self, base: usize) -> Result<[u64; 8]>;
+
+    fn import(&self, handle: [u64; 8]) -> Result<usize>;
+
+    /// *Waits.*
+    fn close_import(&self, address: usize);
+
+    /// A stream that does not synchronise with the default one.
+    fn create_stream(&self) -> Result<Handle>;
+
+    fn destroy_stream(&self, stream: Handle);
+
+    fn synchronize(&self, stream: Handle) -> Result<()>;
+
+    fn create_event(&self) -> Result<Handle>;
+
+    fn destroy_event(&self, event: Handle);
+
+    fn record(&self, event: Handle, stream: Handle) -> Result<()>;
+
+    fn has_happened(&self, event: Handle) -> Result<bool>;
+
+    fn zero(&self, span: Span, stream: Handle) -> Result<()>;
+
+    /// Between any two kinds of memory.
+    fn copy(&self, piece: Piece, stream: Handle) -> Result<()>;
+
+    /// Uploads two rows of `row.len` bytes, which lie `pitch` apart on the host and side by side on the device.
+    fn upload_two_rows(&self, row: Piece, pitch: usize, stream: Handle) -> Result<()>;
+
+    /// Several copies in one call, where the driver has that.
+    fn copy_batch(&self, pieces: &[Piece], stream: Handle) -> Result<()>;
+
+    /// *Waits.* Returns the copy kernel's module and function.
+    fn load_kernel(&self) -> Result<(Handle, Handle)>;
+
+    /// *Waits.*
+    fn unload_kernel(&self, module: Handle);
+
+    /// Copies at most [`KERNEL_PIECES`] pieces, all of which this context's kernels can reach.
+    fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()>;
+}

@@ -1,0 +1,115 @@
+//! Decides which of the application's GPU allocations to show to peers, and remembers who has seen them.
+//!
+//! Mapping an allocation costs its peer 100 to 300 us, which a buffer that is used once never earns back. So an
+//! allocation is staged until the staging has cost about that much, and exported from then on.
+
+use hashbrown::HashMap;
+
+use super::context::GpuContext;
+use super::driver::Location;
+use crate::error::Result;
+use crate::wire::Export;
+
+/// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
+const COST_OF_MAPPING: usize = 2 << 20;
+const COST_OF_TRANSFER: usize = 128 << 10;
+/// Records are checked for freed allocations each time that their number doubles, from this size.
+const FIRST_SWEEP: usize = 256;
+
+/// `P` names a peer.
+pub(crate) struct Exports<P> {
+    /// Bytes staged so far, by buffer id.
+    staged: HashMap<u64, (Location, usize)>,
+    exported: HashMap<u64, Exported<P>>,
+    sweep_at: usize,
+    /// Exports that were found freed, each with a peer that may have it mapped.
+    freed: Vec<(P, u64)>,
+}
+
+struct Exported<P> {
+    location: Location,
+    /// A refusal is remembered too.
+    export: Result<Export>,
+    peers: Vec<P>,
+}
+
+impl<P> Default for Exports<P> {
+    fn default() -> Self {
+        Self {
+            staged: HashMap::new(),
+            exported: HashMap::new(),
+            sweep_at: FIRST_SWEEP,
+            freed: Vec::new(),
+        }
+    }
+}
+
+impl<P: Copy + PartialEq> Exports<P> {
+    /// The handle to show `peer` for a transfer of `len` bytes, if that is possible and worth it.
+    pub(crate) fn offer(
+        &mut self,
+        context: &GpuContext,
+        location: &Location,
+        len: usize,
+        peer: P,
+    ) -> Result<Option<Export>> {
+        if !location.exportable {
+            return Ok(None);
+        }
+        if !self.exported.contains_key(&location.id) {
+            let (_, staged) = self.staged.entry(location.id).or_insert((*location, 0));
+            *staged += len + COST_OF_TRANSFER;
+            if *staged < COST_OF_MAPPING {
+                if self.staged.len() >= self.sweep_at {
+                    self.staged.retain(|_, (location, _)| still_exists(location));
+                    self.sweep_at = FIRST_SWEEP.max(2 * self.staged.len());
+                }
+                return Ok(None);
+            }
+            self.staged.remove(&location.id);
+            self.find_freed();
+        }
+        let exported = self.exported.entry(location.id).or_insert_with(|| Exported {
+            location: *location,
+            export: context.export(location),
+            peers: Vec::new(),
+        });
+        if !exported.peers.contains(&peer) {
+            exported.peers.push(peer);
+        }
+        exported.export.map(Some)
+    }
+
+    fn find_freed(&mut self) {
+        for (id, freed) in self.exported.extract_if(|_, exported| !still_exists(&exported.location))
+        {
+            self.freed.extend(freed.peers.into_iter().map(|peer| (peer, id)));
+        }
+    }
+
+    /// A peer that should be told to unmap an export, and the export's id.
+    pub(crate) fn next_freed(&mut self) -> Option<(P, u64)> {
+        self.freed.pop()
+    }
+
+    pub(crate) fn forget_peer(&mut self, peer: P) {
+        self.exported
+            .values_mut()
+            .for_each(|exported| exported.peers.retain(|&other| other != peer));
+    }
+}
+
+impl GpuContext {
+    /// A handle for the whole allocation at `location`, made from its true base.
+    pub(crate) fn export(&self, location: &Location) -> Result<Export> {
+        Ok(Export {
+            id: location.id,
+            base: location.base as u64,
+            handle: self.enter()?.export(location.base)?,
+        })
+    }
+}
+
+fn still_exists(location: &Location) -> bool {
+    location.driver.locate(location.base).is_some_and(|now| now.id == location.id)
+}

@@ -1,0 +1,160 @@
+//! Turns a batch of copies into as few driver calls as possible, on the engine that suits each.
+//!
+//! Processes that share a GPU take turns on its compute engine, and a change of turn costs about 140 us (H100, H200).
+//! The copy engines have no such cost. The driver gives them every download, but does device-to-device copies and
+//! plain uploads of up to 24 KiB on the compute engine. An upload of two rows goes to a copy engine at any size.
+
+use super::context::GpuContext;
+use super::driver::{Driver, Handle, KERNEL_PIECES, Piece};
+use super::staging::Chunk;
+use crate::error::Result;
+
+/// The longest plain upload that the driver puts on the compute engine.
+pub(super) const SHORT_UPLOAD: usize = 24 << 10;
+/// From this many pieces, one kernel beats a copy each (2 us) even if it must wait for the compute engine's turn.
+const WORTH_A_TURN: usize = 96;
+/// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
+const LONGEST_MISALIGNED: usize = 1 << 20;
+/// Loading the kernel takes up to 80 ms, so it waits until this many copies could have used it.
+const KERNEL_AFTER: usize = 64;
+
+/// What is known of a piece's two ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Both are device memory that this context's kernels can reach.
+    Device,
+    /// From this context's memory into pinned staging.
+    Download,
+    /// From pinned staging into this context's memory.
+    Upload,
+    /// Anything else: only the driver's general copy will do.
+    Any,
+}
+
+/// Copies that have not been given to the driver. They may happen in any order.
+#[derive(Default)]
+pub(super) struct Queue([Vec<Piece>; 4]);
+
+impl Queue {
+    /// `piece` joins the one before it if they are neighbours at both ends and `may_join`.
+    pub(super) fn push(&mut self, piece: Piece, route: Route, may_join: bool) {
+        let pieces = &mut self.0[route as usize];
+        match pieces.last_mut() {
+            Some(last)
+                if may_join
+                    && last.to + last.len == piece.to
+                    && last.from + last.len == piece.from =>
+            {
+                last.len += piece.len;
+            }
+            _ => pieces.push(piece),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.iter().map(Vec::len).sum()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0.iter_mut().for_each(Vec::clear);
+    }
+
+    /// How many of the pieces the kernel would take.
+    pub(super) fn kernel_demand(&self) -> usize {
+        let [device, downloads, uploads, _] = self.0.each_ref().map(Vec::len);
+        [(device, 2), (downloads, WORTH_A_TURN), (uploads, WORTH_A_TURN)]
+            .into_iter()
+            .filter_map(|(count, least)| (count >= least).then_some(count))
+            .sum()
+    }
+
+    /// Puts every piece on `stream`. A refused shortcut falls back to plain copies. `scratch` lends pinned memory that
+    /// lasts until the batch is done.
+    pub(super) fn issue(
+        &mut self,
+        driver: &dyn Driver,
+        stream: Handle,
+        kernel: Option<Handle>,
+        mut scratch: impl FnMut(usize) -> Option<Chunk>,
+    ) -> Result<()> {
+        let [device, downloads, uploads, plain] = &mut self.0;
+        for (pieces, least) in
+            [(&mut *device, 2), (&mut *downloads, WORTH_A_TURN), (&mut *uploads, WORTH_A_TURN)]
+        {
+            let Some(kernel) = kernel.filter(|_| pieces.len() >= least) else { continue };
+            plain.extend(pieces.extract_if(.., |piece| {
+                (piece.to | piece.from) % 16 != 0 && piece.len > LONGEST_MISALIGNED
+            }));
+            for group in pieces.chunks(KERNEL_PIECES) {
+                if driver.launch(kernel, group, stream).is_err() {
+                    plain.extend(group);
+                }
+            }
+            pieces.clear();
+        }
+        if downloads.len() > 1 && driver.copy_batch(downloads, stream).is_ok() {
+            downloads.clear();
+        }
+        uploads.retain(|&piece| {
+            let short = (2..=SHORT_UPLOAD).contains(&piece.len);
+            !(short
+                && scratch(piece.len + 8)
+                    .is_some_and(|rows| upload_as_rows(driver, stream, piece, &rows).is_ok()))
+        });
+        self.0.iter().flatten().try_for_each(|&piece| driver.copy(piece, stream))
+    }
+}
+
+/// Lays the halves of `piece` out with a gap, so that the driver cannot treat them as one row. An odd last byte goes
+/// with its neighbour, as two more rows.
+#[allow(unsafe_code)]
+fn upload_as_rows(driver: &dyn Driver, stream: Handle, piece: Piece, rows: &Chunk) -> Result<()> {
+    // SAFETY: an upload's source is staging that the batch holds.
+    let source = unsafe { crate::os::span::Span::new(piece.from, piece.len) };
+    let mut used = 0;
+    for (start, half) in [(0, piece.len / 2), (piece.len - 2, piece.len % 2)] {
+        if half > 0 {
+            let space = rows.span().part(used, 2 * half + 1);
+            space.write(source.part(start, half).bytes());
+            space.part(half + 1, half).write(source.part(start + half, half).bytes());
+            driver.upload_two_rows(
+                Piece { to: piece.to + start, from: space.address(), len: half },
+                half + 1,
+                stream,
+            )?;
+            used += space.len();
+        }
+    }
+    Ok(())
+}
+
+/// The copy kernel of one context, loaded once it has been missed often enough.
+pub(super) enum Kernel {
+    Wanted { missed: usize, after: usize },
+    Loaded { module: Handle, function: Handle },
+    Refused,
+}
+
+impl Kernel {
+    pub(super) const UNLOADED: Self = Self::Wanted { missed: 0, after: KERNEL_AFTER };
+
+    /// The kernel, if it can be had now for `demand` pieces. `context` is current.
+    pub(super) fn get(&mut self, context: &GpuContext, demand: usize) -> Option<Handle> {
+        if let Self::Wanted { missed, after } = self {
+            *missed += demand;
+            if *missed < *after {
+                return None;
+            }
+            *self = match context.is_idle().then(|| context.driver.load_kernel()) {
+                Some(Ok((module, function))) => Self::Loaded { module, function },
+                Some(Err(error)) => {
+                    log::warn!("batches of GPU copies will be slower: {error}");
+                    Self::Refused
+                }
+                // Asking costs a millisecond, so a busy context is asked less and less often.
+                None => Self::Wanted { missed: 0, after: (*after * 2).min(1 << 14) },
+            };
+        }
+        if let Self::Loaded { function, .. } = self { Some(*function) } else { None }
+    }
+}

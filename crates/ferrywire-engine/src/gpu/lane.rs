@@ -1,0 +1,217 @@
+//! One worker's stream in one GPU context.
+//!
+//! Copies gather in an open batch, with the waiters `W` that want to hear of them. One event marks a batch's end, and
+//! batches end in order. Once a waiter is told, the bytes are visible to every stream and to the host.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use super::context::GpuContext;
+use super::driver::{Handle, Piece};
+use super::imports::Imports;
+use super::issue::{Kernel, Queue, Route};
+use super::staging::{Chunk, Staging};
+use crate::error::Result;
+use crate::os::clock::Millis;
+use crate::os::span::Span;
+use crate::wire::Export;
+
+/// A batch goes out by itself at this size, so that the GPU works while the caller posts more.
+const FULL_PIECES: usize = 128;
+const FULL_STAGED_BYTES: usize = 256 << 10;
+
+pub(crate) struct Lane<W> {
+    context: GpuContext,
+    stream: Handle,
+    queue: Queue,
+    /// The buffer id of the allocation that the last piece touched: the driver refuses a copy that spans two.
+    last_allocation: Option<u64>,
+    staged_bytes: usize,
+    open: Batch<W>,
+    running: VecDeque<Batch<W>>,
+    spare: Vec<Batch<W>>,
+    staging: Staging,
+    kernel: Kernel,
+    imports: Imports,
+}
+
+struct Batch<W> {
+    event: Option<Handle>,
+    /// Set once the batch is known to be over without asking its event.
+    ended: Option<Result<()>>,
+    waiters: Vec<W>,
+    chunks: Vec<Chunk>,
+}
+
+impl<W> Default for Batch<W> {
+    fn default() -> Self {
+        Self { event: None, ended: None, waiters: Vec::new(), chunks: Vec::new() }
+    }
+}
+
+impl<W> Lane<W> {
+    pub(super) fn new(context: GpuContext) -> Result<Self> {
+        Ok(Self {
+            stream: context.enter()?.create_stream()?,
+            context,
+            queue: Queue::default(),
+            last_allocation: None,
+            staged_bytes: 0,
+            open: Batch::default(),
+            running: VecDeque::new(),
+            spare: Vec::new(),
+            staging: Staging::default(),
+            kernel: Kernel::UNLOADED,
+            imports: Imports::default(),
+        })
+    }
+
+    pub(crate) fn context(&self) -> &GpuContext {
+        &self.context
+    }
+
+    /// Host memory for the open batch to copy to or from, and the route for such a copy.
+    pub(crate) fn stage(&mut self, len: usize, route: Route) -> Result<(Chunk, Route)> {
+        let chunk = self.staging.take(len, |span| self.context.enter()?.pin(span))?;
+        if chunk.span().address().is_multiple_of(4096) {
+            // It may open a block, which is another allocation than its neighbour in the address space.
+            self.last_allocation = None;
+        }
+        self.staged_bytes += len;
+        self.open.chunks.push(chunk.clone());
+        let route = if chunk.is_pinned() { route } else { Route::Any };
+        Ok((chunk, route))
+    }
+
+    /// Adds a copy to the open batch. Copies between staging and one `allocation` are joined where they touch.
+    pub(crate) fn copy(&mut self, piece: Piece, route: Route, allocation: Option<u64>) {
+        let may_join =
+            allocation.is_some() && allocation == self.last_allocation && route != Route::Any;
+        self.last_allocation = allocation;
+        self.queue.push(piece, route, may_join);
+    }
+
+    /// Has `waiter` told when everything in the open batch is done. Unless `more_follows`, a lane with nothing running
+    /// starts at once; otherwise the batch waits for [`Self::submit`] or until it is full.
+    pub(crate) fn then(&mut self, waiter: W, more_follows: bool) {
+        self.open.waiters.push(waiter);
+        let full = self.queue.len() >= FULL_PIECES || self.staged_bytes >= FULL_STAGED_BYTES;
+        if full || (self.running.is_empty() && !more_follows) {
+            self.submit();
+        }
+    }
+
+    pub(super) fn submit(&mut self) {
+        if self.open.waiters.is_empty() && self.queue.len() == 0 {
+            return;
+        }
+        if let Err(error) = self.issue() {
+            // Some copies may have started, and their buffers must not be handed back under them.
+            let _ = self.context.enter().and_then(|driver| driver.synchronize(self.stream));
+            self.open.ended = Some(Err(error));
+        }
+        self.queue.clear();
+        self.staged_bytes = 0;
+        let next = self.spare.pop().unwrap_or_default();
+        self.running.push_back(mem::replace(&mut self.open, next));
+    }
+
+    fn issue(&mut self) -> Result<()> {
+        let driver = self.context.enter()?;
+        let kernel = self.kernel.get(&self.context, self.queue.kernel_demand());
+        self.queue.issue(&*driver, self.stream, kernel, |len| {
+            let chunk =
+                self.staging.take(len, |span| driver.pin(span)).ok().filter(Chunk::is_pinned)?;
+            self.open.chunks.push(chunk.clone());
+            Some(chunk)
+        })?;
+        self.open.event = self.open.event.or_else(|| driver.create_event().ok());
+        if self.open.event.is_none_or(|event| driver.record(event, self.stream).is_err()) {
+            self.open.ended = Some(driver.synchronize(self.stream));
+        }
+        Ok(())
+    }
+
+    /// Submits the open batch and blocks until the stream is empty. Waiters are still told by [`Self::poll`].
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.submit();
+        self.context.enter()?.synchronize(self.stream)?;
+        self.running.back().and_then(|batch| batch.ended).unwrap_or(Ok(()))
+    }
+
+    /// Moves the waiters of finished batches to `done`.
+    pub(super) fn poll(&mut self, done: &mut Vec<(W, Result<()>)>) {
+        while let Some(batch) = self.running.front_mut() {
+            let result = match (batch.ended.take(), batch.event) {
+                (None, Some(event)) => {
+                    match self.context.enter().and_then(|driver| driver.has_happened(event)) {
+                        Ok(false) => return,
+                        answer => answer.map(drop),
+                    }
+                }
+                (ended, _) => ended.unwrap_or(Ok(())),
+            };
+            done.extend(batch.waiters.drain(..).map(|waiter| (waiter, result)));
+            batch.chunks.clear();
+            self.spare.extend(self.running.pop_front());
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.running.is_empty() || !self.open.waiters.is_empty()
+    }
+
+    /// Where `len` bytes at `address` of process `owner` lie in this context.
+    pub(crate) fn import(
+        &mut self,
+        owner: u64,
+        export: &Export,
+        address: u64,
+        len: usize,
+        now: Millis,
+    ) -> Result<Span> {
+        if !self.imports.contains(owner, export) {
+            // Freed memory goes back before more is mapped, so that a loop that allocates cannot pile it up.
+            self.close_unused_imports(now);
+            if self.imports.open(&self.context, owner, export).is_err() {
+                // The driver refuses while an earlier allocation at the same place is still mapped.
+                self.imports.retire(owner, None);
+                self.close_unused_imports(now);
+                self.imports.open(&self.context, owner, export)?;
+            }
+        }
+        self.imports.span(owner, export, address, len, now)
+    }
+
+    /// Marks one allocation of `owner`, or all, as no longer wanted.
+    pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {
+        self.imports.retire(owner, export);
+    }
+
+    pub(super) fn has_imports(&self) -> bool {
+        !self.imports.is_empty()
+    }
+
+    pub(super) fn close_unused_imports(&mut self, now: Millis) {
+        if self.imports.has_unused(now) && self.context.is_idle() {
+            // Queued copies may name them.
+            let _ = self.finish();
+            self.imports.close_unused(&self.context, now);
+        }
+    }
+}
+
+impl<W> Drop for Lane<W> {
+    fn drop(&mut self) {
+        let Ok(driver) = self.context.enter() else { return };
+        let _ = driver.synchronize(self.stream);
+        self.imports.close_unused(&self.context, Millis::MAX);
+        self.staging.unpin(&*driver);
+        if let Kernel::Loaded { module, .. } = self.kernel {
+            driver.unload_kernel(module);
+        }
+        let batches = self.running.iter().chain(&self.spare).chain([&self.open]);
+        batches.filter_map(|batch| batch.event).for_each(|event| driver.destroy_event(event));
+        driver.destroy_stream(self.stream);
+    }
+}

@@ -1,0 +1,115 @@
+//! GPU memory and copies, for any vendor.
+//!
+//! The library is a guest here. It does not initialise a driver or create a context unless the application asks it
+//! to allocate, it puts no work on the default stream, and it leaves the caller's current context as it was.
+
+mod bounce;
+mod context;
+mod cuda;
+mod driver;
+mod exports;
+mod imports;
+mod issue;
+mod lane;
+mod lanes;
+mod memory;
+mod staging;
+
+use std::sync::OnceLock;
+
+pub(crate) use bounce::BouncePool;
+pub(crate) use context::GpuContext;
+pub(crate) use driver::{Location, Piece};
+pub(crate) use exports::Exports;
+pub(crate) use issue::Route;
+pub(crate) use lane::Lane;
+pub(crate) use lanes::Lanes;
+pub(crate) use memory::GpuMemory;
+pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Vendor;
+use crate::os::clock::Millis;
+use crate::os::host::PlainMemory;
+use crate::os::span::Span;
+use driver::Driver;
+
+/// How long a peer's mapping or a bounce buffer may lie unused. It bounds how long freed memory stays allocated.
+const UNUSED_LIMIT: Millis = 1000;
+
+/// A GPU that this process can use.
+#[derive(Clone, Debug)]
+pub struct GpuInfo {
+    /// Whose driver serves it.
+    pub vendor: Vendor,
+    /// Its ordinal in that driver.
+    pub index: u32,
+    /// Its product name.
+    pub name: String,
+}
+
+/// Lists the GPUs. This initialises the driver, so it is for tools and explicit requests only.
+pub fn gpus() -> Result<Vec<GpuInfo>> {
+    let (driver, names) = start()?;
+    Ok((0..)
+        .zip(names)
+        .map(|(index, name)| GpuInfo { vendor: driver.vendor(), index, name })
+        .collect())
+}
+
+/// The vendors whose driver this machine has.
+pub fn gpu_vendors() -> Vec<Vendor> {
+    installed().drivers.iter().map(|driver| driver.vendor()).collect()
+}
+
+/// What the drivers know of `address`, or `None` for ordinary host memory. Nothing is remembered, because an address
+/// can change its kind between two calls.
+#[inline]
+pub(crate) fn locate(address: usize) -> Option<Location> {
+    let installed = installed();
+    if installed.plain.as_ref()?.contains(address) {
+        return None;
+    }
+    installed.drivers.iter().find_map(|driver| driver.locate(address))
+}
+
+/// GPU memory that another worker of this process has named by its address.
+#[allow(unsafe_code)]
+pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
+    // SAFETY: it is handed out only if a driver says that it is allocated, and only that driver follows it.
+    let span = unsafe { Span::new(address, len) };
+    let location =
+        locate(address).filter(|location| location.kind.on_gpu() && location.holds(span));
+    location.map(|location| (span, location)).ok_or(Error::REVOKED)
+}
+
+struct Installed {
+    drivers: Vec<&'static dyn Driver>,
+    /// Absent if there is no driver, when all memory is plain.
+    plain: Option<PlainMemory>,
+}
+
+/// Drivers are opened at first use but not initialised: until the application does that, all pointers are the host's.
+#[inline]
+fn installed() -> &'static Installed {
+    static INSTALLED: OnceLock<Installed> = OnceLock::new();
+    INSTALLED.get_or_init(|| {
+        let drivers: Vec<_> = cuda::open().into_iter().collect();
+        Installed { plain: (!drivers.is_empty()).then(PlainMemory::find), drivers }
+    })
+}
+
+/// Initialises the first driver that has a device, and names its devices.
+fn start() -> Result<(&'static dyn Driver, Vec<String>)> {
+    let mut failure = Error::new(
+        ErrorKind::NoDevice,
+        "no GPU driver: libcuda.so.1 is missing, or older than CUDA 12",
+    );
+    for &driver in &installed().drivers {
+        match driver.start() {
+            Ok(names) => return Ok((driver, names)),
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}

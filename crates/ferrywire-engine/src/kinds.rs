@@ -1,0 +1,174 @@
+//! Names for where memory lives and how bytes travel, shared by every layer.
+
+/// Where a buffer's memory comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Ordinary pageable memory.
+    Host,
+    /// Host memory that the GPU driver has locked.
+    Pinned,
+    /// Plain device memory, as from `cudaMalloc`.
+    Device,
+    /// Stream-ordered device memory, as from `cudaMallocAsync`.
+    Pool,
+    /// Device memory mapped by the virtual-memory calls, perhaps in several physical pieces.
+    Virtual,
+    /// Memory that migrates between host and device.
+    Managed,
+}
+
+impl MemoryKind {
+    /// Every kind.
+    pub const ALL: [Self; 6] =
+        [Self::Host, Self::Pinned, Self::Device, Self::Pool, Self::Virtual, Self::Managed];
+
+    /// The name used in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Pinned => "pinned",
+            Self::Device => "device",
+            Self::Pool => "pool",
+            Self::Virtual => "virtual",
+            Self::Managed => "managed",
+        }
+    }
+
+    /// Whether only the GPU driver may touch it. Managed memory counts: the CPU would drag its pages off the GPU.
+    pub(crate) fn on_gpu(self) -> bool {
+        !matches!(self, Self::Host | Self::Pinned)
+    }
+}
+
+/// Whose driver owns a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Vendor {
+    /// NVIDIA's CUDA driver.
+    Cuda,
+}
+
+/// How bytes travelled. GPU memory over a link (loopback, shm or TCP) is staged through pinned host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Path {
+    /// From a worker to itself.
+    Loopback,
+    /// Through a shared-memory ring.
+    Shm,
+    /// One copy between two processes' own buffers, by cross-memory attach.
+    Cma,
+    /// Loads and stores on the peer's memory, mapped here.
+    Mapped,
+    /// One GPU copy to or from the peer's own buffer.
+    GpuIpc,
+    /// Two GPU copies, through a device buffer of the sender's.
+    GpuBounce,
+    /// Through a TCP connection.
+    Tcp,
+}
+
+impl Path {
+    /// In the order of declaration, which is also their numbering between peers.
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Loopback,
+        Self::Shm,
+        Self::Cma,
+        Self::Mapped,
+        Self::GpuIpc,
+        Self::GpuBounce,
+        Self::Tcp,
+    ];
+
+    /// The name used in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "self",
+            Self::Shm => "shm",
+            Self::Cma => "cma",
+            Self::Mapped => "mapped",
+            Self::GpuIpc => "gpu_ipc",
+            Self::GpuBounce => "gpu_bounce",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+/// What an atomic operation does to its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AtomicOp {
+    /// Wrapping addition.
+    Add,
+    /// Bitwise and.
+    And,
+    /// Bitwise or.
+    Or,
+    /// Bitwise exclusive or.
+    Xor,
+    /// Stores the operand.
+    Swap,
+    /// Stores the operand if the word equals `compare`.
+    CompareSwap,
+}
+
+/// An atomic operation with its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Atomic {
+    /// What to do.
+    pub op: AtomicOp,
+    /// The word's size in bytes: 4 or 8.
+    pub width: usize,
+    /// The value to combine with the word, or to store in it.
+    pub operand: u64,
+    /// The value that [`AtomicOp::CompareSwap`] expects.
+    pub compare: u64,
+}
+
+impl Atomic {
+    pub(crate) const OPS: [AtomicOp; 6] = [
+        AtomicOp::Add,
+        AtomicOp::And,
+        AtomicOp::Or,
+        AtomicOp::Xor,
+        AtomicOp::Swap,
+        AtomicOp::CompareSwap,
+    ];
+
+    /// Whether it names a whole, aligned word at `address`.
+    pub(crate) fn fits(&self, address: u64) -> bool {
+        matches!(self.width, 4 | 8) && address.is_multiple_of(self.width as u64)
+    }
+
+    /// The word's new value. Bits beyond the width are for the caller to drop.
+    pub(crate) fn apply(&self, old: u64) -> u64 {
+        let compare = if self.width == 4 { self.compare as u32 as u64 } else { self.compare };
+        match self.op {
+            AtomicOp::Add => old.wrapping_add(self.operand),
+            AtomicOp::And => old & self.operand,
+            AtomicOp::Or => old | self.operand,
+            AtomicOp::Xor => old ^ self.operand,
+            AtomicOp::CompareSwap if old != compare => old,
+            AtomicOp::Swap | AtomicOp::CompareSwap => self.operand,
+        }
+    }
+}
+
+/// What peers may do with registered memory. Atomics need both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    /// Get.
+    pub read: bool,
+    /// Put.
+    pub write: bool,
+}
+
+impl Access {
+    pub(crate) const READ: Self = Self { read: true, write: false };
+    pub(crate) const WRITE: Self = Self { read: false, write: true };
+    pub(crate) const BOTH: Self = Self { read: true, write: true };
+
+    pub(crate) fn covers(self, wanted: Self) -> bool {
+        (self.read || !wanted.read) && (self.write || !wanted.write)
+    }
+}

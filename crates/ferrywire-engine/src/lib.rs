@@ -1,0 +1,45 @@
+//! The engine under Ferrywire's Rust API and C ABI. This crate is internal, and its interface changes freely.
+//!
+//! The modules below are listed from the bottom layer up, and each imports only from those before it.
+//! `docs/architecture.md` describes the layers.
+
+mod error;
+mod kinds;
+
+pub mod config;
+mod os;
+
+mod wire;
+
+mod gpu;
+mod report;
+
+mod memory;
+
+mod context;
+mod matching;
+mod transport;
+
+mod state;
+
+mod wireup;
+
+mod proto;
+
+mod worker;
+
+pub use context::{Context, Resource};
+pub use error::{Error, ErrorKind, Result};
+pub use gpu::{GpuInfo, gpu_vendors, gpus};
+pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
+pub use memory::{Allocation, Buffer, Registration, RemoteKey};
+pub use os::poller::Signal;
+pub use proto::AmOptions;
+pub use report::Traffic;
+pub use state::{
+    ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,
+    OpId, Probed, Protocol, Started, Token,
+};
+pub use wire::MAX_AM_HEADER;
+pub use wire::address::Address;
+pub use worker::EndpointInfo;

@@ -1,0 +1,79 @@
+//! Receives that wait for a message.
+
+use super::SCAN;
+use super::index::{Index, is_mostly_stale};
+use super::queue::{Position, Queue};
+
+pub(crate) struct Posted<T> {
+    queue: Queue<Receive<T>>,
+    /// For each mask in use, its receives by tag.
+    masks: Vec<(u64, Index)>,
+    /// Receives from this sequence number on are in no index yet.
+    unindexed: u64,
+}
+
+struct Receive<T> {
+    /// Already masked.
+    tag: u64,
+    mask: u64,
+    value: T,
+}
+
+impl<T> Default for Posted<T> {
+    fn default() -> Self {
+        Self { queue: Queue::default(), masks: Vec::new(), unindexed: 0 }
+    }
+}
+
+impl<T> Posted<T> {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, tag: u64, mask: u64, value: T) -> Position {
+        self.queue.push(Receive { tag: tag & mask, mask, value })
+    }
+
+    pub(crate) fn remove(&mut self, position: Position) -> Option<T> {
+        self.queue.remove(position).map(|receive| receive.value)
+    }
+
+    /// Takes the oldest receive that a message with `tag` fits.
+    #[inline]
+    pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
+        let near =
+            self.queue.iter().take(SCAN).find(|(_, receive)| tag & receive.mask == receive.tag);
+        let position = match near {
+            Some((position, _)) => position,
+            None if self.queue.len() <= SCAN => return None,
+            None => self.look_up(tag)?,
+        };
+        self.remove(position)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, tag: u64) -> Option<Position> {
+        let Self { queue, masks, unindexed } = self;
+        let indexed: usize = masks.iter().map(|(_, index)| index.len()).sum();
+        if is_mostly_stale(indexed, queue.len()) {
+            masks.retain(|(_, index)| index.len() != 0);
+            masks.iter_mut().for_each(|(_, index)| index.clear());
+            *unindexed = 0;
+        }
+        for (position, receive) in queue.since(*unindexed) {
+            let known = masks.iter().position(|&(mask, _)| mask == receive.mask);
+            let at = known.unwrap_or_else(|| {
+                masks.push((receive.mask, Index::default()));
+                masks.len() - 1
+            });
+            masks[at].1.add(receive.tag, position);
+        }
+        *unindexed = queue.next_sequence();
+        masks
+            .iter_mut()
+            .filter_map(|(mask, index)| index.oldest(tag & *mask, |at| queue.get(at).is_some()))
+            .min()
+    }
+}

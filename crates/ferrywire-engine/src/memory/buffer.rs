@@ -1,0 +1,324 @@
+//! Memory that is lent to one operation.
+
+use std::sync::Arc;
+
+use super::registry::Region;
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{self, Chunk, Location};
+use crate::kinds::{MemoryKind, Vendor};
+use crate::os::span::Span;
+
+/// The bytes that an operation reads or writes. Making one asks the GPU drivers what the memory is, and the answer
+/// stays with the operation.
+pub struct Buffer {
+    /// For a buffer in pieces, only the length counts.
+    span: Span,
+    /// Absent in the common case: one piece of ordinary host memory that the application owns.
+    detail: Option<Box<Detail>>,
+}
+
+#[derive(Default)]
+struct Detail {
+    /// Of the first piece on a GPU if there is one, or else of pinned memory in one piece.
+    location: Option<Location>,
+    /// Each piece with its offset in the buffer. Empty if there is only `span`.
+    pieces: Vec<(usize, Span)>,
+    /// Whether some pieces lie in other allocations than `location`'s.
+    scattered: bool,
+    /// Whether some pieces are out of reach of kernels in `location`'s context.
+    mixed: bool,
+    owner: Owner,
+}
+
+#[derive(Default)]
+enum Owner {
+    #[default]
+    Application,
+    Engine(Vec<u8>),
+    Staging {
+        _chunk: Chunk,
+    },
+    Registration(Arc<Region>),
+}
+
+#[allow(unsafe_code)]
+impl Buffer {
+    /// Memory of any kind. Null is allowed only with a length of 0.
+    ///
+    /// # Safety
+    /// The memory stays valid, and writable if the operation writes it, until the operation completes or the engine
+    /// is dropped. Nothing else writes it meanwhile.
+    #[inline]
+    pub unsafe fn new(address: *mut u8, len: usize) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let buffer = unsafe { Self::host(address, len) }?;
+        Ok(if len == 0 {
+            buffer
+        } else {
+            Self::located(buffer.span, gpu::locate(address as usize))
+        })
+    }
+
+    /// Memory that is known to be the host's, so that no driver is asked.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline]
+    pub unsafe fn host(address: *mut u8, len: usize) -> Result<Self> {
+        if address.is_null() && len != 0 {
+            return Err(Error::argument("the buffer is null, but its length is not 0"));
+        }
+        // Receives are posted with "no limit" as their length, which no range can have.
+        let len = len.min(isize::MAX as usize);
+        // SAFETY: the caller's promise.
+        Ok(Self::of(unsafe { Span::new(address as usize, len) }))
+    }
+
+    /// Several pieces, of any kinds, read or written as one run of bytes.
+    ///
+    /// # Safety
+    /// As for [`Self::new`], for each piece.
+    pub unsafe fn pieces(pieces: impl Iterator<Item = (*mut u8, usize)>) -> Result<Self> {
+        let (mut detail, mut total) = (Detail::default(), 0usize);
+        let mut last: Option<Location> = None;
+        for (address, len) in pieces.filter(|&(_, len)| len != 0) {
+            // SAFETY: the caller's promise.
+            let span = unsafe { Self::host(address, len) }?.span;
+            let known = last.filter(|last| last.kind != MemoryKind::Virtual && last.holds(span));
+            last = known
+                .or_else(|| gpu::locate(span.address()))
+                .filter(|location| location.kind.on_gpu());
+            if last.is_some_and(|location| !location.holds(span)) {
+                return Err(PAST_ALLOCATION);
+            }
+            match (&detail.location, &last) {
+                (Some(first), Some(this)) => {
+                    detail.scattered |= first.id != this.id;
+                    detail.mixed |= !first.shares_context(this);
+                }
+                (None, None) => {}
+                (None, Some(_)) if total == 0 => {}
+                _ => (detail.scattered, detail.mixed) = (true, true),
+            }
+            detail.location = detail.location.or(last);
+            let joined = detail
+                .pieces
+                .last()
+                .filter(|_| !detail.scattered)
+                .and_then(|(_, before)| before.join(span));
+            match (joined, detail.pieces.last_mut()) {
+                (Some(joined), Some((_, before))) => *before = joined,
+                _ => detail.pieces.push((total, span)),
+            }
+            total = total
+                .checked_add(len)
+                .filter(|&sum| sum <= isize::MAX as usize)
+                .ok_or(Error::argument("the pieces' lengths overflow"))?;
+        }
+        Ok(match detail.pieces[..] {
+            [] => Self::of(Span::EMPTY),
+            [(_, only)] => Self::located(only, detail.location),
+            // SAFETY: this span is never followed.
+            _ => Self { span: unsafe { Span::new(0, total) }, detail: Some(Box::new(detail)) },
+        })
+    }
+}
+
+const PAST_ALLOCATION: Error =
+    Error::new(ErrorKind::OutOfRange, "the buffer runs past the end of its GPU allocation");
+
+impl Buffer {
+    pub(crate) const EMPTY: Self = Self { span: Span::EMPTY, detail: None };
+
+    /// Bytes that the engine drops when the operation ends.
+    pub fn owned(mut bytes: Vec<u8>) -> Self {
+        Self::of(Span::of_vec(&mut bytes)).with(Owner::Engine(bytes))
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.span.len()
+    }
+
+    /// Whether the length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the memory lives. For pieces of several kinds, that of the first on a GPU.
+    #[inline]
+    pub fn kind(&self) -> MemoryKind {
+        self.location().map_or(MemoryKind::Host, |location| location.kind)
+    }
+
+    /// Whose driver knows the memory.
+    pub fn vendor(&self) -> Option<Vendor> {
+        self.location().map(|location| location.driver.vendor())
+    }
+
+    #[inline]
+    fn of(span: Span) -> Self {
+        Self { span, detail: None }
+    }
+
+    #[inline]
+    pub(super) fn located(span: Span, location: Option<Location>) -> Self {
+        Self {
+            span,
+            detail: location
+                .map(|location| Box::new(Detail { location: Some(location), ..Detail::default() })),
+        }
+    }
+
+    fn with(mut self, owner: Owner) -> Self {
+        self.detail.get_or_insert_default().owner = owner;
+        self
+    }
+
+    pub(crate) fn staged(chunk: Chunk) -> Self {
+        Self::of(chunk.span()).with(Owner::Staging { _chunk: chunk })
+    }
+
+    /// Part of registered memory, for a peer's put or get.
+    pub(crate) fn registered(span: Span, region: Arc<Region>) -> Self {
+        Self::located(span, region.location).with(Owner::Registration(region))
+    }
+
+    /// The bytes of a buffer made by [`Self::owned`].
+    pub(crate) fn into_vec(self) -> Vec<u8> {
+        match self.detail.map(|detail| detail.owner) {
+            Some(Owner::Engine(bytes)) => bytes,
+            _ => Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn location(&self) -> Option<&Location> {
+        self.detail.as_ref()?.location.as_ref()
+    }
+
+    /// The location, if only the driver may touch the memory.
+    #[inline]
+    pub(crate) fn gpu(&self) -> Option<&Location> {
+        self.location().filter(|location| location.kind.on_gpu())
+    }
+
+    /// The whole buffer, if it is in one piece.
+    #[inline]
+    pub(crate) fn contiguous(&self) -> Option<Span> {
+        self.detail.as_ref().is_none_or(|detail| detail.pieces.is_empty()).then_some(self.span)
+    }
+
+    /// The whole buffer, if it is in one piece that the CPU may touch.
+    #[inline]
+    pub(crate) fn simple(&self) -> Option<Span> {
+        if self.detail.is_none() {
+            Some(self.span)
+        } else {
+            self.contiguous().filter(|_| self.gpu().is_none())
+        }
+    }
+
+    /// Whether the kernels of the location's context can reach every piece.
+    pub(crate) fn is_uniform(&self) -> bool {
+        self.detail.as_ref().is_none_or(|detail| !detail.mixed)
+    }
+
+    /// The buffer id of the one allocation that holds every piece.
+    pub(crate) fn allocation(&self) -> Option<u64> {
+        self.detail
+            .as_ref()
+            .filter(|detail| !detail.scattered)?
+            .location
+            .map(|location| location.id)
+    }
+
+    /// Fails if `len` bytes at `offset` must not be touched: they lie past the GPU allocation, as in a receive posted
+    /// with a generous length, or the registration has been revoked since the operation began.
+    #[inline]
+    pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
+        let Some(detail) = &self.detail else { return Ok(()) };
+        if matches!(&detail.owner, Owner::Registration(region) if region.is_revoked()) {
+            return Err(Error::REVOKED);
+        }
+        match (self.gpu(), self.contiguous()) {
+            (Some(location), Some(span)) if !location.holds(span.part(offset, len)) => {
+                Err(PAST_ALLOCATION)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The pieces that make up `len` bytes at `offset`, in order.
+    #[inline]
+    pub(crate) fn spans(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
+        let pieces = self.detail.as_ref().map_or(&[][..], |detail| &detail.pieces);
+        let first = pieces.partition_point(|&(start, span)| start + span.len() <= offset);
+        let whole = pieces.is_empty().then_some((0, self.span));
+        let end = offset + len;
+        whole.into_iter().chain(pieces[first..].iter().copied()).map_while(move |(start, span)| {
+            let (from, to) = (offset.max(start), end.min(start + span.len()));
+            (from < to).then(|| span.part(from - start, to - from))
+        })
+    }
+
+    /// Fills `into` from `offset` of a host buffer.
+    #[inline]
+    pub(crate) fn read(&self, offset: usize, into: Span) {
+        if self.detail.is_none() {
+            return into.write(self.span.part(offset, into.len()).bytes());
+        }
+        let mut done = 0;
+        for span in self.spans(offset, into.len()) {
+            into.part(done, span.len()).write(span.bytes());
+            done += span.len();
+        }
+    }
+
+    /// Copies `from` to `offset` of a host buffer.
+    #[inline]
+    pub(crate) fn write(&self, offset: usize, mut from: &[u8]) {
+        if self.detail.is_none() {
+            return self.span.part(offset, from.len()).write(from);
+        }
+        for span in self.spans(offset, from.len()) {
+            span.write(&from[..span.len()]);
+            from = &from[span.len()..];
+        }
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_read_and_write_as_one_run() {
+        let mut memory = [0u8; 32];
+        let at = memory.as_mut_ptr();
+        let pieces = [(20, 3), (0, 0), (2, 4), (6, 1), (10, 5)]
+            .map(|(start, len)| (at.wrapping_add(start), len));
+        // SAFETY: `memory` outlives the buffer.
+        let buffer = unsafe { Buffer::pieces(pieces.into_iter()) }.unwrap();
+        assert_eq!(buffer.len(), 13);
+        assert_eq!(buffer.spans(1, 9).map(Span::len).collect::<Vec<_>>(), [2, 5, 2]);
+        buffer.write(1, &[1, 2, 3, 4, 5, 6, 7, 8, 9]);
+        let mut back = vec![0; 11];
+        buffer.read(0, Span::of_vec(&mut back));
+        assert_eq!(back, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 0]);
+        assert_eq!(
+            (&memory[21..23], &memory[2..7], &memory[10..12]),
+            (&[1, 2][..], &[3, 4, 5, 6, 7][..], &[8, 9][..])
+        );
+    }
+
+    #[test]
+    fn null_needs_a_length_of_zero() {
+        // SAFETY: neither buffer is used.
+        let [empty, null] = [0, 1].map(|len| unsafe { Buffer::new(std::ptr::null_mut(), len) });
+        assert!(empty.unwrap().is_empty());
+        assert!(null.err().unwrap().to_string().contains("null"));
+    }
+}

@@ -1,0 +1,12 @@
+//! The application's memory: lent to one operation, allocated for it, or opened to its peers.
+
+mod allocation;
+mod buffer;
+mod registry;
+mod remote_key;
+
+pub use allocation::Allocation;
+pub use buffer::Buffer;
+pub use registry::Registration;
+pub(crate) use registry::{Region, Registry};
+pub use remote_key::RemoteKey;

@@ -1,0 +1,229 @@
+//! Memory that is open to peers.
+//!
+//! Each registration has a slot and a random secret, which its key carries. While it lasts, the secret also stands in
+//! a table that local peers can read, so that they notice a revoked key without this process's help.
+
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Acquire, Release, SeqCst},
+};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use super::allocation::Allocation;
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{self, GpuContext, Location};
+use crate::kinds::{Access, MemoryKind, Vendor};
+use crate::os::host;
+use crate::os::mapping::{FileName, Mapping, SharedFile};
+use crate::os::span::Span;
+use crate::wire::key::Key;
+use crate::wire::{Exposure, Target};
+
+/// Registrations in one context at one time. Only the table's pages in use take memory.
+const SLOTS: usize = 1 << 20;
+
+/// A context's registrations.
+#[derive(Default)]
+pub(crate) struct Registry {
+    slots: Mutex<Slots>,
+    table: OnceLock<Table>,
+}
+
+#[derive(Default)]
+struct Slots {
+    regions: Vec<Option<Arc<Region>>>,
+    free: Vec<u32>,
+}
+
+struct Table {
+    secrets: Mapping,
+    name: Option<FileName>,
+    _file: SharedFile,
+    /// A forked child shares the table, and must not revoke its parent's keys.
+    creator: u32,
+}
+
+/// Registered memory, as the workers that serve it see it.
+pub(crate) struct Region {
+    span: Span,
+    pub(super) location: Option<Location>,
+    key: Key,
+    revoked: AtomicBool,
+    _allocation: Option<Arc<Allocation>>,
+}
+
+/// Keeps memory open to the peers that have its key. Dropping it revokes the key.
+pub struct Registration {
+    region: Arc<Region>,
+    registry: Arc<Registry>,
+    exposure: OnceLock<Exposure>,
+}
+
+impl Registry {
+    pub(crate) fn register_allocation(
+        self: &Arc<Self>,
+        allocation: Arc<Allocation>,
+        access: Access,
+    ) -> Result<Registration> {
+        self.register(allocation.span(), Some(allocation), access)
+    }
+
+    pub(crate) fn register(
+        self: &Arc<Self>,
+        span: Span,
+        allocation: Option<Arc<Allocation>>,
+        access: Access,
+    ) -> Result<Registration> {
+        let location = gpu::locate(span.address()).filter(|_| span.len() != 0);
+        if location.is_some_and(|location| location.kind.on_gpu() && !location.holds(span)) {
+            return Err(Error::new(
+                ErrorKind::OutOfRange,
+                "the range runs past the end of its GPU allocation",
+            ));
+        }
+        let secret = host::random()?;
+        let mut slots = self.lock();
+        let table = self.table()?;
+        let slot = slots.free.pop().unwrap_or(slots.regions.len() as u32);
+        let entry = table.secrets.words().get(slot as usize);
+        let entry = entry.ok_or(Error::new(
+            ErrorKind::Exhausted,
+            "a context holds at most 1,048,576 registrations",
+        ))?;
+        entry.store(secret, SeqCst);
+        let key = Key {
+            start: Target { slot, secret, address: span.address() as u64 },
+            len: span.len(),
+            access,
+            table: table.name,
+            entry: entry.as_ptr() as u64,
+            exposure: Exposure::Hidden,
+            file: allocation.as_ref().and_then(|allocation| allocation.file()),
+        };
+        let region = Arc::new(Region {
+            span,
+            location,
+            key,
+            revoked: AtomicBool::new(false),
+            _allocation: allocation,
+        });
+        if slot as usize == slots.regions.len() {
+            slots.regions.push(None);
+        }
+        slots.regions[slot as usize] = Some(region.clone());
+        Ok(Registration { region, registry: self.clone(), exposure: OnceLock::new() })
+    }
+
+    pub(crate) fn find(&self, slot: u32) -> Option<Arc<Region>> {
+        self.lock().regions.get(slot as usize)?.clone()
+    }
+
+    /// Called with the slots locked, so that only one is made.
+    fn table(&self) -> Result<&Table> {
+        if let Some(table) = self.table.get() {
+            return Ok(table);
+        }
+        let file = SharedFile::create("ferrywire-keys", SLOTS * 8)?;
+        let table = Table {
+            secrets: file.map(true)?,
+            name: file.name().ok(),
+            _file: file,
+            creator: std::process::id(),
+        };
+        Ok(self.table.get_or_init(|| table))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Slots> {
+        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Region {
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Acquire)
+    }
+
+    /// The location, if only the driver may touch the memory.
+    pub(crate) fn gpu(&self) -> Option<&Location> {
+        self.location.as_ref().filter(|location| location.kind.on_gpu())
+    }
+
+    /// The bytes that a peer names, if its key allows the access.
+    pub(crate) fn open(&self, target: Target, len: usize, wanted: Access) -> Result<Span> {
+        if target.secret != self.key.start.secret || self.is_revoked() {
+            return Err(Error::REVOKED);
+        }
+        Ok(self.span.part(self.key.offset_of(target.address, len, wanted)?, len))
+    }
+
+    /// What local peers need to reach the memory by themselves.
+    fn expose(&self) -> Result<Exposure> {
+        let address = self.span.address() as u64;
+        Ok(match self.gpu() {
+            None => Exposure::Host { address, pinned: self.location.is_some() },
+            Some(location) if location.exportable => {
+                let context = GpuContext::owning(location)?;
+                Exposure::Gpu {
+                    address,
+                    device: context.device,
+                    export: Some(context.export(location)?),
+                }
+            }
+            Some(_) => Exposure::Hidden,
+        })
+    }
+}
+
+impl Registration {
+    /// The first byte.
+    pub fn address(&self) -> *mut u8 {
+        self.region.span.address() as *mut u8
+    }
+
+    /// The length in bytes.
+    pub fn len(&self) -> usize {
+        self.region.span.len()
+    }
+
+    /// Whether the length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Where the memory lives.
+    pub fn kind(&self) -> MemoryKind {
+        self.region.location.map_or(MemoryKind::Host, |location| location.kind)
+    }
+
+    /// Whose driver knows the memory.
+    pub fn vendor(&self) -> Option<Vendor> {
+        self.region.location.map(|location| location.driver.vendor())
+    }
+
+    /// The key to hand to peers: at most 256 bytes, which state their own length.
+    pub fn pack(&self) -> Vec<u8> {
+        // Exported only now, because most registrations are for local use and an export can pin memory.
+        let exposure = *self.exposure.get_or_init(|| {
+            self.region.expose().unwrap_or_else(|error| {
+                crate::report::warn_once(crate::kinds::Path::GpuIpc, error);
+                Exposure::Hidden
+            })
+        });
+        Key { exposure, ..self.region.key }.pack()
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let slot = self.region.key.start.slot;
+        self.region.revoked.store(true, Release);
+        if let Some(table) =
+            self.registry.table.get().filter(|table| table.creator == std::process::id())
+        {
+            table.secrets.words()[slot as usize].store(0, SeqCst);
+        }
+        let mut slots = self.registry.lock();
+        slots.regions[slot as usize] = None;
+        slots.free.push(slot);
+    }
+}

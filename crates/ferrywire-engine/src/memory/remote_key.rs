@@ -1,0 +1,110 @@
+//! A peer's registration, with whatever of it is mapped in this process.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Access;
+use crate::os::cma::Guard;
+use crate::os::mapping::{Mapping, SharedFile};
+use crate::os::span::Span;
+use crate::wire::Target;
+use crate::wire::key::Key;
+
+/// Opens a peer's registered memory, on any endpoint to that peer's context.
+#[derive(Clone)]
+pub struct RemoteKey(Arc<Opened>);
+
+struct Opened {
+    key: Key,
+    /// The owner's table of live secrets.
+    table: Option<Arc<Mapping>>,
+    /// The memory itself. It is mapped only if the table is.
+    memory: Option<Mapping>,
+}
+
+impl RemoteKey {
+    /// How many bytes [`Self::packed_len`] needs.
+    pub const PREFIX_LEN: usize = Key::PREFIX_LEN;
+
+    /// The length of the packed key that begins with `prefix`.
+    pub fn packed_len(prefix: &[u8; Self::PREFIX_LEN]) -> Result<usize> {
+        Key::packed_len(prefix)
+    }
+
+    /// Reads a packed key without mapping anything.
+    pub fn decode(packed: &[u8]) -> Result<Self> {
+        Ok(Self(Arc::new(Opened { key: Key::unpack(packed)?, table: None, memory: None })))
+    }
+
+    /// The memory's first byte, in the owner's address space.
+    pub fn address(&self) -> u64 {
+        self.0.key.start.address
+    }
+
+    /// The memory's length in bytes.
+    pub fn len(&self) -> usize {
+        self.0.key.len
+    }
+
+    /// Whether the length is 0.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Equal for keys of one registration, and different for any others.
+    pub fn identity(&self) -> (u64, u64) {
+        (self.0.key.start.secret, self.0.key.start.slot.into())
+    }
+
+    /// Where the owner's byte at `remote` is mapped in this process, for as long as this key lives.
+    pub fn local_pointer(&self, remote: u64) -> Result<*mut u8> {
+        let offset = self.0.key.offset_of(remote, 1, Access { read: false, write: false })?;
+        let cause = "only host memory that the library allocated, on this machine, can be mapped";
+        let byte = self.mapped(offset, 1).ok_or(Error::new(ErrorKind::Unreachable, cause))?;
+        Ok(byte.address() as *mut u8)
+    }
+
+    /// Maps what it can of a key whose owner is process `pid`, and whose table is already mapped.
+    pub(crate) fn open(key: Key, pid: i32, table: Arc<Mapping>) -> Self {
+        let map = |name| SharedFile::open(pid, name, key.access.write)?.map(key.access.write);
+        let memory = key
+            .file
+            .and_then(|name| map(name).ok())
+            .filter(|memory| memory.span().len() >= key.len);
+        Self(Arc::new(Opened { key, table: Some(table), memory }))
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> &Key {
+        &self.0.key
+    }
+
+    pub(crate) fn target(&self, address: u64) -> Target {
+        Target { address, ..self.0.key.start }
+    }
+
+    /// Whether the registration still stands, if that can be seen from here.
+    #[inline]
+    pub(crate) fn is_live(&self) -> Option<bool> {
+        let Target { slot, secret, .. } = self.0.key.start;
+        Some(
+            self.0
+                .table
+                .as_ref()?
+                .words()
+                .get(slot as usize)
+                .is_some_and(|entry| entry.load(Relaxed) == secret),
+        )
+    }
+
+    /// The same question, for cross-memory attach to ask.
+    pub(crate) fn guard(&self) -> Guard {
+        Guard { address: self.0.key.entry, value: self.0.key.start.secret }
+    }
+
+    #[inline]
+    pub(crate) fn mapped(&self, offset: usize, len: usize) -> Option<Span> {
+        self.0.memory.as_ref()?.span().get(offset, len)
+    }
+}

@@ -1,0 +1,13 @@
+//! A clock that is cheap enough to read on every idle turn.
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Milliseconds on the monotonic clock.
+pub(crate) type Millis = u64;
+
+/// The time at the kernel's last tick, so at most 10 ms old.
+#[inline]
+pub(crate) fn now() -> Millis {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}

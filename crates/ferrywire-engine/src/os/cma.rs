@@ -1,0 +1,107 @@
+//! Cross-memory attach: copies between this process's memory and another's.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use super::span::Span;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The most spans on either side of one call (the kernel's `IOV_MAX`).
+pub(crate) const MAX_SPANS: usize = 1024;
+
+/// Which way bytes move, seen from this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
+/// A range in the other process, laid out as an `iovec`. Only the kernel follows it.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub(crate) struct Remote {
+    pub(crate) address: usize,
+    pub(crate) len: usize,
+}
+
+/// A random word in another process. While it holds its value, the process id still names that process and the
+/// process still wants its memory to be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Guard {
+    pub(crate) address: u64,
+    pub(crate) value: u64,
+}
+
+/// The word behind a [`Guard`] of this process. Dropping it withdraws the guard.
+#[derive(Debug)]
+pub(crate) struct GuardWord(Box<AtomicU64>);
+
+impl GuardWord {
+    pub(crate) fn new(value: u64) -> Self {
+        Self(Box::new(AtomicU64::new(value)))
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        Guard { address: self.0.as_ptr() as u64, value: self.0.load(SeqCst) }
+    }
+}
+
+impl Drop for GuardWord {
+    fn drop(&mut self) {
+        // SAFETY: the word is ours. Volatile, because the compiler would drop a plain store that a free follows.
+        unsafe { self.0.as_ptr().write_volatile(0) };
+    }
+}
+
+/// Checks that process `pid` still holds `guard`.
+pub(crate) fn check(pid: i32, guard: Guard) -> Result<()> {
+    read_guarded(pid, Span::EMPTY, 0, guard)
+}
+
+/// Reads one range and then the guard, in one call: success means that the bytes were on offer throughout.
+pub(crate) fn read_guarded(pid: i32, local: Span, address: usize, guard: Guard) -> Result<()> {
+    let mut seen = 0u64;
+    // SAFETY: `seen` outlives the call below, which is the span's only use.
+    let word = unsafe { Span::new(&raw mut seen as usize, 8) };
+    let remote =
+        [Remote { address, len: local.len() }, Remote { address: guard.address as usize, len: 8 }];
+    copy(pid, Direction::Read, &[local, word], &remote)?;
+    if seen == guard.value { Ok(()) } else { Err(Error::REVOKED) }
+}
+
+/// Moves all the bytes or fails. Both lists hold the same number of bytes, under 2 GiB.
+pub(crate) fn copy(
+    pid: i32,
+    direction: Direction,
+    local: &[Span],
+    remote: &[Remote],
+) -> Result<()> {
+    let call = match direction {
+        Direction::Read => libc::process_vm_readv,
+        Direction::Write => libc::process_vm_writev,
+    };
+    // SAFETY: both types are laid out as `iovec`, and the local spans are valid by their own rule.
+    let moved = unsafe {
+        call(
+            pid,
+            local.as_ptr().cast(),
+            local.len() as _,
+            remote.as_ptr().cast(),
+            remote.len() as _,
+            0,
+        )
+    };
+    match usize::try_from(moved) {
+        Ok(moved) if moved == remote.iter().map(|range| range.len).sum::<usize>() => Ok(()),
+        Ok(_) => {
+            Err(Error::new(ErrorKind::Io, "cross-memory attach could not reach part of the buffer"))
+        }
+        Err(_) => Err(Error::os("cross-memory attach", io::Error::last_os_error())),
+    }
+}
+
+/// Whether the error means that no copy with this process will work, rather than just this one.
+pub(crate) fn is_refusal(error: &Error) -> bool {
+    matches!(error.errno(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS | libc::ESRCH))
+}

@@ -1,0 +1,127 @@
+//! Facts about this machine and process.
+#![allow(unsafe_code)]
+
+use std::fs;
+use std::net::IpAddr;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::error::{Error, Result};
+
+/// An unguessable word that is never zero.
+pub(crate) fn random() -> Result<u64> {
+    let mut bytes = [0; 8];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .map_err(|errno| Error::os("drawing random numbers", errno))?;
+    Ok(u64::from_ne_bytes(bytes).max(1))
+}
+
+/// A word that is equal for processes in one network namespace of one running kernel, or 0 if `/proc` does not say.
+pub(crate) fn network_namespace() -> u64 {
+    let (Ok(boot), Ok(namespace)) =
+        (fs::read("/proc/sys/kernel/random/boot_id"), fs::metadata("/proc/thread-self/ns/net"))
+    else {
+        return 0;
+    };
+    let mut word = [0; 8];
+    blake3::Hasher::new()
+        .update(&boot)
+        .update(&namespace.ino().to_le_bytes())
+        .finalize_xof()
+        .fill(&mut word);
+    u64::from_le_bytes(word)
+}
+
+/// One address of a network interface.
+#[derive(Clone, Debug)]
+pub(crate) struct Interface {
+    pub(crate) name: String,
+    pub(crate) ip: IpAddr,
+}
+
+/// The addresses of the allowed interfaces that are up, the likeliest to reach another host fast first.
+pub(crate) fn interfaces(allowed: impl Fn(&str) -> bool) -> Vec<Interface> {
+    let routes = fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let is_default =
+        |name: &str| routes.lines().any(|line| line.split('\t').take(2).eq([name, "00000000"]));
+    let mut found: Vec<_> = if_addrs::get_if_addrs()
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|interface| {
+            allowed(&interface.name)
+                && (interface.is_loopback() || interface.is_oper_up() || is_unknown(interface))
+        })
+        // A link-local address needs a scope, which means nothing to another host.
+        .filter(|interface| !matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local()))
+        .map(|interface| Interface { ip: interface.ip(), name: interface.name })
+        .collect();
+    found.sort_by_cached_key(|Interface { name, ip }| {
+        let folder = Path::new("/sys/class/net").join(name);
+        let speed = fs::read_to_string(folder.join("speed"))
+            .ok()
+            .and_then(|text| text.trim().parse::<u32>().ok());
+        let hardware = folder.join("device").exists() || folder.join("bonding").exists();
+        let speed = if hardware { speed.unwrap_or(1) } else { 0 };
+        (
+            ip.is_loopback(),
+            std::cmp::Reverse(speed),
+            !is_default(name),
+            folder.join("bridge").exists(),
+            ip.is_ipv6(),
+        )
+    });
+    found
+}
+
+/// Tunnels and some virtual cards carry traffic without ever reporting a state.
+fn is_unknown(interface: &if_addrs::Interface) -> bool {
+    interface.oper_status == if_addrs::IfOperStatus::Unknown
+}
+
+/// Address ranges in which no GPU driver places device memory: the `brk` heap and the main thread's stack.
+#[derive(Debug)]
+pub(crate) struct PlainMemory {
+    heap_start: usize,
+    stack: Range<usize>,
+}
+
+impl PlainMemory {
+    pub(crate) fn find() -> Self {
+        let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
+        // The second field is the program's name in brackets, which may itself hold anything.
+        let field = |number: usize| {
+            let value =
+                stat.rsplit(')').next()?.split_whitespace().nth(number - 3)?.parse::<usize>().ok();
+            value.filter(|&address| address != 0)
+        };
+        let depth = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).min(8 << 20) as usize;
+        let stack_top = field(28).unwrap_or(0);
+        // Under an emulator or valgrind, the kernel's heap and the program's are not the same one.
+        let heap_start = field(47).filter(|&start| heap_end().wrapping_sub(start) < 1 << 36);
+        Self {
+            heap_start: heap_start.unwrap_or(usize::MAX),
+            stack: stack_top.saturating_sub(depth)..stack_top,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        self.stack.contains(&address) || (address >= self.heap_start && address < heap_end())
+    }
+}
+
+#[inline]
+fn heap_end() -> usize {
+    // SAFETY: with no increment, sbrk only returns the C library's record of the break.
+    unsafe { libc::sbrk(0) as usize }
+}
+
+/// Runs `hook` when the process exits normally or this library is unloaded.
+pub(crate) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: the C library runs the hook before it unmaps the library that registered it.
+    unsafe { libc::atexit(hook) };
+}

@@ -1,0 +1,119 @@
+//! Sockets between workers on one machine. They pass shared memory, ring doorbells, and tell of a peer's death.
+//! Their names are abstract, so they vanish with the process and are seen only in its network namespace.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+    SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+use crate::error::{Error, Result};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// A listening or connected socket that keeps packet boundaries and never blocks.
+#[derive(Debug)]
+pub(crate) struct LocalSocket(OwnedFd);
+
+/// What a socket held.
+pub(crate) enum Packet {
+    Nothing,
+    Closed,
+    Bytes(usize, Option<OwnedFd>),
+}
+
+impl LocalSocket {
+    pub(crate) fn listen(worker: u64) -> Result<Self> {
+        let listen = || {
+            let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            net::bind(&fd, &name(worker)?)?;
+            net::listen(&fd, i32::MAX).map(|()| Self(fd))
+        };
+        listen().map_err(|errno| Error::os("listening for local peers", errno))
+    }
+
+    /// Succeeds without the listener's help. `None` means that its queue is full for now.
+    pub(crate) fn connect(worker: u64) -> Result<Option<Self>> {
+        let connect = || {
+            let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            net::connect(&fd, &name(worker)?).map(|()| Self(fd))
+        };
+        match connect() {
+            Ok(socket) => Ok(Some(socket)),
+            Err(Errno::AGAIN | Errno::INTR) => Ok(None),
+            Err(errno) => Err(Error::os("connecting to the peer's local socket", errno)),
+        }
+    }
+
+    /// A connection that cannot be accepted for want of descriptors stays queued.
+    pub(crate) fn accept(&self) -> Option<Self> {
+        net::accept_with(&self.0, FLAGS).ok().map(Self)
+    }
+
+    /// The other process's id as the kernel attests it, unless it lies outside our PID namespace.
+    #[allow(unsafe_code)]
+    pub(crate) fn peer_pid(&self) -> Option<i32> {
+        use std::os::fd::AsRawFd;
+        // Through libc, because rustix's type cannot hold the 0 that stands for a process out of sight.
+        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut len = size_of_val(&peer) as libc::socklen_t;
+        // SAFETY: the kernel writes at most `len` bytes to `peer`. On failure the id stays 0.
+        unsafe {
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut len,
+            )
+        };
+        (peer.pid > 0).then_some(peer.pid)
+    }
+
+    pub(crate) fn send(&self, bytes: &[u8], file: Option<&OwnedFd>) -> Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let file = file.map(AsFd::as_fd);
+        if file.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
+        let sent = net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
+        sent.map(drop).map_err(|errno| Error::os("writing to the peer's local socket", errno))
+    }
+
+    /// A packet whose descriptor does not fit in this process stays queued, and reads as nothing.
+    pub(crate) fn receive(&self, into: &mut [u8]) -> Packet {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
+        let seen = match net::recvmsg(&self.0, &mut [IoSliceMut::new(into)], &mut control, flags) {
+            // A reset is reported once, ahead of packets that are still queued.
+            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => return Packet::Nothing,
+            Ok(seen) if seen.bytes > 0 => seen,
+            _ => return Packet::Closed,
+        };
+        let file = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        });
+        if file.is_none() && seen.flags.contains(ReturnFlags::CTRUNC) {
+            return Packet::Nothing;
+        }
+        while net::recv(&self.0, &mut [0; 1], RecvFlags::empty()) == Err(Errno::CONNRESET) {}
+        Packet::Bytes(seen.bytes, file)
+    }
+}
+
+impl AsFd for LocalSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn name(worker: u64) -> rustix::io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("ferrywire/{worker:016x}").as_bytes())
+}

@@ -1,0 +1,147 @@
+//! Shared memory. It has no name in any file system, so it needs no room in `/dev/shm` and a crash leaves nothing
+//! behind, and its size is sealed, so a peer cannot cause a bus error by shrinking it.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+
+use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::span::Span;
+use crate::error::{Error, Result};
+
+/// A mapping of a whole shared file, or of fresh private pages.
+#[derive(Debug)]
+pub(crate) struct Mapping(Span);
+
+/// A sealed file that exists only through its descriptors and mappings.
+#[derive(Debug)]
+pub(crate) struct SharedFile(OwnedFd);
+
+/// How another process finds a [`SharedFile`] without its owner's help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileName {
+    pub(crate) descriptor: u64,
+    pub(crate) inode: u64,
+}
+
+impl SharedFile {
+    pub(crate) fn create(purpose: &str, len: usize) -> Result<Self> {
+        let failed = |errno| Error::os("creating shared memory", errno);
+        let fd = fs::memfd_create(purpose, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+            .map_err(failed)?;
+        fs::ftruncate(&fd, len as u64).map_err(failed)?;
+        fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .map_err(failed)?;
+        Ok(Self(fd))
+    }
+
+    /// Takes a descriptor that a peer supplied.
+    pub(crate) fn adopt(fd: OwnedFd) -> Result<Self> {
+        match fs::fcntl_get_seals(&fd) {
+            Ok(seals) if seals.contains(SealFlags::SHRINK) => Ok(Self(fd)),
+            _ => Err(Error::protocol("the peer's shared memory is not sealed")),
+        }
+    }
+
+    /// Opens a file of process `pid`. The kernel allows this to the same user.
+    pub(crate) fn open(pid: i32, name: FileName, writable: bool) -> Result<Self> {
+        let failed = |errno| Error::os("opening the peer's shared memory", errno);
+        let path = format!("/proc/{pid}/fd/{}", name.descriptor);
+        // Looked at before it is opened: the descriptor may since have been reused for a device or a pipe.
+        if fs::stat(&path).map_err(failed)?.st_ino != name.inode {
+            return Err(Error::REVOKED);
+        }
+        let access = if writable { OFlags::RDWR } else { OFlags::RDONLY };
+        let file =
+            Self::adopt(fs::open(&path, access | OFlags::CLOEXEC, Mode::empty()).map_err(failed)?)?;
+        if file.name()?.inode == name.inode { Ok(file) } else { Err(Error::REVOKED) }
+    }
+
+    pub(crate) fn name(&self) -> Result<FileName> {
+        Ok(FileName { descriptor: self.0.as_raw_fd() as u64, inode: self.stat()?.st_ino })
+    }
+
+    pub(crate) fn descriptor(&self) -> &OwnedFd {
+        &self.0
+    }
+
+    pub(crate) fn map(&self, writable: bool) -> Result<Mapping> {
+        let protection =
+            if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel picks an unused range.
+        unsafe { self.map_with(0, protection, MapFlags::SHARED) }
+    }
+
+    /// # Safety
+    /// Nothing that is still in use lies at `address`.
+    pub(crate) unsafe fn map_at(&self, address: usize) -> Result<Mapping> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.map_with(
+                address,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::SHARED | MapFlags::FIXED,
+            )
+        }
+    }
+
+    unsafe fn map_with(
+        &self,
+        address: usize,
+        protection: ProtFlags,
+        flags: MapFlags,
+    ) -> Result<Mapping> {
+        let len = self.stat()?.st_size as usize;
+        // SAFETY: the callers vouch for the address, and the seal keeps the file this long.
+        unsafe {
+            let mapped = mm::mmap(address as *mut _, len, protection, flags, self.0.as_fd(), 0);
+            Ok(Mapping(Span::new(
+                mapped.map_err(|errno| Error::os("mapping shared memory", errno))? as usize,
+                len,
+            )))
+        }
+    }
+
+    fn stat(&self) -> Result<fs::Stat> {
+        fs::fstat(&self.0).map_err(|errno| Error::os("examining shared memory", errno))
+    }
+}
+
+impl Mapping {
+    /// Zeroed pages that no other process sees.
+    pub(crate) fn private(len: usize) -> Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks an unused range, which this value then owns.
+        unsafe {
+            let mapped =
+                mm::mmap_anonymous(std::ptr::null_mut(), len, protection, MapFlags::PRIVATE);
+            Ok(Self(Span::new(
+                mapped.map_err(|errno| Error::os("mapping memory", errno))? as usize,
+                len,
+            )))
+        }
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Span {
+        self.0
+    }
+
+    /// The mapping as words. Those of a read-only mapping allow relaxed loads only.
+    #[inline]
+    pub(crate) fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned and lives as long as `self`; atomics tolerate other processes' writes.
+        unsafe {
+            std::slice::from_raw_parts(self.0.address() as *const AtomicU64, self.0.len() / 8)
+        }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this value owns the range. The call fails only for a range that is not one.
+        let _ = unsafe { mm::munmap(self.0.address() as *mut _, self.0.len()) };
+    }
+}

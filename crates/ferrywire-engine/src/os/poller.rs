@@ -1,0 +1,145 @@
+//! One epoll descriptor for a worker's sockets, its timer and its wake-up signal.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
+
+use super::clock::Millis;
+use crate::error::{Error, Result};
+
+/// The label of the poller's own descriptors, which only end a sleep.
+const OWN: u64 = u64::MAX;
+const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
+
+pub(crate) struct Poller {
+    epoll: Arc<OwnedFd>,
+    timer: OwnedFd,
+    timer_set: bool,
+    signal: Signal,
+}
+
+/// Wakes a worker's sleeper from any thread.
+#[derive(Clone, Debug)]
+pub struct Signal(Arc<(OwnedFd, AtomicBool)>);
+
+impl Signal {
+    /// Makes the event descriptor readable, and the next `arm` answer busy.
+    pub fn raise(&self) {
+        let (event, raised) = &*self.0;
+        // A full counter is already readable.
+        let _ = rustix::io::write(event, &1u64.to_ne_bytes());
+        // After the write, so that whoever clears the flag also drains the descriptor. If `take_signal` runs between
+        // the two, the descriptor is readable and the sleep ends at once.
+        raised.store(true, SeqCst);
+    }
+}
+
+impl Poller {
+    pub(crate) fn new() -> Result<Self> {
+        let failed = |errno| Error::os("creating the worker's event descriptors", errno);
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
+        let timer = time::timerfd_create(
+            TimerfdClockId::Monotonic,
+            TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+        );
+        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed)?;
+        let signal = Signal(Arc::new((event, AtomicBool::new(false))));
+        let timer = timer.map_err(failed)?;
+        for own in [&timer, &signal.0.0] {
+            epoll::add(&epoll, own, EventData::new_u64(OWN), EventFlags::IN).map_err(failed)?;
+        }
+        Ok(Self { epoll: Arc::new(epoll), timer, timer_set: false, signal })
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    pub(crate) fn signal(&self) -> Signal {
+        self.signal.clone()
+    }
+
+    /// Reports `label` while `socket` is readable.
+    pub(crate) fn watch<S: AsFd>(&self, socket: S, label: u64) -> Result<Watched<S>> {
+        epoll::add(&self.epoll, &socket, EventData::new_u64(label), EventFlags::IN)
+            .map_err(|errno| Error::os("watching a socket", errno))?;
+        Ok(Watched { socket: Some(socket), epoll: self.epoll.clone() })
+    }
+
+    /// Appends the labels that are ready, without waiting.
+    pub(crate) fn ready(&self, labels: &mut Vec<u64>) {
+        let mut space = [MaybeUninit::uninit(); 64];
+        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&ZERO)) {
+            labels
+                .extend(events.iter().map(|event| event.data.u64()).filter(|&label| label != OWN));
+        }
+    }
+
+    /// Whether the signal was raised since the last call.
+    pub(crate) fn take_signal(&self) -> bool {
+        let (event, raised) = &*self.signal.0;
+        let was_raised = raised.swap(false, SeqCst);
+        if was_raised {
+            let _ = rustix::io::read(event, &mut [0; 8]);
+        }
+        was_raised
+    }
+
+    /// Makes the descriptor readable after `delay`, in place of any earlier request.
+    pub(crate) fn wake_after(&mut self, delay: Option<Millis>) {
+        if delay.is_none() && !self.timer_set {
+            return;
+        }
+        self.timer_set = delay.is_some();
+        let span = |ms: Millis| Timespec {
+            tv_sec: (ms / 1000) as _,
+            tv_nsec: (ms % 1000 * 1_000_000 + 1) as _,
+        };
+        let setting = Itimerspec { it_interval: ZERO, it_value: delay.map_or(ZERO, span) };
+        // Fails only for a bad descriptor or time.
+        let _ = time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting);
+    }
+}
+
+/// A socket that a poller watches until this is dropped. Closing alone would not end the watch while a forked child
+/// holds a copy of the descriptor.
+pub(crate) struct Watched<S: AsFd> {
+    socket: Option<S>,
+    epoll: Arc<OwnedFd>,
+}
+
+impl<S: AsFd> Watched<S> {
+    /// Reports `label` from now on, and if `writable`, also while the socket can be written.
+    pub(crate) fn relabel(&self, label: u64, writable: bool) {
+        let flags = if writable { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
+        // Changing an existing watch needs no resources.
+        let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(label), flags);
+    }
+
+    pub(crate) fn into_inner(mut self) -> S {
+        let _ = epoll::delete(&self.epoll, &*self);
+        self.socket.take().expect("only this call takes the socket")
+    }
+}
+
+impl<S: AsFd> std::ops::Deref for Watched<S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        self.socket.as_ref().expect("the socket stays until `into_inner`")
+    }
+}
+
+impl<S: AsFd> Drop for Watched<S> {
+    fn drop(&mut self) {
+        if let Some(socket) = &self.socket {
+            let _ = epoll::delete(&self.epoll, socket);
+        }
+    }
+}

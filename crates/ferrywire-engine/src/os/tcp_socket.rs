@@ -1,0 +1,175 @@
+//! TCP sockets that never block and never raise a signal.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use super::span::Span;
+use crate::error::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct TcpSocket(Socket);
+
+impl TcpSocket {
+    /// The unspecified IPv6 address also takes IPv4 connections.
+    pub(crate) fn listen(at: SocketAddr) -> Result<Self> {
+        let listen = || {
+            let socket = open(at)?;
+            socket.set_reuse_address(true)?;
+            if at.is_ipv6() {
+                socket.set_only_v6(false)?;
+            }
+            socket.bind(&at.into())?;
+            socket.listen(i32::MAX).map(|()| Self(socket))
+        };
+        listen().map_err(|error| Error::os("listening on a TCP port", error))
+    }
+
+    /// Starts to connect. The socket becomes writable when that has ended, either way.
+    pub(crate) fn connect(to: SocketAddr, from: Option<SocketAddr>) -> Result<Self> {
+        let connect = || {
+            let socket = open(to)?;
+            if let Some(from) = from {
+                socket.bind(&from.into())?;
+            }
+            match socket.connect(&to.into()) {
+                Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+                _ => Ok(Self(socket)),
+            }
+        };
+        connect().map_err(|error| Error::os("connecting", error))
+    }
+
+    /// A connection that cannot be accepted for want of descriptors stays queued.
+    pub(crate) fn accept(&self) -> Option<(Self, SocketAddr)> {
+        let (socket, from) = self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).ok()?;
+        Some((Self(socket), canonical(from.as_socket()?)))
+    }
+
+    pub(crate) fn local_address(&self) -> Result<SocketAddr> {
+        let address = self
+            .0
+            .local_addr()
+            .and_then(|at| at.as_socket().ok_or(io::ErrorKind::InvalidData.into()));
+        address.map(canonical).map_err(|error| Error::os("reading a socket's address", error))
+    }
+
+    /// Has the kernel notice, within `limit`, a host that goes silent while the connection is idle.
+    pub(crate) fn keep_alive(&self, limit: Duration) {
+        let part = |divisor: u64| Duration::from_secs((limit.as_secs() / divisor).clamp(1, 30_000));
+        let retries = (limit.as_secs() / 2).clamp(1, 3) as u32;
+        let probes =
+            TcpKeepalive::new().with_time(part(2)).with_interval(part(8)).with_retries(retries);
+        if let Err(error) = self.0.set_tcp_keepalive(&probes) {
+            log::debug!("no TCP keepalive: {error}");
+        }
+    }
+
+    /// How long the other host has left bytes or window probes unanswered. `TCP_USER_TIMEOUT` cannot stand in for
+    /// this, because it also ends the connection to a paused peer whose window is full.
+    pub(crate) fn silence(&self) -> Duration {
+        // SAFETY: all zeroes is a valid `tcp_info`, and the kernel writes at most `len` bytes to it.
+        let info = unsafe {
+            let mut info: libc::tcp_info = std::mem::zeroed();
+            let mut len = size_of_val(&info) as libc::socklen_t;
+            libc::getsockopt(
+                self.0.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                (&raw mut info).cast(),
+                &mut len,
+            );
+            info
+        };
+        let unanswered = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
+        Duration::from_millis(if unanswered { info.tcpi_last_ack_recv.into() } else { 0 })
+    }
+
+    /// Bytes written that the other host has not acknowledged.
+    pub(crate) fn unacknowledged(&self) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one int. On failure it stays 0.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &mut bytes) };
+        bytes as usize
+    }
+
+    /// Bytes written, or 0 if the socket is full or still connecting.
+    pub(crate) fn send(&self, bytes: &[u8]) -> Result<usize> {
+        let sent = rustix::net::send(&self.0, bytes, rustix::net::SendFlags::NOSIGNAL);
+        Ok(outcome("writing to the peer", sent.map_err(Into::into))?.unwrap_or(0))
+    }
+
+    /// The same for several host spans.
+    pub(crate) fn send_spans(&self, spans: &[Span]) -> Result<usize> {
+        if let [only] = spans {
+            return self.send(only.bytes());
+        }
+        // SAFETY: spans are laid out as `iovec` and valid by their own rule.
+        let sent =
+            unsafe { libc::sendmsg(self.0.as_raw_fd(), &message(spans), libc::MSG_NOSIGNAL) };
+        Ok(outcome("writing to the peer", counted(sent))?.unwrap_or(0))
+    }
+
+    /// Bytes read, or 0 if none wait. The end of the stream is an error.
+    pub(crate) fn receive(&self, into: &mut [u8]) -> Result<usize> {
+        let read = rustix::net::recv(&self.0, into, rustix::net::RecvFlags::empty());
+        received(read.map(|(len, _)| len).map_err(Into::into))
+    }
+
+    /// The same into several host spans.
+    pub(crate) fn receive_spans(&self, spans: &[Span]) -> Result<usize> {
+        // SAFETY: spans are laid out as `iovec` and valid by their own rule.
+        received(counted(unsafe { libc::recvmsg(self.0.as_raw_fd(), &mut message(spans), 0) }))
+    }
+}
+
+impl AsFd for TcpSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn open(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    // Accepted sockets inherit this.
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket)
+}
+
+fn canonical(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        ip if ip.is_ipv4() => SocketAddr::new(ip, address.port()),
+        _ => address,
+    }
+}
+
+fn message(spans: &[Span]) -> libc::msghdr {
+    // SAFETY: all zeroes is an empty `msghdr`.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = spans.as_ptr().cast_mut().cast();
+    message.msg_iovlen = spans.len() as _;
+    message
+}
+
+fn counted(returned: isize) -> io::Result<usize> {
+    usize::try_from(returned).map_err(|_| io::Error::last_os_error())
+}
+
+fn received(result: io::Result<usize>) -> Result<usize> {
+    match outcome("reading from the peer", result)? {
+        Some(0) => Err(Error::PEER_GONE),
+        len => Ok(len.unwrap_or(0)),
+    }
+}
+
+fn outcome(doing: &'static str, result: io::Result<usize>) -> Result<Option<usize>> {
+    match result {
+        Ok(len) => Ok(Some(len)),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => Ok(None),
+        Err(error) => Err(Error::os(doing, error)),
+    }
+}

@@ -1,0 +1,88 @@
+//! Active messages. The front end owns the handlers; the engine announces every message.
+
+use super::receive::Arrival;
+use crate::error::{Error, Result};
+use crate::memory::Buffer;
+use crate::state::{
+    ActiveMessage, EndpointId, Engine, Event, Notify, Protocol, Send, Sink, Started, Token,
+};
+use crate::wire::{Envelope, MAX_AM_HEADER};
+
+const SPARE_MESSAGES: usize = 64;
+/// A message's memory is kept for reuse up to this size, and reserved ahead of its bytes up to this size.
+const SPARE_BYTES: usize = 256 << 10;
+
+/// How to send an active message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AmOptions {
+    /// Whether the receiver gets an endpoint to answer on.
+    pub reply: bool,
+    /// How the payload travels.
+    pub protocol: Protocol,
+}
+
+impl Engine {
+    /// Sends `header` and `buffer` to the peer's handler `id`. The header is copied before this returns.
+    pub fn send_am(
+        &mut self,
+        endpoint: EndpointId,
+        id: u16,
+        header: &[u8],
+        buffer: Buffer,
+        options: AmOptions,
+        token: Token,
+    ) -> Started {
+        let addressed = self.peer_of(endpoint).and_then(|peer| {
+            if header.len() > MAX_AM_HEADER {
+                return Err(Error::argument(
+                    "an active message's header holds at most 8,100 bytes",
+                ));
+            }
+            let reply = options.reply.then(|| self.endpoints[endpoint].ordinal);
+            Ok((peer, Envelope::Active { id: id.into(), header_len: header.len(), reply }))
+        });
+        if let Ok((peer, envelope)) = addressed
+            && options.protocol != Protocol::Rendezvous
+            && self.send_inline(peer, envelope, header, &buffer)
+        {
+            return Started::OK;
+        }
+        self.started(token, |engine| {
+            let (peer, envelope) = addressed?;
+            let send =
+                Send::new(peer, Some(endpoint), envelope, buffer, Notify::Application(token));
+            engine.start_send(Send { extra: header.to_vec(), protocol: options.protocol, ..send })
+        })
+    }
+
+    /// Takes a delivered message back, so that the next needs no allocation.
+    pub fn recycle(&mut self, message: Box<ActiveMessage>) {
+        if self.spare_messages.len() < SPARE_MESSAGES && message.data.capacity() <= SPARE_BYTES {
+            self.spare_messages.push(message);
+        }
+    }
+
+    pub(super) fn route_active(
+        &mut self,
+        arrival: &Arrival,
+        id: u32,
+        reply: Option<u32>,
+        header: &[u8],
+    ) -> Result<Sink> {
+        let mut message = self.spare_messages.pop().unwrap_or_default();
+        message.id =
+            id.try_into().map_err(|_| Error::protocol("the peer named an impossible handler"))?;
+        message.reply = reply.map(|ordinal| self.counterpart(arrival.peer, ordinal)).transpose()?;
+        message.header.clear();
+        message.header.extend_from_slice(header);
+        message.data.clear();
+        message.rendezvous = arrival.source.map(|_| (self.hold(arrival, 0), arrival.len));
+        if message.rendezvous.is_some() {
+            message.data.reserve(1);
+            self.events.push_back(Event::ActiveMessage(message));
+            return Ok(Sink::Nowhere);
+        }
+        message.data.reserve(arrival.len.clamp(1, SPARE_BYTES));
+        Ok(Sink::Active(message))
+    }
+}

@@ -1,0 +1,71 @@
+//! Flow control for messages that may have to wait at the receiver.
+//!
+//! A sender may run one window ahead of the receiver's credits. While the receiver's store is over its budget, credits
+//! also tell senders to offer payloads instead of sending them. Headers still flow, so order is kept and a receive for
+//! the very last message still matches. A receiver thus holds its budget, and a window and the headers for each peer.
+
+use crate::kinds::Path;
+use crate::state::{Engine, Peer, PeerId};
+use crate::wire::frame::Frame;
+
+/// What a message costs beyond its payload.
+const OVERHEAD: usize = 64;
+
+impl Peer {
+    /// More than the link can hold in flight, so that credit alone never stalls a receiver that keeps up.
+    #[inline]
+    fn window(&self) -> usize {
+        if self.path == Path::Tcp { 8 << 20 } else { 1 << 20 }
+    }
+
+    #[inline]
+    pub(super) fn has_credit(&self) -> bool {
+        self.credit > -(self.window() as isize)
+    }
+
+    #[inline]
+    pub(super) fn spend_credit(&mut self, len: usize) {
+        self.credit -= (len + OVERHEAD) as isize;
+    }
+
+    pub(super) fn take_credit(&mut self, bytes: usize, full: bool) {
+        self.credit = self.credit.saturating_add_unsigned(bytes).min(0);
+        self.wants_offers = full;
+    }
+}
+
+impl Engine {
+    /// Counts an eager message that has begun to arrive.
+    #[inline]
+    pub(super) fn owe_credit(&mut self, id: PeerId, len: usize) {
+        let peer = &mut self.peers[id];
+        peer.owed += len + OVERHEAD;
+        if peer.owed >= peer.window() / 4 {
+            self.give_credit(id);
+        }
+    }
+
+    #[cold]
+    fn give_credit(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        if self.store.is_full() && !peer.throttled {
+            peer.throttled = true;
+            self.work.throttled.push(id);
+        }
+        let frame = Frame::Credit { bytes: std::mem::take(&mut peer.owed), full: peer.throttled };
+        self.answer(id, frame);
+    }
+
+    /// Called when a message leaves the store.
+    #[inline]
+    pub(super) fn lift_throttles(&mut self) {
+        while !self.work.throttled.is_empty() && self.store.has_room() {
+            if let Some((id, peer)) =
+                self.work.throttled.pop().and_then(|id| Some((id, self.peers.get_mut(id)?)))
+            {
+                peer.throttled = false;
+                self.give_credit(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Reads a peer's link and hands each frame to its protocol. An error fails that peer and no other.
+
+use super::receive::Arrival;
+use crate::error::{Error, Result};
+use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, SendId, Sink};
+use crate::transport::Link;
+use crate::wire::frame::{Frame, Kind};
+use crate::wire::words::Reader;
+use crate::wire::{Envelope, MAX_AM_HEADER};
+
+/// The most frames from one ring, and reads from one socket, in one turn.
+const FRAMES_PER_TURN: usize = 64;
+const READS_PER_TURN: usize = 16;
+/// A shorter payload is read through the link's buffer, together with the frames behind it.
+const WORTH_PLACING: usize = 8 << 10;
+
+impl Engine {
+    /// One turn of reading. True if anything had arrived.
+    #[inline]
+    pub(crate) fn read_link(&mut self, id: PeerId) -> bool {
+        let read = match &self.peers[id].link {
+            Link::Shm(link) if link.is_ready() => self.read_ring(id).map(|()| true),
+            Link::Tcp(_) => self.read_socket(id),
+            _ => return false,
+        };
+        let read = read.unwrap_or_else(|error| {
+            self.doom(id, error, String::new());
+            false
+        });
+        self.peers[id].active |= read;
+        read
+    }
+
+    #[inline]
+    fn read_ring(&mut self, id: PeerId) -> Result<()> {
+        for _ in 0..FRAMES_PER_TURN {
+            let Some((kind, frame)) = self.peers[id].link.next()? else { return Ok(()) };
+            let posted = self.posted.len();
+            self.on_frame(id, kind, frame.bytes())?;
+            // The last posted receive has been filled. The application should hear now, and the next message is better
+            // left in the ring until it has posted another.
+            if posted == 1 && self.posted.len() == 0 {
+                break;
+            }
+        }
+        self.peers[id].link.shm_mut().into_iter().for_each(|link| link.release());
+        Ok(())
+    }
+
+    fn read_socket(&mut self, id: PeerId) -> Result<bool> {
+        for turn in 0..READS_PER_TURN {
+            let place = self.place_for_payload(id);
+            let Link::Tcp(link) = &mut self.peers[id].link else { return Ok(false) };
+            let (placed, read) = link.read(place)?;
+            if read == 0 {
+                return Ok(turn != 0);
+            }
+            if placed != 0 {
+                self.on_placed(id, placed);
+            }
+            while let Some((kind, frame)) = self.peers[id].link.next()? {
+                self.on_frame(id, kind, frame.bytes())?;
+            }
+            // Unless a payload is under way, another read would most likely find nothing.
+            if self.peers[id].inbound.is_none() {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Where the bytes that are next in the socket belong, if they can be read straight there.
+    fn place_for_payload(&self, id: PeerId) -> Option<crate::os::span::Span> {
+        let peer = &self.peers[id];
+        let (Link::Tcp(link), Some(inbound)) = (&peer.link, &peer.inbound) else { return None };
+        let Sink::Receive(receive) = inbound.sink else { return None };
+        let receive = self
+            .receives
+            .get(receive)
+            .filter(|receive| !receive.life.is_over() && receive.buffer.gpu().is_none())?;
+        let len = link
+            .payload_ahead()
+            .min(inbound.remaining)
+            .min(receive.len.checked_sub(receive.cursor)?);
+        let offset = receive.base + receive.cursor;
+        receive.buffer.check(offset, len).ok()?;
+        receive.buffer.spans(offset, len).next().filter(|span| span.len() >= WORTH_PLACING.min(len))
+    }
+
+    #[inline]
+    fn on_frame(&mut self, id: PeerId, kind: Kind, bytes: &[u8]) -> Result<()> {
+        let mut reader = Reader(bytes);
+        match kind {
+            Kind::Tag => reader.take().map(|tag| self.on_tag(id, tag, reader.0)),
+            Kind::More => self.on_payload(id, bytes),
+            Kind::Frame => reader.take().and_then(|frame| self.on_header(id, frame, reader.0)),
+        }
+    }
+
+    #[inline(never)]
+    fn on_header(&mut self, id: PeerId, frame: Frame, rest: &[u8]) -> Result<()> {
+        // A frame may name an operation that has ended since, but never one of another peer's.
+        let send = |engine: &Self, word| {
+            Some(SendId::from_word(word)).filter(|&send| engine.is_awaiting(id, send))
+        };
+        let receive = |engine: &Self, word| {
+            Some(ReceiveId::from_word(word))
+                .filter(|&at| engine.receives.get(at).is_some_and(|receive| receive.peer == id))
+        };
+        match frame {
+            Frame::Message { envelope, len, send } => {
+                let (extra, payload) = split_extra(envelope, rest)?;
+                self.on_message(
+                    Arrival { peer: id, len, send, source: None },
+                    envelope,
+                    extra,
+                    payload,
+                )?;
+            }
+            Frame::Offer { envelope, len, send, source } => {
+                let (extra, payload) = split_extra(envelope, rest)?;
+                self.on_message(
+                    Arrival { peer: id, len, send, source: Some(source) },
+                    envelope,
+                    extra,
+                    payload,
+                )?;
+            }
+            Frame::Accept { send: word, receive, len, method } => match send(self, word) {
+                Some(send) => self.on_accept(send, receive, len, method)?,
+                None => self.answer(id, Frame::Abort { receive, result: Err(Error::CANCELED) }),
+            },
+            Frame::Data { receive: word, len } => {
+                self.on_data(id, receive(self, word), len, rest)?
+            }
+            Frame::Wrote { receive: word, len, written } => {
+                receive(self, word)
+                    .map_or(Ok(()), |receive| self.on_wrote(receive, len, written))?;
+            }
+            Frame::Bounced { receive: word, len, lease, buffer } => {
+                self.on_bounced(id, receive(self, word), len, lease, &buffer)?
+            }
+            Frame::Returned { lease } => self.bounce.take_back(id, Some(lease), self.pace.now),
+            Frame::Done { send: word, result, path } => {
+                if let Some(send) = send(self, word) {
+                    self.sends[send].path = Some(path);
+                    self.end_send(send, result);
+                }
+            }
+            Frame::Abort { receive: word, result } => {
+                if let Some(receive) = receive(self, word) {
+                    self.abort_receive(receive, result.err().unwrap_or(Error::CANCELED));
+                }
+            }
+            Frame::Withdraw { send } => self.on_withdraw(id, send),
+            Frame::Credit { bytes, full } => self.peers[id].take_credit(bytes, full),
+            Frame::Retire { export } => self.lanes.retire(self.peers[id].worker, Some(export)),
+            Frame::Get { target, len, receive } => self.on_get(id, target, len, receive),
+            Frame::Atomic { target, atomic, receive } => {
+                self.on_atomic(id, target, atomic, receive)
+            }
+            Frame::Flush => self.on_flush(id),
+            Frame::Flushed { result } => self.on_flushed(id, result)?,
+            Frame::Closed { ordinal, forced } => self.on_closed(id, ordinal, forced),
+        }
+        Ok(())
+    }
+
+    /// Whether `send` has been announced to `peer` and awaits its answer.
+    fn is_awaiting(&self, peer: PeerId, send: SendId) -> bool {
+        self.sends.get(send).is_some_and(|send| {
+            send.peer == peer && !matches!(send.phase, Phase::Queued) && !send.life.is_over()
+        })
+    }
+}
+
+/// Parts an active message's header from the payload.
+fn split_extra(envelope: Envelope, rest: &[u8]) -> Result<(&[u8], &[u8])> {
+    let len = if let Envelope::Active { header_len, .. } = envelope { header_len } else { 0 };
+    let parts = rest.split_at_checked(len).filter(|_| len <= MAX_AM_HEADER);
+    parts.ok_or(Error::protocol("the peer sent an active message whose header is too long"))
+}

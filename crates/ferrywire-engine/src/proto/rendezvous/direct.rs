@@ -1,0 +1,195 @@
+//! Shows buffers to a local peer, and copies to and from the buffers that it shows.
+
+use std::ops::Range;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{self, Exports, Lane, Lanes, Route};
+use crate::kinds::Path;
+use crate::memory::Buffer;
+use crate::os::clock::Millis;
+use crate::os::cma::{self, Direction, Remote};
+use crate::os::span::Span;
+use crate::proto::copy::{queue_pieces, route_between};
+use crate::state::{Direct, Engine, Peer, PeerId, SendId, Waiter};
+use crate::transport::End;
+use crate::wire::Exposure;
+use crate::wire::frame::Frame;
+
+const UNSEEN: Error =
+    Error::new(ErrorKind::Unreachable, "the peer's process is outside this PID namespace");
+
+impl Engine {
+    pub(in crate::proto) fn expose_source(&mut self, id: SendId) -> Exposure {
+        let send = &self.sends[id];
+        let shown = Shown { buffer: &send.buffer, offset: 0, len: send.len };
+        let exposure = shown.expose(
+            &mut self.lanes,
+            &mut self.exports,
+            send.peer,
+            &self.peers[send.peer],
+            self.context.config(),
+        );
+        self.retire_exports();
+        exposure
+    }
+
+    /// Tells peers of the exports that have been found freed.
+    pub(super) fn retire_exports(&mut self) {
+        while let Some((peer, export)) = self.exports.next_freed() {
+            self.answer(peer, Frame::Retire { export });
+        }
+    }
+}
+
+/// The part of a buffer that a transfer uses.
+pub(super) struct Shown<'a> {
+    pub(super) buffer: &'a Buffer,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+impl Shown<'_> {
+    pub(super) fn expose(
+        &self,
+        lanes: &mut Lanes<Waiter>,
+        exports: &mut Exports<PeerId>,
+        id: PeerId,
+        peer: &Peer,
+        config: &crate::config::Config,
+    ) -> Exposure {
+        let address =
+            self.buffer.contiguous().map_or(0, |span| (span.address() + self.offset) as u64);
+        match self.buffer.gpu() {
+            _ if peer.path != Path::Shm => Exposure::Hidden,
+            None if config.transports.cma => {
+                Exposure::Host { address, pinned: self.buffer.location().is_some() }
+            }
+            Some(location) if config.transports.gpu_ipc => {
+                let Ok(context) = lanes.owning(location).map(|lane| *lane.context()) else {
+                    return Exposure::Hidden;
+                };
+                let wanted = address != 0 && !peer.is_in_this_process();
+                let export =
+                    if wanted { exports.offer(&context, location, self.len, id) } else { Ok(None) };
+                let export = export
+                    .inspect_err(|&error| peer.ledger.fall_back(Path::GpuIpc, error))
+                    .unwrap_or(None);
+                Exposure::Gpu { address, device: context.device, export }
+            }
+            _ => Exposure::Hidden,
+        }
+    }
+}
+
+impl Peer {
+    pub(in crate::proto) fn is_in_this_process(&self) -> bool {
+        self.link.shm().is_some_and(|link| link.same_process)
+    }
+
+    /// The process for cross-memory attach to name.
+    pub(in crate::proto) fn pid(&self) -> Result<i32> {
+        self.link.shm().and_then(|link| link.pid).ok_or(UNSEEN)
+    }
+
+    /// Notes that a direct copy with a buffer that the peer has shown did not work.
+    pub(in crate::proto) fn copy_failed(&mut self, remote: &Exposure, error: Error, now: Millis) {
+        // A peer that has died or given the buffer up is no reason to warn.
+        let withdrawn = error == Error::REVOKED || error.errno() == Some(libc::ESRCH);
+        let path = if let Exposure::Gpu { .. } = remote {
+            self.refusals.gpu_read = now + super::RETRY_AFTER;
+            Path::GpuIpc
+        } else {
+            self.refusals.cma |= error == UNSEEN || cma::is_refusal(&error);
+            Path::Cma
+        };
+        if !withdrawn {
+            self.ledger.fall_back(path, error);
+        }
+    }
+}
+
+impl Direct {
+    /// The next bytes of `len` for this side to copy.
+    pub(super) fn next(&mut self, peer: &Peer, len: usize, end: End) -> Option<Range<usize>> {
+        if let Some(claim) = &self.claim {
+            return peer.link.shm()?.take_chunk(claim, len, end);
+        }
+        let most = if end == End::All || matches!(self.remote, Exposure::Gpu { .. }) {
+            len
+        } else {
+            super::BYTES_PER_TURN
+        };
+        let range = self.cursor..len.min(self.cursor + most);
+        self.cursor = range.end;
+        Some(range).filter(|range| !range.is_empty())
+    }
+}
+
+/// A copy between a range of a local buffer and the same range of the peer's.
+pub(super) struct Crossing<'a> {
+    pub(super) local: &'a Buffer,
+    /// Where the transfer begins in the local buffer.
+    pub(super) base: usize,
+    pub(super) remote: &'a Exposure,
+    pub(super) range: Range<usize>,
+    pub(super) direction: Direction,
+}
+
+impl Crossing<'_> {
+    /// A host copy is done on return. A GPU copy is queued on the lane returned, where the caller adds its waiter.
+    pub(super) fn start<'a>(
+        &self,
+        lanes: &'a mut Lanes<Waiter>,
+        peer: &Peer,
+        now: Millis,
+    ) -> Result<Option<&'a mut Lane<Waiter>>> {
+        let (offset, len) = (self.base + self.range.start, self.range.len());
+        self.local.check(offset, len)?;
+        match (*self.remote, self.local.location()) {
+            (Exposure::Host { address, .. }, _) if self.local.gpu().is_none() => {
+                self.attach(peer, (address as usize).wrapping_add(self.range.start)).map(|()| None)
+            }
+            (Exposure::Gpu { address, export, .. }, Some(location)) => {
+                let (lane, address) =
+                    (lanes.owning(location)?, address.wrapping_add(self.range.start as u64));
+                let (remote, route) = match export {
+                    _ if peer.is_in_this_process() => {
+                        let (span, theirs) = gpu::span_at(address as usize, len)?;
+                        (span, route_between(Some(location), Some(&theirs)))
+                    }
+                    Some(export) => {
+                        (lane.import(peer.worker, &export, address, len, now)?, Route::Device)
+                    }
+                    None => {
+                        return Err(Error::protocol(
+                            "the peer asked for a copy with memory that it has not exported",
+                        ));
+                    }
+                };
+                queue_pieces(lane, self.local, offset, remote, self.direction, route);
+                Ok(Some(lane))
+            }
+            _ => Err(Error::protocol("the peer asked for a copy that cannot be made")),
+        }
+    }
+
+    fn attach(&self, peer: &Peer, mut address: usize) -> Result<()> {
+        let (pid, guard) =
+            (peer.pid()?, peer.link.shm().and_then(|link| link.peer_guard).ok_or(UNSEEN)?);
+        let (offset, len) = (self.base + self.range.start, self.range.len());
+        if let (Some(span), Direction::Read) = (self.local.contiguous(), self.direction) {
+            return cma::read_guarded(pid, span.part(offset, len), address, guard);
+        }
+        // Before a write, since the process id may be someone else's by now. After a read, since the buffer may be.
+        if self.direction == Direction::Write {
+            cma::check(pid, guard)?;
+        }
+        let spans: Vec<Span> = self.local.spans(offset, len).collect();
+        for group in spans.chunks(cma::MAX_SPANS) {
+            let len = group.iter().map(|span| span.len()).sum();
+            cma::copy(pid, self.direction, group, &[Remote { address, len }])?;
+            address = address.wrapping_add(len);
+        }
+        if self.direction == Direction::Read { cma::check(pid, guard) } else { Ok(()) }
+    }
+}

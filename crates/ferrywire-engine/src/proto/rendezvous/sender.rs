@@ -1,0 +1,196 @@
+//! The sender's side: it does what the receiver asks.
+
+use super::BYTES_PER_TURN;
+use super::direct::Crossing;
+use crate::error::{Error, Result};
+use crate::os::cma::Direction;
+use crate::proto::transmit::Step;
+use crate::state::{After, Direct, Engine, PeerId, Phase, SendId, Waiter};
+use crate::transport::{End, Payload};
+use crate::wire::Exposure;
+use crate::wire::frame::{Frame, Method};
+
+/// The longest `Data` frame, so that other messages are not held up for long.
+const SEGMENT: usize = 1 << 20;
+/// A GPU payload is downloaded in pieces this long, so many ahead of the link, and for so many sends at a time.
+const STAGE: usize = 256 << 10;
+const STAGES_AHEAD: usize = 8;
+const SENDS_AHEAD: usize = 16;
+
+impl Engine {
+    pub(in crate::proto) fn on_accept(
+        &mut self,
+        id: SendId,
+        receive: u64,
+        len: usize,
+        method: Method,
+    ) -> Result<()> {
+        let send = &mut self.sends[id];
+        let chunk_is_sane = |chunk| {
+            chunk <= 1 << 30 || matches!(method, Method::Write { sink: Exposure::Gpu { .. }, .. })
+        };
+        let sane = !matches!(method, Method::Write { claim: Some(claim), .. } if !chunk_is_sane(claim.chunk));
+        if len == 0 || len > send.buffer.len() || !sane || matches!(send.phase, Phase::Streaming) {
+            return Err(Error::protocol("the peer asked for bytes that were not on offer"));
+        }
+        let (peer, was_bulk) = (send.peer, matches!(send.phase, Phase::Bouncing));
+        (send.receive, send.len, send.cursor) = (receive, len, 0);
+        if was_bulk {
+            self.peers[peer].bulk.retain(|&other| other != id);
+        }
+        send.phase = match method {
+            Method::Stream => Phase::Streaming,
+            Method::Bounce => Phase::Bouncing,
+            Method::Write { sink, claim } => {
+                send.phase = Phase::Writing(Box::new(Direct {
+                    remote: sink,
+                    claim,
+                    cursor: 0,
+                    not_before: None,
+                }));
+                if self.push(id) {
+                    self.work.pushing.push(id);
+                }
+                return Ok(());
+            }
+        };
+        self.peers[peer].bulk.push_back(id);
+        self.mark_busy(peer);
+        if method == Method::Stream && self.peers[peer].bulk.len() <= SENDS_AHEAD {
+            self.stage_ahead(id, 1).unwrap_or_else(|error| self.abort_send(id, error));
+        }
+        Ok(())
+    }
+
+    /// Gives each transfer in which this side has copying to do one turn.
+    pub(crate) fn advance_pushes(&mut self) {
+        let mut pushing = std::mem::take(&mut self.work.pushing);
+        pushing.retain(|&id| self.push(id));
+        self.work.pushing = pushing;
+    }
+
+    /// Copies for one turn. True if more may be left.
+    fn push(&mut self, id: SendId) -> bool {
+        let Some(send) = self.sends.get_mut(id).filter(|send| !send.life.is_over()) else {
+            return false;
+        };
+        let (Phase::Writing(direct), peer) = (&mut send.phase, &self.peers[send.peer]) else {
+            return false;
+        };
+        let refused = match direct.remote {
+            Exposure::Gpu { .. } => self.pace.now < peer.refusals.gpu_read,
+            _ => peer.refusals.cma,
+        };
+        // Chunks that this side leaves are the receiver's.
+        if refused && direct.claim.is_some() {
+            return false;
+        }
+        let (mut copied, mut result, mut more) = (0, Ok(()), true);
+        while more && copied < BYTES_PER_TURN {
+            let Some(range) = direct.next(peer, send.len, End::Back) else {
+                more = false;
+                break;
+            };
+            let len = range.len();
+            let crossing = Crossing {
+                local: &send.buffer,
+                base: 0,
+                remote: &direct.remote,
+                range,
+                direction: Direction::Write,
+            };
+            match crossing.start(&mut self.lanes, peer, self.pace.now) {
+                Ok(Some(lane)) => {
+                    send.life.holds += 1;
+                    lane.then(Waiter::Pushed(id, len), self.pace.in_progress);
+                }
+                Ok(None) => copied += len,
+                Err(error) => {
+                    // Without a claim, the rest is given up too.
+                    let rest = if direct.claim.is_none() { send.len - direct.cursor } else { 0 };
+                    (copied, result, more) = (copied + len + rest, Err(error), false);
+                }
+            }
+        }
+        if copied != 0 {
+            self.on_pushed(id, copied, result);
+        }
+        more
+    }
+
+    pub(in crate::proto) fn on_pushed(&mut self, id: SendId, len: usize, result: Result<()>) {
+        let send = &self.sends[id];
+        if let (Err(error), Phase::Writing(direct), Some(peer)) =
+            (result, &send.phase, self.peers.get_mut(send.peer))
+            && send.buffer.check(0, send.len).is_ok()
+        {
+            peer.copy_failed(&direct.remote, error, self.pace.now);
+        }
+        self.answer(
+            send.peer,
+            Frame::Wrote { receive: send.receive, len, written: result.is_ok() },
+        );
+    }
+
+    /// Moves the oldest bulk transfer on by one frame or one bounce buffer.
+    pub(in crate::proto) fn write_bulk(&mut self, peer: PeerId) -> Step {
+        let Some(&id) = self.peers[peer].bulk.front() else { return Step::Stuck };
+        let step = match self
+            .sends
+            .get(id)
+            .filter(|send| !send.life.is_over() && send.cursor < send.len)
+        {
+            None => {
+                self.peers[peer].bulk.pop_front();
+                return Step::Moved;
+            }
+            Some(send) if matches!(send.phase, Phase::Bouncing) => Ok(self.bounce_in(id)),
+            Some(_) => self.stage_ahead(id, STAGES_AHEAD).and_then(|()| self.write_data(peer, id)),
+        };
+        step.unwrap_or_else(|error| {
+            self.abort_send(id, error);
+            Step::Moved
+        })
+    }
+
+    fn stage_ahead(&mut self, id: SendId, stages: usize) -> Result<()> {
+        loop {
+            let send = &self.sends[id];
+            let offset =
+                send.staged.back().map_or(send.cursor, |last| last.offset + last.buffer.len());
+            if send.buffer.gpu().is_none() || send.staged.len() >= stages || offset == send.len {
+                return Ok(());
+            }
+            self.download(id, offset, STAGE.min(send.len - offset))?;
+        }
+    }
+
+    fn write_data(&mut self, peer_id: PeerId, id: SendId) -> Result<Step> {
+        let (peer, send) = (&mut self.peers[peer_id], &mut self.sends[id]);
+        let (buffer, start, end) = match send.staged.front() {
+            Some(staged) if !staged.ready => return Ok(Step::Stuck),
+            Some(staged) => (&staged.buffer, staged.offset, staged.offset + staged.buffer.len()),
+            None => (&send.buffer, 0, send.len),
+        };
+        let (offset, len) =
+            (send.cursor - start, (end - send.cursor).min(SEGMENT).min(peer.link.max_payload()));
+        buffer.check(offset, len)?;
+        if !peer.write(
+            &Frame::Data { receive: send.receive, len },
+            &[],
+            Some(Payload { buffer, offset, len }),
+        ) {
+            return Ok(Step::Stuck);
+        }
+        send.cursor += len;
+        send.life.holds += 1;
+        if send.cursor == send.len {
+            send.life.end(Ok(()));
+        }
+        if let Some(staged) = send.staged.pop_front_if(|_| send.cursor == end) {
+            self.once_written(peer_id, After::Drop { _buffer: staged.buffer });
+        }
+        self.once_written(peer_id, After::Send(id));
+        Ok(Step::Moved)
+    }
+}

@@ -1,0 +1,165 @@
+//! Fences and flushes. Each is a barrier in a peer's queue of accesses, which passes when the earlier ones have landed.
+
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use crate::error::{Error, Result};
+use crate::proto::transmit::Step;
+use crate::state::{
+    After, Barrier, Completion, EndpointId, Engine, Op, Outgoing, Peer, PeerId, Queued, Started,
+    Token,
+};
+use crate::wire::frame::Frame;
+
+impl Peer {
+    fn has_landed(&self) -> bool {
+        self.rma.outstanding == 0 && !self.rma.unconfirmed
+    }
+}
+
+impl Engine {
+    /// Completes when the accesses started so far, on one endpoint or on all, have landed, and the messages sent so
+    /// far need no more from this worker than a matching receive asks. It reports an access that the peer refused.
+    pub fn flush(&mut self, endpoint: Option<EndpointId>, token: Token) -> Started {
+        // For stores to mapped memory.
+        fence(SeqCst);
+        self.started(token, |engine| {
+            if let Some(endpoint) = endpoint {
+                let peer = engine.peer_of(endpoint)?;
+                engine.add_barrier(peer, Barrier::Flush(token));
+                return Ok(Op::Other);
+            }
+            let unsettled = |peer: &Peer| {
+                !(peer.has_landed()
+                    && peer.is_written()
+                    && peer.rma.queue.is_empty()
+                    && peer.rma.error.is_none())
+            };
+            let peers: Vec<_> = engine
+                .peers
+                .iter()
+                .filter(|(_, peer)| peer.failure.is_none() && unsettled(peer))
+                .map(|(id, _)| id)
+                .collect();
+            // One more, so that the group outlives this loop.
+            let group = engine.groups.insert((peers.len() + 1, Ok(()), token));
+            peers.into_iter().for_each(|peer| engine.add_barrier(peer, Barrier::Group(group)));
+            engine.tell(Barrier::Group(group), Ok(()));
+            Ok(Op::Other)
+        })
+    }
+
+    /// Has the accesses started so far land before any later one to the same peer.
+    pub fn fence(&mut self) {
+        fence(SeqCst);
+        while let Some(id) = self.work.unfenced.pop() {
+            if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.failure.is_none()) {
+                peer.rma.unfenced = false;
+                self.add_barrier(id, Barrier::Fence);
+            }
+        }
+    }
+
+    pub(crate) fn add_barrier(&mut self, id: PeerId, barrier: Barrier) {
+        self.peers[id].rma.queue.push_back(Queued::Barrier(barrier));
+        self.advance_accesses(id);
+    }
+
+    /// Starts the accesses that no barrier holds back. True if anything moved.
+    pub(in crate::proto) fn advance_accesses(&mut self, id: PeerId) -> bool {
+        let mut moved = false;
+        loop {
+            let peer = &mut self.peers[id];
+            match peer.rma.queue.front() {
+                Some(Queued::Access(_)) => {
+                    if let Some(Queued::Access(op)) = peer.rma.queue.pop_front() {
+                        self.issue(id, op);
+                    }
+                }
+                _ if !peer.rma.batch.is_empty() => self.run_batch(id),
+                None => return moved,
+                Some(_) if peer.rma.barrier_sent || peer.rma.outstanding != 0 => return moved,
+                Some(&Queued::Barrier(barrier)) => {
+                    peer.rma.barrier_sent = true;
+                    if peer.has_landed() && (matches!(barrier, Barrier::Fence) || peer.is_written())
+                    {
+                        self.pass_barrier(id, Ok(()));
+                    } else {
+                        self.enqueue(id, Outgoing::Barrier);
+                    }
+                }
+            }
+            moved = true;
+        }
+    }
+
+    /// The oldest barrier has reached the front of the backlog.
+    pub(in crate::proto) fn write_barrier(&mut self, id: PeerId) -> Step {
+        let peer = &mut self.peers[id];
+        if peer.rma.unconfirmed && !peer.write(&Frame::Flush, &[], None) {
+            return Step::Stuck;
+        }
+        peer.backlog.pop_front();
+        if std::mem::take(&mut peer.rma.unconfirmed) {
+            peer.rma.awaits_flushed = true;
+        } else {
+            self.once_written(id, After::Barrier);
+        }
+        Step::Moved
+    }
+
+    pub(in crate::proto) fn on_flushed(&mut self, id: PeerId, result: Result<()>) -> Result<()> {
+        if !std::mem::take(&mut self.peers[id].rma.awaits_flushed) {
+            return Err(Error::protocol("the peer answered a flush that was not asked for"));
+        }
+        self.pass_barrier(id, result);
+        Ok(())
+    }
+
+    pub(in crate::proto) fn pass_barrier(&mut self, id: PeerId, result: Result<()>) {
+        let rma = &mut self.peers[id].rma;
+        rma.barrier_sent = false;
+        rma.error = rma.error.or(result.err());
+        let Some(Queued::Barrier(barrier)) = rma.queue.pop_front() else { return };
+        // A fence has nobody to tell, so an error waits for the next flush.
+        let error = if matches!(barrier, Barrier::Fence) { None } else { rma.error.take() };
+        if !rma.queue.is_empty() {
+            self.mark_busy(id);
+        }
+        self.tell(barrier, error.map_or(Ok(()), Err));
+    }
+
+    fn tell(&mut self, barrier: Barrier, result: Result<()>) {
+        match barrier {
+            Barrier::Fence => {}
+            Barrier::Flush(token) => self.complete(token, Completion::of(result)),
+            Barrier::Group(id) => {
+                let (left, all, token) = &mut self.groups[id];
+                (*left, *all) = (*left - 1, all.and(result));
+                if let (0, all, token) = (*left, *all, *token) {
+                    self.groups.remove(id);
+                    self.complete(token, Completion::of(all));
+                }
+            }
+        }
+    }
+
+    /// Fails the accesses that have not started: one endpoint's, or else all of them and the barriers too.
+    pub(crate) fn fail_accesses(&mut self, id: PeerId, endpoint: Option<EndpointId>, error: Error) {
+        let rma = &mut self.peers[id].rma;
+        let named = |at: EndpointId| endpoint.is_none_or(|endpoint| endpoint == at);
+        let batch: Vec<_> = rma.batch.extract_if(.., |op| named(op.endpoint)).collect();
+        let (failed, kept): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut rma.queue).into_iter().partition(|queued| match queued {
+                Queued::Access(op) => named(op.endpoint),
+                Queued::Barrier(_) => endpoint.is_none(),
+            });
+        rma.queue = kept.into();
+        batch.into_iter().for_each(|op| self.access_done(id, op.token, Err(error)));
+        for queued in failed {
+            match queued {
+                Queued::Access(op) => self.complete(op.token, Completion::of(Err(error))),
+                Queued::Barrier(barrier) => self.tell(barrier, Err(error)),
+            }
+        }
+    }
+}

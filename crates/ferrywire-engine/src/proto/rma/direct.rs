@@ -1,0 +1,243 @@
+//! Accesses that need nothing from the target: on mapped memory, by cross-memory attach, and by GPU IPC.
+
+use std::sync::Arc;
+
+use crate::error::{Error, Result};
+use crate::gpu::Route;
+use crate::kinds::Path;
+use crate::memory::{Buffer, RemoteKey};
+use crate::os::clock;
+use crate::os::cma::{self, Direction, Remote};
+use crate::os::mapping::SharedFile;
+use crate::os::span::Span;
+use crate::proto::copy::queue_pieces;
+use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
+use crate::wire::Exposure;
+use crate::wire::key::Key;
+
+/// An access this long pays for its own system call.
+const WORTH_A_CALL: usize = 64 << 10;
+const BATCH: usize = 256;
+/// The kernel moves under 2 GiB in one call.
+const LONGEST_CALL: usize = 1 << 30;
+
+impl Engine {
+    /// Reads a peer's packed key, and maps what can be mapped of it.
+    pub fn unpack_key(&mut self, endpoint: EndpointId, packed: &[u8]) -> Result<RemoteKey> {
+        let (key, id) = (Key::unpack(packed)?, self.peer_of(endpoint)?);
+        let pid = match self.peers[id].path {
+            Path::Loopback => Some(std::process::id() as i32),
+            Path::Shm => self.ensure_link(id).and_then(|()| self.peers[id].pid()).ok(),
+            _ => None,
+        };
+        let Some((pid, name)) = pid.zip(key.table) else { return RemoteKey::decode(packed) };
+        let table = &mut self.peers[id].rma.table;
+        if table.as_ref().is_none_or(|&(known, _)| known != name) {
+            let mapped = SharedFile::open(pid, name, false).and_then(|file| file.map(false));
+            *table = Some((
+                name,
+                mapped
+                    .inspect_err(|error| log::debug!("keys cannot be checked here: {error}"))
+                    .ok()
+                    .map(Arc::new),
+            ));
+        }
+        match table {
+            Some((_, Some(table))) => Ok(RemoteKey::open(key, pid, table.clone())),
+            _ => RemoteKey::decode(packed),
+        }
+    }
+
+    /// Makes the access with loads and stores, if the memory is mapped here and the buffer is the host's. The target
+    /// uses the same CPU atomics for the initiators that cannot.
+    #[inline]
+    pub(super) fn access_mapped(
+        &self,
+        id: PeerId,
+        kind: AccessKind,
+        buffer: &Buffer,
+        offset: usize,
+        key: &RemoteKey,
+    ) -> Option<Result<()>> {
+        let len = if let AccessKind::Atomic(atomic) = kind { atomic.width } else { buffer.len() };
+        let remote = key.mapped(offset, len).filter(|_| buffer.gpu().is_none())?;
+        if key.is_live() != Some(true) {
+            return Some(Err(Error::REVOKED));
+        }
+        match kind {
+            AccessKind::Put => buffer.read(0, remote),
+            AccessKind::Get => buffer.write(0, remote.bytes()),
+            AccessKind::Atomic(_) if !remote.address().is_multiple_of(len) => return None,
+            AccessKind::Atomic(atomic) => buffer
+                .write(0, &remote.update(|old| atomic.apply(old)).to_le_bytes()[..buffer.len()]),
+        }
+        self.peers[id].ledger.count(Path::Mapped, buffer.kind(), len);
+        Some(Ok(()))
+    }
+
+    /// Starts a put or get on the peer's own buffer, or hands it back.
+    pub(super) fn access_directly(&mut self, id: PeerId, op: AccessOp) -> Option<AccessOp> {
+        let allowed = self.context.config().transports;
+        if self.peers[id].path != Path::Shm
+            || matches!(op.kind, AccessKind::Atomic(_))
+            || self.ensure_link(id).is_err()
+        {
+            return Some(op);
+        }
+        let (peer, exposure) = (&mut self.peers[id], op.key.key().exposure);
+        match exposure {
+            Exposure::Host { .. }
+                if allowed.cma && !peer.refusals.cma && op.buffer.gpu().is_none() =>
+            {
+                // As on a socket, a lone access goes at once and those that follow it are gathered.
+                let now = !std::mem::replace(&mut peer.burst, true) || op.len() >= WORTH_A_CALL;
+                peer.rma.batch.push(op);
+                if now || peer.rma.batch.len() >= BATCH {
+                    self.run_batch(id);
+                }
+                self.mark_busy(id);
+                None
+            }
+            // Without the peer's table, a revoked key would go unnoticed.
+            Exposure::Gpu { export: Some(export), .. }
+                if allowed.gpu_ipc
+                    && op.key.is_live().is_some()
+                    && self.pace.now >= peer.refusals.gpu_read =>
+            {
+                let lane = match op.buffer.location() {
+                    Some(location) => self.lanes.owning(location),
+                    None => self.lanes.any(),
+                };
+                let Ok(lane) = lane else { return Some(op) };
+                let remote = match peer.is_in_this_process() {
+                    true => crate::gpu::span_at(op.address as usize, op.len())
+                        .map(|(span, _)| (span, Route::Any)),
+                    false => lane
+                        .import(peer.worker, &export, op.address, op.len(), self.pace.now)
+                        .map(|span| (span, Route::Device)),
+                };
+                match remote {
+                    Ok((remote, route)) => {
+                        queue_pieces(lane, &op.buffer, 0, remote, direction(&op), route);
+                        lane.then(Waiter::Accessed(id, op.token, op.buffer), self.pace.in_progress);
+                        None
+                    }
+                    Err(error) => {
+                        peer.copy_failed(&exposure, error, self.pace.now);
+                        Some(op)
+                    }
+                }
+            }
+            _ => Some(op),
+        }
+    }
+
+    pub(in crate::proto) fn on_accessed(
+        &mut self,
+        id: PeerId,
+        token: Token,
+        buffer: &Buffer,
+        result: Result<()>,
+    ) {
+        if let (Ok(()), Some(peer)) = (result, self.peers.get(id)) {
+            peer.ledger.count(Path::GpuIpc, buffer.kind(), buffer.len());
+        }
+        self.access_done(id, token, result);
+    }
+
+    /// Makes the gathered accesses, with one call for each run in one direction on one registration.
+    pub(super) fn run_batch(&mut self, id: PeerId) {
+        let mut batch = std::mem::take(&mut self.peers[id].rma.batch);
+        while let Some(first) = batch.first() {
+            let run = batch
+                .iter()
+                .take_while(|op| op.kind == first.kind && op.key.guard() == first.key.guard())
+                .count();
+            let result = self.attach_run(id, &batch[..run]);
+            for op in batch.drain(..run) {
+                let peer = &mut self.peers[id];
+                match result {
+                    Ok(()) => {
+                        peer.ledger.count(Path::Cma, op.buffer.kind(), op.len());
+                        self.access_done(id, op.token, Ok(()));
+                    }
+                    // Even for a key that seems revoked: the target knows better, and the answer is then certain.
+                    Err(error) => {
+                        peer.copy_failed(&op.key.key().exposure, error, self.pace.now);
+                        self.send_access(id, op);
+                    }
+                }
+            }
+        }
+        self.peers[id].rma.batch = batch;
+    }
+
+    fn attach_run(&mut self, id: PeerId, run: &[AccessOp]) -> Result<()> {
+        let (peer, key) = (&mut self.peers[id], &run[0].key);
+        let (pid, seen) = (peer.pid()?, Some((key.guard(), clock::now())));
+        // The mapped table shows a revocation at once. It cannot show that the process has died and its id been
+        // reused, but that takes longer than a tick of the clock.
+        if key.is_live() != Some(true) || peer.rma.verified != seen {
+            cma::check(pid, key.guard())?;
+            peer.rma.verified = seen;
+        }
+        let mut call = Call {
+            pid,
+            direction: direction(&run[0]),
+            local: &mut self.work.spans,
+            remote: &mut self.work.remotes,
+            len: 0,
+        };
+        call.clear();
+        for op in run {
+            let mut address = op.address as usize;
+            for start in (0..op.len()).step_by(LONGEST_CALL) {
+                for span in op.buffer.spans(start, LONGEST_CALL.min(op.len() - start)) {
+                    call.add(span, address)?;
+                    address += span.len();
+                }
+            }
+        }
+        call.make()
+    }
+}
+
+/// One cross-memory call in the making.
+struct Call<'a> {
+    pid: i32,
+    direction: Direction,
+    local: &'a mut Vec<Span>,
+    remote: &'a mut Vec<Remote>,
+    len: usize,
+}
+
+impl Call<'_> {
+    fn add(&mut self, local: Span, address: usize) -> Result<()> {
+        if self.local.len() == cma::MAX_SPANS || self.len + local.len() > LONGEST_CALL {
+            self.make()?;
+        }
+        self.len += local.len();
+        self.local.push(local);
+        match self.remote.last_mut() {
+            Some(last) if last.address + last.len == address => last.len += local.len(),
+            _ => self.remote.push(Remote { address, len: local.len() }),
+        }
+        Ok(())
+    }
+
+    fn make(&mut self) -> Result<()> {
+        cma::copy(self.pid, self.direction, self.local, self.remote)?;
+        self.clear();
+        Ok(())
+    }
+
+    fn clear(&mut self) {
+        self.local.clear();
+        self.remote.clear();
+        self.len = 0;
+    }
+}
+
+fn direction(op: &AccessOp) -> Direction {
+    if op.kind == AccessKind::Put { Direction::Write } else { Direction::Read }
+}

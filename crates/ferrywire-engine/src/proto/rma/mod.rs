@@ -1,0 +1,9 @@
+//! Put, get and atomics on registered memory.
+//!
+//! Where the initiator can reach the memory by itself it does, and the target need not progress. Otherwise the access
+//! travels as a message. Accesses are unordered among themselves; only fences and flushes order them.
+
+mod barrier;
+mod direct;
+mod initiator;
+mod target;

@@ -1,0 +1,254 @@
+//! Starts messages, and writes each as eager frames or as an offer when its turn comes.
+
+use std::collections::VecDeque;
+
+use super::transmit::Step;
+use crate::error::Result;
+use crate::kinds::Path;
+use crate::memory::Buffer;
+use crate::state::{
+    After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
+    SendId,
+};
+use crate::transport::{Outbound, Payload};
+use crate::wire::Envelope;
+use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
+
+/// Eager payloads cross a ring in pieces this long, so that the reader copies one out while the next goes in.
+pub(super) const FRAGMENT: usize = 8 << 10;
+/// The shortest payloads that go by rendezvous. On a ring, two copies on two cores keep up with cross-memory attach
+/// for a long way (shm_bw_64k). On TCP a round trip must be earned back. Between GPUs one direct copy beats two staged
+/// ones at any size, but programs count on short sends completing before their receive is posted.
+const RENDEZVOUS_SHM: usize = (128 << 10) + 1;
+const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
+const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
+/// GPU payloads are staged ahead of their turn for this many messages.
+const STAGED_AHEAD: usize = 256;
+
+impl Send {
+    pub(super) fn new(
+        peer: PeerId,
+        endpoint: Option<EndpointId>,
+        envelope: Envelope,
+        buffer: Buffer,
+        notify: Notify,
+    ) -> Self {
+        Self {
+            peer,
+            endpoint,
+            envelope,
+            extra: Vec::new(),
+            memory: buffer.kind(),
+            len: buffer.len(),
+            buffer,
+            protocol: Protocol::Auto,
+            synchronous: false,
+            notify,
+            life: Life::default(),
+            phase: Phase::Queued,
+            path: None,
+            receive: 0,
+            cursor: 0,
+            staged: VecDeque::new(),
+        }
+    }
+}
+
+impl Engine {
+    /// Writes a short host message straight into a ring, if nothing is ahead of it. No operation is made.
+    #[inline]
+    pub(super) fn write_inline(
+        &mut self,
+        id: PeerId,
+        frame: Outbound<'_>,
+        needs_credit: bool,
+    ) -> bool {
+        let Some(payload) = frame.payload.filter(|payload| payload.len < self.inline_limit) else {
+            return false;
+        };
+        let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.backlog.is_empty()) else {
+            return false;
+        };
+        if payload.buffer.gpu().is_some()
+            || (needs_credit && (peer.wants_offers || !peer.has_credit()))
+        {
+            return false;
+        }
+        if !peer.link.shm_mut().is_some_and(|link| link.write(&frame)) {
+            return false;
+        }
+        if needs_credit {
+            peer.spend_credit(payload.len);
+        }
+        peer.ledger.count(peer.path, payload.buffer.kind(), payload.len);
+        if peer.path == Path::Loopback {
+            self.wake_sleeper();
+        }
+        true
+    }
+
+    /// The same for a message under any envelope.
+    #[inline]
+    pub(super) fn send_inline(
+        &mut self,
+        id: PeerId,
+        envelope: Envelope,
+        extra: &[u8],
+        buffer: &Buffer,
+    ) -> bool {
+        let head = crate::wire::words::Writer::of(&Frame::Message {
+            envelope,
+            len: buffer.len(),
+            send: 0,
+        });
+        let payload = Some(Payload { buffer, offset: 0, len: buffer.len() });
+        self.write_inline(
+            id,
+            Outbound { kind: Kind::Frame, head: head.bytes(), extra, payload },
+            envelope.needs_credit(),
+        )
+    }
+
+    /// The shortest payload that `write_inline` leaves alone.
+    pub(crate) fn inline_limit(threshold: Option<usize>) -> usize {
+        threshold.unwrap_or(usize::MAX).min(FRAGMENT + 1)
+    }
+
+    pub(super) fn start_send(&mut self, send: Send) -> Result<Op> {
+        send.buffer.check(0, send.len)?;
+        let peer = &self.peers[send.peer];
+        let stage_now = send.buffer.gpu().is_some()
+            && peer.backlog.len() < STAGED_AHEAD
+            && self.is_eager(&send, peer);
+        let (peer, len) = (send.peer, send.len);
+        let id = self.sends.insert(send);
+        if stage_now && let Err(error) = self.download(id, 0, len) {
+            self.abort_send(id, error);
+        }
+        self.enqueue(peer, Outgoing::Send(id));
+        Ok(Op::Send(id))
+    }
+
+    fn is_eager(&self, send: &Send, peer: &Peer) -> bool {
+        let threshold = self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
+            Path::Tcp => RENDEZVOUS_TCP,
+            _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
+            _ => RENDEZVOUS_SHM,
+        });
+        match send.protocol {
+            Protocol::Eager => true,
+            Protocol::Rendezvous => false,
+            Protocol::Auto if send.envelope.needs_credit() && peer.wants_offers => false,
+            // Registered memory can be revoked between two fragments, and only an offer can be given up half way.
+            Protocol::Auto
+                if send.endpoint.is_none()
+                    && send.len > peer.link.max_payload().max(MAX_PAYLOAD) =>
+            {
+                false
+            }
+            Protocol::Auto => send.len < threshold,
+        }
+    }
+
+    /// Writes the next frame of the message at the front of the backlog.
+    pub(super) fn write_message(&mut self, peer: PeerId, id: SendId) -> Step {
+        let Some(send) = self.sends.get(id).filter(|send| !send.life.is_over()) else {
+            self.peers[peer].backlog.pop_front();
+            return Step::Moved;
+        };
+        let written = if send.cursor != 0 {
+            Ok(self.write_fragment(peer, id))
+        } else if let Err(error) = send.buffer.check(0, send.len) {
+            Err(error)
+        } else if send.staged.front().is_some_and(|staged| !staged.ready) {
+            Ok(Step::Stuck)
+        } else if let Some(staged) = self.sends[id].staged.pop_front() {
+            self.sends[id].buffer = staged.buffer;
+            Ok(Step::Moved)
+        } else if !self.is_eager(&self.sends[id], &self.peers[peer]) {
+            Ok(self.write_offer(peer, id))
+        } else if self.sends[id].buffer.gpu().is_some() {
+            self.download(id, 0, self.sends[id].len).map(|()| Step::Moved)
+        } else {
+            Ok(self.write_fragment(peer, id))
+        };
+        written.unwrap_or_else(|error| {
+            self.abort_send(id, error);
+            Step::Moved
+        })
+    }
+
+    fn write_offer(&mut self, peer: PeerId, id: SendId) -> Step {
+        let source = self.expose_source(id);
+        let send = &mut self.sends[id];
+        let offer =
+            Frame::Offer { envelope: send.envelope, len: send.len, send: id.word(), source };
+        if !self.peers[peer].write(&offer, &send.extra, None) {
+            return Step::Stuck;
+        }
+        send.phase = Phase::Sent;
+        self.peers[peer].backlog.pop_front();
+        Step::Moved
+    }
+
+    fn write_fragment(&mut self, peer_id: PeerId, id: SendId) -> Step {
+        let (peer, send) = (&mut self.peers[peer_id], &mut self.sends[id]);
+        let most =
+            if peer.path == Path::Tcp || send.endpoint.is_none() { usize::MAX } else { FRAGMENT };
+        let len = (send.len - send.cursor).min(most);
+        let payload = Some(Payload { buffer: &send.buffer, offset: send.cursor, len });
+        let (first, needs_credit) = (send.cursor == 0, send.envelope.needs_credit());
+        let written = match send.envelope {
+            _ if !first => {
+                peer.link.write(&Outbound { kind: Kind::More, head: &[], extra: &[], payload })
+            }
+            _ if needs_credit && !peer.has_credit() => false,
+            Envelope::Tag { tag } if len == send.len && len <= FRAGMENT && !send.synchronous => {
+                peer.link.write(&Outbound {
+                    kind: Kind::Tag,
+                    head: &tag.to_le_bytes(),
+                    extra: &[],
+                    payload,
+                })
+            }
+            envelope => {
+                let message = Frame::Message {
+                    envelope,
+                    len: send.len,
+                    send: if send.synchronous { id.word() } else { 0 },
+                };
+                peer.write(&message, &send.extra, payload)
+            }
+        };
+        if !written {
+            return Step::Stuck;
+        }
+        if first && needs_credit {
+            peer.spend_credit(send.len);
+        }
+        send.cursor += len;
+        if send.cursor == send.len {
+            peer.backlog.pop_front();
+            send.phase = Phase::Sent;
+            send.life.holds += 1;
+            if !send.synchronous {
+                send.life.end(Ok(()));
+            }
+            self.once_written(peer_id, After::Send(id));
+        }
+        Step::Moved
+    }
+
+    /// Ends a send whose own side has failed, and tells a receive that awaits it.
+    pub(super) fn abort_send(&mut self, id: SendId, error: crate::error::Error) {
+        let Some(send) = self.sends.get(id) else { return };
+        let (peer, receive) = match send.envelope {
+            Envelope::Reply { receive } => (send.peer, receive),
+            _ => (send.peer, send.receive),
+        };
+        self.end_send(id, Err(error));
+        if receive != 0 {
+            self.answer(peer, Frame::Abort { receive, result: Err(error) });
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Feeds a peer's link from its three queues: answers first, then the backlog, then bulk data.
+
+use crate::error::{Error, ErrorKind};
+use crate::state::{After, Engine, Id, Outgoing, Peer, PeerId};
+use crate::transport::{Link, Outbound, Payload};
+use crate::wire::frame::{Frame, Kind};
+use crate::wire::words::Writer;
+
+/// A burst is written to a socket when this much has gathered, without waiting for progress.
+const FULL_BURST: u64 = 32 << 10;
+/// The most frames for one peer in one turn, so that a fast reader cannot keep this worker from its other duties.
+const FRAMES_PER_TURN: usize = 256;
+
+/// What came of trying to write the front of a queue.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Step {
+    Moved,
+    Stuck,
+}
+
+impl Peer {
+    #[inline]
+    pub(super) fn write(
+        &mut self,
+        frame: &Frame,
+        extra: &[u8],
+        payload: Option<Payload<'_>>,
+    ) -> bool {
+        self.link.write(&Outbound {
+            kind: Kind::Frame,
+            head: Writer::of(frame).bytes(),
+            extra,
+            payload,
+        })
+    }
+
+    fn has_frames(&self) -> bool {
+        !(self.control.is_empty() && self.backlog.is_empty() && self.bulk.is_empty())
+    }
+}
+
+impl Engine {
+    /// Sends a frame that need not wait its turn behind messages.
+    pub(crate) fn answer(&mut self, id: PeerId, frame: Frame) {
+        self.answer_then(id, frame, None);
+    }
+
+    pub(super) fn answer_then(&mut self, id: PeerId, frame: Frame, after: Option<After>) {
+        let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.failure.is_none()) else {
+            return after.into_iter().for_each(|after| self.after(id, after, Ok(())));
+        };
+        peer.control.push_back((frame, after));
+        if self.ensure_link(id).is_ok() {
+            while self.write_control(id) == Step::Moved {}
+        }
+        self.send_off(id);
+    }
+
+    /// Sends something in the order of the application's calls.
+    pub(crate) fn enqueue(&mut self, id: PeerId, outgoing: Outgoing) {
+        let backlog = &mut self.peers[id].backlog;
+        backlog.push_back(outgoing);
+        if backlog.len() == 1 {
+            self.fill_link(id);
+        }
+        self.send_off(id);
+    }
+
+    /// A lone frame goes to a socket at once. Those that follow it before the next progress are gathered, and stay
+    /// incomplete until they are written.
+    fn send_off(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        let waiting = peer.link.queued() - peer.link.written();
+        if waiting != 0 && !self.pace.in_progress && (!peer.burst || waiting >= FULL_BURST) {
+            peer.burst = true;
+            self.drain_link(id);
+        }
+        let peer = &self.peers[id];
+        if peer.has_frames() || waiting != 0 {
+            self.mark_busy(id);
+        }
+    }
+
+    /// One turn for a busy peer. True if anything moved.
+    pub(crate) fn serve(&mut self, id: PeerId) -> bool {
+        let Some(peer) = self.peers.get_mut(id) else { return false };
+        (peer.busy, peer.burst) = (false, false);
+        if peer.failure.is_some() {
+            return false;
+        }
+        let moved = self.advance_accesses(id) | self.fill_link(id) | self.drain_link(id);
+        let peer = &self.peers[id];
+        if peer.has_frames() || !peer.is_written() {
+            self.mark_busy(id);
+        }
+        moved
+    }
+
+    pub(super) fn fill_link(&mut self, id: PeerId) -> bool {
+        if !self.peers[id].has_frames() {
+            return false;
+        }
+        match self.ensure_link(id) {
+            Ok(()) => {}
+            // Descriptors or memory may come back, so the peer stays usable.
+            Err(error) if error.kind() == ErrorKind::Exhausted => self.fail_backlog(id, error),
+            Err(error) => self.doom(id, error, String::new()),
+        }
+        let mut frames = 0;
+        while frames < FRAMES_PER_TURN
+            && self.peers[id].link.can_write()
+            && self.write_next(id) == Step::Moved
+        {
+            frames += 1;
+        }
+        frames != 0
+    }
+
+    fn write_next(&mut self, id: PeerId) -> Step {
+        if !self.peers[id].control.is_empty() {
+            return self.write_control(id);
+        }
+        let peer = &mut self.peers[id];
+        let step = match peer.backlog.front() {
+            None => Step::Stuck,
+            Some(&Outgoing::Send(send)) => match self.write_message(id, send) {
+                // No other payload may come between the fragments of one.
+                Step::Stuck if self.sends.get(send).is_some_and(|send| send.cursor != 0) => {
+                    return Step::Stuck;
+                }
+                step => step,
+            },
+            Some(Outgoing::Frame(frame)) => {
+                if !peer.write(&{ **frame }, &[], None) {
+                    return Step::Stuck;
+                }
+                peer.backlog.pop_front();
+                Step::Moved
+            }
+            Some(&Outgoing::Written(token)) => {
+                peer.backlog.pop_front();
+                self.once_written(id, After::Access(token));
+                Step::Moved
+            }
+            Some(Outgoing::Barrier) => self.write_barrier(id),
+        };
+        if step == Step::Moved { step } else { self.write_bulk(id) }
+    }
+
+    fn write_control(&mut self, id: PeerId) -> Step {
+        let peer = &mut self.peers[id];
+        let Some(&(frame, _)) = peer.control.front() else { return Step::Stuck };
+        if !peer.write(&frame, &[], None) {
+            return Step::Stuck;
+        }
+        if let Some((_, Some(after))) = peer.control.pop_front() {
+            self.once_written(id, after);
+        }
+        Step::Moved
+    }
+
+    /// Does `after` when everything that the link has taken is written.
+    #[inline]
+    pub(super) fn once_written(&mut self, id: PeerId, after: After) {
+        let peer = &mut self.peers[id];
+        match peer.link.queued() {
+            mark if mark > peer.link.written() => peer.unwritten.push_back((mark, after)),
+            _ => self.after(id, after, Ok(())),
+        }
+    }
+
+    /// Writes a TCP link's queue to its socket.
+    fn drain_link(&mut self, id: PeerId) -> bool {
+        let peer = &mut self.peers[id];
+        let before = peer.link.written();
+        let Link::Tcp(link) = &mut peer.link else { return false };
+        let result = link.transmit();
+        let written = peer.link.written();
+        if written != before {
+            (peer.active, peer.unacknowledged) = (true, true);
+            // An answer is likely.
+            self.heat(id);
+        }
+        while self.peers[id].unwritten.front().is_some_and(|&(mark, _)| mark <= written) {
+            if let Some((_, after)) = self.peers[id].unwritten.pop_front() {
+                self.after(id, after, Ok(()));
+            }
+        }
+        if let Err(error) = result {
+            self.doom(id, error, String::new());
+        }
+        written != before
+    }
+
+    /// Fails everything that waits its turn.
+    pub(crate) fn fail_backlog(&mut self, id: PeerId, error: Error) {
+        for outgoing in std::mem::take(&mut self.peers[id].backlog) {
+            match outgoing {
+                Outgoing::Send(send) => self.end_send(send, Err(error)),
+                Outgoing::Frame(frame) => {
+                    if let Frame::Get { receive, .. } | Frame::Atomic { receive, .. } = *frame {
+                        self.end_receive(Id::from_word(receive), Err(error));
+                    }
+                }
+                Outgoing::Written(token) => self.access_done(id, token, Err(error)),
+                Outgoing::Barrier => self.pass_barrier(id, Err(error)),
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! What each peer was sent and by which path, and why a faster one was not taken.
+//!
+//! With `FERRYWIRE_REPORT=DIR`, the process writes all of it to `DIR/PID.json` when a context closes and at exit.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::{env, fs, process};
+
+use serde_json::json;
+
+use crate::error::Error;
+use crate::kinds::{MemoryKind, Path};
+use crate::os::host;
+
+/// The operations that a worker started towards one peer, on one path and from one kind of local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Traffic {
+    /// How the bytes travelled.
+    pub path: Path,
+    /// The kind of the local buffer.
+    pub memory: MemoryKind,
+    /// How many operations.
+    pub messages: u64,
+    /// Their payloads' total length.
+    pub bytes: u64,
+}
+
+/// One worker's record of one peer. Only that worker writes it; the atomics let the report read it from any thread.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    peer: AtomicU64,
+    counts: [[[AtomicU64; 2]; MemoryKind::ALL.len()]; Path::ALL.len()],
+    fallbacks: Mutex<Vec<(Path, Error, u64)>>,
+}
+
+/// Every ledger of a process that reports.
+struct Book {
+    folder: PathBuf,
+    /// The process that filled `ledgers`. A forked child starts afresh.
+    pid: u32,
+    ledgers: Vec<Arc<Ledger>>,
+}
+
+impl Ledger {
+    pub(crate) fn open(peer: u64) -> Arc<Self> {
+        let ledger = Arc::new(Self { peer: peer.into(), ..Self::default() });
+        if let Some(mut book) = book() {
+            book.ledgers.push(ledger.clone());
+        }
+        ledger
+    }
+
+    /// For a peer that was known only by its socket address.
+    pub(crate) fn name_peer(&self, peer: u64) {
+        self.peer.store(peer, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, path: Path, memory: MemoryKind, len: usize) {
+        let [messages, bytes] = &self.counts[path as usize][memory as usize];
+        messages.store(messages.load(Relaxed) + 1, Relaxed);
+        bytes.store(bytes.load(Relaxed).wrapping_add(len as u64), Relaxed);
+    }
+
+    /// Notes that `path` was passed over because of `cause`.
+    #[cold]
+    pub(crate) fn fall_back(&self, path: Path, cause: Error) {
+        let mut fallbacks = lock(&self.fallbacks);
+        match fallbacks.iter_mut().find(|(at, why, _)| (*at, *why) == (path, cause)) {
+            Some((_, _, count)) => *count += 1,
+            None => {
+                fallbacks.push((path, cause, 1));
+                warn_once(path, cause);
+            }
+        }
+    }
+
+    pub(crate) fn traffic(&self) -> Vec<Traffic> {
+        let cells =
+            Path::ALL.into_iter().flat_map(|path| MemoryKind::ALL.map(|memory| (path, memory)));
+        let row = |(path, memory): (Path, MemoryKind)| {
+            let [messages, bytes] = self.counts[path as usize][memory as usize]
+                .each_ref()
+                .map(|count| count.load(Relaxed));
+            (messages != 0).then_some(Traffic { path, memory, messages, bytes })
+        };
+        cells.filter_map(row).collect()
+    }
+}
+
+/// Warns of a fallback, once in the process for each cause.
+pub(crate) fn warn_once(path: Path, cause: Error) {
+    static SAID: Mutex<Vec<(Path, Error)>> = Mutex::new(Vec::new());
+    let mut said = lock(&SAID);
+    if !said.contains(&(path, cause)) {
+        said.push((path, cause));
+        drop(said);
+        log::warn!("taking a slower path than {}: {cause}", path.name());
+    }
+}
+
+/// Makes sure that a process that reports does so at exit, even if it never has a peer.
+pub(crate) fn start() {
+    drop(book());
+}
+
+pub(crate) extern "C" fn write() {
+    let Some(book) = book() else { return };
+    let mut traffic = BTreeMap::<_, [u64; 2]>::new();
+    let mut fallbacks = BTreeMap::<_, u64>::new();
+    for ledger in &book.ledgers {
+        let peer = format!("{:016x}", ledger.peer.load(Relaxed));
+        for row in ledger.traffic() {
+            let [messages, bytes] =
+                traffic.entry((peer.clone(), row.path.name(), row.memory.name())).or_default();
+            (*messages, *bytes) = (*messages + row.messages, *bytes + row.bytes);
+        }
+        for (path, cause, count) in lock(&ledger.fallbacks).iter() {
+            *fallbacks.entry((peer.clone(), path.name(), cause.to_string())).or_default() += count;
+        }
+    }
+    let report = json!({
+        "bytes_sent": traffic.values().map(|[_, bytes]| bytes).sum::<u64>(),
+        "traffic": traffic.iter().map(|((peer, path, memory), [messages, bytes])| {
+            json!({"peer": peer, "path": path, "memory": memory, "messages": messages, "bytes": bytes})
+        }).collect::<Vec<_>>(),
+        "fallbacks": fallbacks.iter().map(|((peer, path, cause), count)| {
+            json!({"peer": peer, "path": path, "cause": cause, "count": count})
+        }).collect::<Vec<_>>(),
+    });
+    // Renamed into place, so that a reader never meets half a file.
+    let (draft, file) = (
+        book.folder.join(format!(".{}.part", book.pid)),
+        book.folder.join(format!("{}.json", book.pid)),
+    );
+    let written = fs::create_dir_all(&book.folder)
+        .and_then(|()| fs::write(&draft, format!("{report:#}\n")))
+        .and_then(|()| fs::rename(&draft, &file));
+    if let Err(error) = written {
+        log::warn!("FERRYWIRE_REPORT: cannot write {}: {error}", file.display());
+    }
+}
+
+fn book() -> Option<MutexGuard<'static, Book>> {
+    static BOOK: OnceLock<Option<Mutex<Book>>> = OnceLock::new();
+    let book = BOOK.get_or_init(|| {
+        // Absolute, because the program may change its directory before it exits.
+        let folder = std::path::absolute(env::var_os("FERRYWIRE_REPORT")?).ok()?;
+        host::at_exit(write);
+        Some(Mutex::new(Book { folder, pid: process::id(), ledgers: Vec::new() }))
+    });
+    let mut book = lock(book.as_ref()?);
+    if book.pid != process::id() {
+        book.pid = process::id();
+        book.ledgers.clear();
+    }
+    Some(book)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

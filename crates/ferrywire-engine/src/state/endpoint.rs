@@ -1,0 +1,62 @@
+//! Endpoints. All those to one worker share its link. The nth from A to B is paired with the nth from B to A.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use super::event::Token;
+use super::ids::{MessageId, PeerId};
+use crate::error::Error;
+use crate::memory::Buffer;
+
+pub(crate) struct Endpoint {
+    pub(crate) peer: PeerId,
+    pub(crate) ordinal: u32,
+    pub(crate) owner: Owner,
+    pub(crate) failure: Option<Error>,
+    /// Local and remote, if it was made through a listener.
+    pub(crate) sockets: Option<(SocketAddr, SocketAddr)>,
+    pub(crate) stream: Box<Stream>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Application,
+    /// Made because the peer used its counterpart first. The application gets it if it connects.
+    Engine,
+    /// Closed, and kept only until its operations have ended. The peer has yet to be told.
+    Nobody {
+        forced: bool,
+    },
+}
+
+/// The receiving side of an endpoint's byte stream.
+#[derive(Default)]
+pub(crate) struct Stream {
+    pub(crate) arrivals: VecDeque<MessageId>,
+    /// Bytes already handed out of the oldest arrival.
+    pub(crate) taken: usize,
+    pub(crate) receives: VecDeque<StreamReceive>,
+    pub(crate) next_serial: u32,
+    /// Whether the oldest arrival is being fetched into the store.
+    pub(crate) fetching: bool,
+    /// Why no more will arrive.
+    pub(crate) ended: Option<Error>,
+    /// Whether the endpoint is listed as readable.
+    pub(crate) announced: bool,
+}
+
+pub(crate) struct StreamReceive {
+    /// Absent while bytes are landing in it.
+    pub(crate) buffer: Option<Buffer>,
+    pub(crate) filled: usize,
+    /// It may complete at any multiple of this.
+    pub(crate) unit: usize,
+    pub(crate) serial: u32,
+    pub(crate) token: Token,
+}
+
+impl Endpoint {
+    pub(crate) fn new(peer: PeerId, ordinal: u32, owner: Owner) -> Self {
+        Self { peer, ordinal, owner, failure: None, sockets: None, stream: Box::default() }
+    }
+}

@@ -1,0 +1,129 @@
+//! Messages that have arrived before the application has a place for them.
+
+use slotmap::SlotMap;
+
+use super::ids::{MessageId, PeerId};
+use crate::error::Error;
+use crate::matching::Position;
+use crate::wire::Exposure;
+
+/// Bytes of waiting messages in one worker, beyond which peers are asked to keep their payloads.
+const BUDGET: usize = 64 << 20;
+/// Payload buffers come in powers of two from the smallest to the largest class, and are reused.
+const SMALLEST: usize = 32;
+const CLASSES: usize = 14;
+const LARGEST: usize = SMALLEST << (CLASSES - 1);
+const SPARE_BYTES: usize = 8 << 20;
+
+pub(crate) struct Held {
+    pub(crate) peer: PeerId,
+    pub(crate) tag: u64,
+    pub(crate) len: usize,
+    /// The peer's name for a send that awaits `Done`, or 0.
+    pub(crate) send: u64,
+    /// Its place among the messages that tags can match.
+    pub(crate) position: Option<Position>,
+    pub(crate) body: Body,
+}
+
+pub(crate) enum Body {
+    /// As much of the payload as has arrived.
+    Eager(Vec<u8>),
+    Offer(Box<Exposure>),
+    /// The payload will never come. The receive that matches gets this.
+    Lost(Error),
+}
+
+impl Held {
+    /// The payload, if all of it is here.
+    pub(crate) fn whole(&self) -> Option<&[u8]> {
+        match &self.body {
+            Body::Eager(bytes) if bytes.len() == self.len => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    /// With what each counts against the budget.
+    messages: SlotMap<MessageId, (Held, usize)>,
+    bytes: usize,
+    spare: [Vec<Vec<u8>>; CLASSES],
+    spare_bytes: usize,
+}
+
+impl Store {
+    #[inline]
+    pub(crate) fn insert(&mut self, held: Held) -> MessageId {
+        let payload = if let Body::Eager(bytes) = &held.body {
+            held.len.max(bytes.capacity())
+        } else {
+            size_of::<Exposure>()
+        };
+        let charge = size_of::<Held>() + payload.min(BUDGET);
+        self.bytes += charge;
+        self.messages.insert((held, charge))
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, id: MessageId) -> Option<Held> {
+        let (held, charge) = self.messages.remove(id)?;
+        self.bytes -= charge;
+        Some(held)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: MessageId) -> Option<&mut Held> {
+        self.messages.get_mut(id).map(|(held, _)| held)
+    }
+
+    /// The message that `peer` calls `send`. This searches the whole store.
+    pub(crate) fn find(&self, peer: PeerId, send: u64) -> Option<MessageId> {
+        self.messages
+            .iter()
+            .find(|(_, (held, _))| (held.peer, held.send) == (peer, send) && send != 0)
+            .map(|(id, _)| id)
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Held> {
+        self.messages.values_mut().map(|(held, _)| held)
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes > BUDGET
+    }
+
+    /// Whether so much has been taken that peers may send eagerly again.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.bytes <= BUDGET / 2
+    }
+
+    /// An empty buffer for a payload that a peer says is `len` long. A long one grows only as its bytes arrive.
+    #[inline]
+    pub(crate) fn buffer(&mut self, len: usize) -> Vec<u8> {
+        let size = len.clamp(SMALLEST, LARGEST).next_power_of_two();
+        let spare = self.spare[class(size)].pop().inspect(|_| self.spare_bytes -= size);
+        spare.unwrap_or_else(|| Vec::with_capacity(size))
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&mut self, mut bytes: Vec<u8>) {
+        let size = bytes.capacity();
+        if size.is_power_of_two()
+            && (SMALLEST..=LARGEST).contains(&size)
+            && self.spare_bytes < SPARE_BYTES
+        {
+            bytes.clear();
+            self.spare_bytes += size;
+            self.spare[class(size)].push(bytes);
+        }
+    }
+}
+
+#[inline]
+fn class(size: usize) -> usize {
+    (size / SMALLEST).trailing_zeros() as usize
+}

@@ -1,0 +1,209 @@
+//! A worker's state. The protocols above give it its behaviour, each in an `impl Engine` of its own.
+//!
+//! Two rules keep that simple. Links are dropped only by `reap`, never while a frame is being handled: whoever meets a
+//! failure calls `doom`. And an operation completes only when it has an outcome and nothing holds its buffer.
+#![forbid(unsafe_code)]
+
+mod door;
+mod endpoint;
+mod event;
+mod held;
+mod ids;
+mod operation;
+mod peer;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use hashbrown::HashMap;
+use slotmap::SlotMap;
+
+pub use door::ConnectionRequest;
+pub(crate) use door::{Door, Source, Stage, Visitor};
+pub(crate) use endpoint::{Endpoint, Owner, StreamReceive};
+pub(crate) use event::Op;
+pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Started, Token};
+pub(crate) use held::{Body, Held, Store};
+pub use ids::{EndpointId, ListenerId, MessageId};
+pub(crate) use ids::{GroupId, Id, PeerId, ReceiveId, SendId, VisitorId};
+pub use operation::Protocol;
+pub(crate) use operation::{
+    Direct, Life, Notify, Phase, PostedReceive, Receive, Send, Staged, Transfer, Tried, Waiter,
+};
+pub(crate) use peer::{
+    AccessKind, AccessOp, After, Barrier, Inbound, Outgoing, Peer, Queued, Sink,
+};
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::gpu::{BouncePool, Exports, Lanes};
+use crate::matching::{Posted, Unexpected};
+use crate::memory::Region;
+use crate::os::clock::Millis;
+use crate::os::cma::Remote;
+use crate::os::poller::Poller;
+use crate::os::span::Span;
+use crate::wire::address::Address;
+
+/// One worker. It never calls application code and never waits for a peer: a front end calls [`Engine::progress`],
+/// and then takes [`Engine::next_event`] one at a time. Dropping it ends all access to the buffers lent to it.
+pub struct Engine {
+    /// First, so that GPU copies have ended before the buffers below are dropped.
+    pub(crate) lanes: Lanes<Waiter>,
+    pub(crate) exports: Exports<PeerId>,
+    pub(crate) bounce: BouncePool<PeerId>,
+
+    pub(crate) peers: SlotMap<PeerId, Peer>,
+    /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
+    pub(crate) directory: HashMap<u64, PeerId>,
+    pub(crate) endpoints: SlotMap<EndpointId, Endpoint>,
+    pub(crate) doors: SlotMap<ListenerId, Door>,
+    pub(crate) visitors: SlotMap<VisitorId, Visitor>,
+
+    pub(crate) posted: Posted<PostedReceive>,
+    pub(crate) unexpected: Unexpected<MessageId>,
+    pub(crate) store: Store,
+    pub(crate) sends: SlotMap<SendId, Send>,
+    pub(crate) receives: SlotMap<ReceiveId, Receive>,
+    /// Worker flushes: the peers still to answer, the result so far, and whom to tell.
+    pub(crate) groups: SlotMap<GroupId, (usize, Result<()>, Token)>,
+    /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
+    pub(crate) regions: HashMap<u32, Weak<Region>>,
+
+    pub(crate) events: VecDeque<Event>,
+    #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
+    pub(crate) spare_messages: Vec<Box<ActiveMessage>>,
+    pub(crate) readable_streams: VecDeque<EndpointId>,
+    /// The shortest payload that needs an operation to send it.
+    pub(crate) inline_limit: usize,
+    pub(crate) work: Work,
+    pub(crate) pace: Pace,
+
+    pub(crate) poller: Poller,
+    pub(crate) address: Address,
+    pub(crate) context: Arc<Context>,
+}
+
+/// What the next progress has to look at, so that it need not look at anything else.
+#[derive(Default)]
+pub(crate) struct Work {
+    /// Peers whose links are polled. The others announce themselves through the poller.
+    pub(crate) hot: Vec<PeerId>,
+    /// Those of them that have become hot since the poller was last asked.
+    pub(crate) woken: Vec<PeerId>,
+    /// Peers with something to write or issue.
+    pub(crate) busy: Vec<PeerId>,
+    pub(crate) dialling: Vec<PeerId>,
+    pub(crate) doomed: Vec<(PeerId, Error, String)>,
+    /// Peers that were told that the store is full.
+    pub(crate) throttled: Vec<PeerId>,
+    /// Peers with puts, gets or atomics since the last fence.
+    pub(crate) unfenced: Vec<PeerId>,
+    /// Transfers in which this side has copying to do.
+    pub(crate) pulling: Vec<ReceiveId>,
+    pub(crate) pushing: Vec<SendId>,
+    pub(crate) streams: Vec<EndpointId>,
+    /// Endpoints that the application has closed, and whose operations have yet to end.
+    pub(crate) closing: Vec<EndpointId>,
+    /// Emptied lists, kept for their memory.
+    pub(crate) labels: Vec<u64>,
+    pub(crate) serving: Vec<PeerId>,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) remotes: Vec<Remote>,
+    pub(crate) copied: Vec<(Waiter, Result<()>)>,
+}
+
+/// When the slower duties are due.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Whether a call of `progress` is running, which will itself write and submit what is queued.
+    pub(crate) in_progress: bool,
+    /// The time when last read.
+    pub(crate) now: Millis,
+    pub(crate) turns_to_poll: u32,
+    pub(crate) next_tick: Millis,
+    pub(crate) next_tidy: Millis,
+    /// Whether this worker has ever been armed, so that its rings' producers must fence.
+    pub(crate) sleeps: bool,
+    /// Whether it has been armed and not progressed since.
+    pub(crate) armed: bool,
+    /// When rings that were left without a fence can be trusted to ring their doorbells.
+    pub(crate) recheck_at: Option<Millis>,
+    /// Links that are up, and how many of them are TCP links that are hot.
+    pub(crate) links: usize,
+    pub(crate) hot_sockets: usize,
+}
+
+impl Engine {
+    /// The address that peers connect to.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// The oldest event. Any call can queue events.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    #[inline]
+    pub(crate) fn complete(&mut self, token: Token, completion: Completion) {
+        self.events.push_back(Event::Done(token, completion));
+    }
+
+    /// Runs `start`, and answers for it: if the operation completed meanwhile, its event is taken back.
+    pub(crate) fn started(
+        &mut self,
+        token: Token,
+        start: impl FnOnce(&mut Self) -> Result<Op>,
+    ) -> Started {
+        let before = self.events.len();
+        let op = match start(self) {
+            Ok(op) => op,
+            Err(error) => return Started::Done(Completion::of(Err(error))),
+        };
+        self.wake_sleeper();
+        let is_own = |event: &Event| matches!(event, Event::Done(done, _) if *done == token);
+        match self
+            .events
+            .range(before..)
+            .rposition(is_own)
+            .and_then(|at| self.events.remove(before + at))
+        {
+            Some(Event::Done(_, completion)) => Started::Done(completion),
+            _ => Started::Pending(OpId(op)),
+        }
+    }
+
+    /// A call from another thread than the one that sleeps may have left work that no peer's doorbell will announce.
+    #[inline]
+    pub(crate) fn wake_sleeper(&mut self) {
+        if std::mem::take(&mut self.pace.armed) {
+            self.poller.signal().raise();
+        }
+    }
+
+    /// The peer behind an endpoint that can be used.
+    #[inline]
+    pub(crate) fn peer_of(&self, endpoint: EndpointId) -> Result<PeerId> {
+        let endpoint = self.endpoints.get(endpoint).ok_or(Error::CLOSED)?;
+        endpoint.failure.map_or(Ok(endpoint.peer), Err)
+    }
+
+    #[inline]
+    pub(crate) fn mark_busy(&mut self, id: PeerId) {
+        if let Some(peer) = self.peers.get_mut(id).filter(|peer| !peer.busy) {
+            peer.busy = true;
+            self.work.busy.push(id);
+        }
+    }
+
+    /// Has the next `reap` fail a peer. `detail` says more than `error` can.
+    #[cold]
+    pub(crate) fn doom(&mut self, id: PeerId, error: Error, detail: String) {
+        if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.failure.is_none()) {
+            peer.failure = Some(error);
+            self.work.doomed.push((id, error, detail));
+        }
+    }
+}

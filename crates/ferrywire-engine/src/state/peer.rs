@@ -1,0 +1,223 @@
+//! Another worker: the link to it, and everything that is queued for it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::event::{ActiveMessage, Token};
+use super::ids::{EndpointId, GroupId, MessageId, ReceiveId, SendId};
+use crate::error::Error;
+use crate::kinds::{Atomic, Path};
+use crate::memory::{Buffer, RemoteKey};
+use crate::os::clock::Millis;
+use crate::os::cma::Guard;
+use crate::os::mapping::{FileName, Mapping};
+use crate::report::Ledger;
+use crate::transport::Link;
+use crate::wire::address::Address;
+use crate::wire::frame::Frame;
+
+pub(crate) struct Peer {
+    pub(crate) link: Link,
+    /// The kind of link, or the kind expected while there is none.
+    pub(crate) path: Path,
+    pub(crate) ledger: Arc<Ledger>,
+    /// Messages that wait their turn. One that is partly written stays at the front.
+    pub(crate) backlog: VecDeque<Outgoing>,
+    /// Eager bytes that may still be sent, less the link's window.
+    pub(crate) credit: isize,
+    /// Whether the peer has asked for offers in place of eager messages.
+    pub(crate) wants_offers: bool,
+    /// Eager bytes that have arrived and not been credited.
+    pub(crate) owed: usize,
+    /// Whether we have asked the peer for offers.
+    pub(crate) throttled: bool,
+    /// The payload that is arriving.
+    pub(crate) inbound: Option<Inbound>,
+
+    /// Frames that answer the peer's. They overtake the backlog, which may be waiting for them.
+    pub(crate) control: VecDeque<(Frame, Option<After>)>,
+    /// Accepted offers whose payloads go through the link or through bounce buffers.
+    pub(crate) bulk: VecDeque<SendId>,
+    /// What to do when the link has written up to each mark.
+    pub(crate) unwritten: VecDeque<(u64, After)>,
+    /// The peer's offers that wait in the store, by its names for them.
+    pub(crate) offers: HashMap<u64, MessageId>,
+    pub(crate) rma: Rma,
+    pub(crate) refusals: Refusals,
+
+    /// Whether it is listed as busy, as hot, and whether its link has carried anything since the last tick.
+    pub(crate) busy: bool,
+    pub(crate) hot: bool,
+    pub(crate) active: bool,
+    /// Whether its ring was told at the last tick that we look away.
+    pub(crate) cooling: bool,
+    /// Whether a system call was made for it since the last progress, so that the next ones are worth merging.
+    pub(crate) burst: bool,
+    /// Whether its host may owe us an acknowledgement.
+    pub(crate) unacknowledged: bool,
+
+    /// The worker's id, or 0 until a listener's worker has answered.
+    pub(crate) worker: u64,
+    /// Its entry in the directory.
+    pub(crate) listed_as: Option<u64>,
+    pub(crate) address: Option<Address>,
+    /// Whether the link was made through a listener, and so belongs to one endpoint and ends with it.
+    pub(crate) private: bool,
+    pub(crate) endpoints: HashMap<u32, EndpointId>,
+    pub(crate) next_ordinal: u32,
+    /// Set when it is doomed. Its link and operations are gone once it is also `reaped`.
+    pub(crate) failure: Option<Error>,
+    pub(crate) reaped: bool,
+    pub(crate) failure_detail: String,
+}
+
+/// Something that must reach the peer in the order of the application's calls.
+pub(crate) enum Outgoing {
+    Send(SendId),
+    Frame(Box<Frame>),
+    /// An access that completes when everything before it is written.
+    Written(Token),
+    /// The oldest barrier, which passes once everything before it is written, and has landed if need be.
+    Barrier,
+}
+
+/// What waits for a frame to be written.
+pub(crate) enum After {
+    Send(SendId),
+    Receive(ReceiveId),
+    Access(Token),
+    Barrier,
+    /// Staging that the link reads from.
+    Drop {
+        _buffer: Buffer,
+    },
+}
+
+pub(crate) struct Inbound {
+    pub(crate) sink: Sink,
+    pub(crate) remaining: usize,
+}
+
+/// Where an arriving payload goes.
+pub(crate) enum Sink {
+    Receive(ReceiveId),
+    /// For the stream of this endpoint, if any.
+    Held(MessageId, Option<EndpointId>),
+    Active(Box<ActiveMessage>),
+    Nowhere,
+}
+
+/// Direct paths that have failed with this peer. A refusal of cross-memory attach is final. GPU failures are often
+/// passing, so those paths are only left alone until the time given.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    pub(crate) cma: bool,
+    pub(crate) gpu_read: Millis,
+    pub(crate) gpu_write: Millis,
+    pub(crate) bounce: Millis,
+}
+
+/// Puts, gets and atomics, in both directions.
+#[derive(Default)]
+pub(crate) struct Rma {
+    /// Ours that wait behind a barrier, and the barriers.
+    pub(crate) queue: VecDeque<Queued>,
+    /// Ours that will share one cross-memory call.
+    pub(crate) batch: Vec<AccessOp>,
+    /// Ours that have started and not completed.
+    pub(crate) outstanding: usize,
+    /// Whether any went through the link since the last `Flush`, so that only the peer knows when they have landed.
+    pub(crate) unconfirmed: bool,
+    /// Whether the oldest barrier has entered the backlog, and whether its `Flush` is written.
+    pub(crate) barrier_sent: bool,
+    pub(crate) awaits_flushed: bool,
+    /// The first that the peer refused since the last flush.
+    pub(crate) error: Option<Error>,
+    pub(crate) unfenced: bool,
+    /// The peer's table of live keys, or that it could not be mapped.
+    pub(crate) table: Option<(FileName, Option<Arc<Mapping>>)>,
+    /// The guard that cross-memory attach last found in place, and when.
+    pub(crate) verified: Option<(Guard, Millis)>,
+
+    /// The peer's puts that are landing here.
+    pub(crate) landing: usize,
+    pub(crate) flush_asked: bool,
+    /// The first of the peer's that we refused since its last `Flush`.
+    pub(crate) refused: Option<Error>,
+}
+
+pub(crate) enum Queued {
+    Access(AccessOp),
+    Barrier(Barrier),
+}
+
+/// Holds back later accesses until the earlier ones have landed.
+#[derive(Clone, Copy)]
+pub(crate) enum Barrier {
+    Fence,
+    Flush(Token),
+    /// One peer's part of a worker flush.
+    Group(GroupId),
+}
+
+/// A put, get or atomic whose range has been checked against its key.
+pub(crate) struct AccessOp {
+    pub(crate) kind: AccessKind,
+    pub(crate) endpoint: EndpointId,
+    /// Empty for an atomic that fetches nothing.
+    pub(crate) buffer: Buffer,
+    pub(crate) address: u64,
+    pub(crate) key: RemoteKey,
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AccessKind {
+    Put,
+    Get,
+    Atomic(Atomic),
+}
+
+impl Peer {
+    pub(crate) fn new(worker: u64, path: Path) -> Self {
+        Self {
+            link: Link::Down,
+            path,
+            ledger: Ledger::open(worker),
+            backlog: VecDeque::new(),
+            credit: 0,
+            wants_offers: false,
+            owed: 0,
+            throttled: false,
+            inbound: None,
+            control: VecDeque::new(),
+            bulk: VecDeque::new(),
+            unwritten: VecDeque::new(),
+            offers: HashMap::new(),
+            rma: Rma::default(),
+            refusals: Refusals::default(),
+            busy: false,
+            hot: false,
+            active: false,
+            cooling: false,
+            burst: false,
+            unacknowledged: false,
+            worker,
+            listed_as: None,
+            address: None,
+            private: false,
+            endpoints: HashMap::new(),
+            next_ordinal: 0,
+            failure: None,
+            reaped: false,
+            failure_detail: String::new(),
+        }
+    }
+
+    /// Whether nothing that the application asked for is still to be written.
+    pub(crate) fn is_written(&self) -> bool {
+        self.backlog.is_empty() && self.link.written() == self.link.queued()
+    }
+}

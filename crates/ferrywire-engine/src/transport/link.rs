@@ -1,0 +1,120 @@
+//! The link to one peer, whatever carries it. An enum rather than a trait, so that the short path inlines.
+
+use super::shm::ShmLink;
+use super::tcp::{Dial, TcpLink};
+use crate::error::Result;
+use crate::memory::Buffer;
+use crate::os::span::Span;
+use crate::wire::frame::{Kind, MAX_PAYLOAD};
+
+#[derive(Default)]
+pub(crate) enum Link {
+    /// Not needed yet, or gone.
+    #[default]
+    Down,
+    Dialling(Box<Dial>),
+    Shm(ShmLink),
+    Tcp(Box<TcpLink>),
+}
+
+/// A frame to write: its header, an active message's header, and a payload.
+pub(crate) struct Outbound<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) head: &'a [u8],
+    pub(crate) extra: &'a [u8],
+    pub(crate) payload: Option<Payload<'a>>,
+}
+
+/// Part of a host buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Payload<'a> {
+    pub(crate) buffer: &'a Buffer,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl Outbound<'_> {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.head.len() + self.extra.len() + self.payload.map_or(0, |payload| payload.len)
+    }
+
+    /// The header goes last: it shares the line that the reader is polling, which should change hands only once.
+    #[inline]
+    pub(super) fn copy_to(&self, to: Span) {
+        let headers = self.head.len() + self.extra.len();
+        if let Some(payload) = self.payload {
+            payload.buffer.read(payload.offset, to.part(headers, payload.len));
+        }
+        to.part(self.head.len(), self.extra.len()).write(self.extra);
+        to.write(self.head);
+    }
+}
+
+impl Link {
+    #[inline]
+    pub(crate) fn shm(&self) -> Option<&ShmLink> {
+        if let Self::Shm(link) = self { Some(link) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn shm_mut(&mut self) -> Option<&mut ShmLink> {
+        if let Self::Shm(link) = self { Some(link) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn can_write(&self) -> bool {
+        match self {
+            Self::Shm(link) => link.can_write(),
+            Self::Tcp(_) => true,
+            Self::Down | Self::Dialling(_) => false,
+        }
+    }
+
+    /// The longest payload that one `write` takes.
+    pub(crate) fn max_payload(&self) -> usize {
+        if matches!(self, Self::Tcp(_)) { usize::MAX } else { MAX_PAYLOAD }
+    }
+
+    /// Takes the whole frame, or nothing if there is no room. The link may read the payload until [`Self::written`]
+    /// reaches what [`Self::queued`] says now.
+    #[inline]
+    pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        match self {
+            Self::Shm(link) => link.write(frame),
+            Self::Tcp(link) => link.write(frame),
+            Self::Down | Self::Dialling(_) => false,
+        }
+    }
+
+    /// A mark for everything that `write` has taken.
+    #[inline]
+    pub(crate) fn queued(&self) -> u64 {
+        if let Self::Tcp(link) = self { link.queued() } else { 0 }
+    }
+
+    /// The mark up to which frames will arrive with no more help from this side.
+    #[inline]
+    pub(crate) fn written(&self) -> u64 {
+        if let Self::Tcp(link) = self { link.written() } else { 0 }
+    }
+
+    /// The next frame that has arrived. Its bytes stay valid until the link is next read.
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
+        match self {
+            Self::Shm(link) => link.next(),
+            Self::Tcp(link) => link.next(),
+            Self::Down | Self::Dialling(_) => Ok(None),
+        }
+    }
+
+    /// Has the worker woken when a full link has room again.
+    pub(crate) fn ask_for_room(&mut self) {
+        match self {
+            Self::Shm(link) => link.ask_for_room(),
+            Self::Tcp(link) => link.ask_for_room(),
+            Self::Down | Self::Dialling(_) => {}
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
+
+mod claims;
+mod link;
+mod ring;
+mod shm;
+pub(crate) mod tcp;
+
+pub(crate) use claims::End;
+pub(crate) use link::{Link, Outbound, Payload};
+pub(crate) use shm::{ShmLink, ring_file};

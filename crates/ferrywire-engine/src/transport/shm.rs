@@ -1,0 +1,160 @@
+//! A link between workers on one machine: a ring each way, and a local socket beside them.
+//!
+//! Each side makes the ring that it writes, when it first has something to say, and posts it through the socket. So a
+//! first send needs nothing from the receiver, and two sides that dial at once need not agree on anything.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::claims::{self, End, Slots};
+use super::link::Outbound;
+use super::ring::{self, Consumer, Producer};
+use crate::error::{Error, Result};
+use crate::os::cma::{Guard, GuardWord};
+use crate::os::local_socket::LocalSocket;
+use crate::os::mapping::{Mapping, SharedFile};
+use crate::os::poller::Watched;
+use crate::os::span::Span;
+use crate::wire::frame::{Claim, Kind, MAX_FRAME};
+
+#[cfg(not(loom))]
+const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
+
+#[derive(Default)]
+pub(crate) struct ShmLink {
+    outbound: Option<Arc<Mapping>>,
+    producer: Producer,
+    inbound: Option<Arc<Mapping>>,
+    consumer: Consumer,
+    /// Two if both sides dialled, and none for a worker's link to itself.
+    pub(crate) sockets: Vec<Watched<LocalSocket>>,
+    /// The peer's process, if this one can name it.
+    pub(crate) pid: Option<i32>,
+    pub(crate) same_process: bool,
+    /// Vouches for the buffers that the peer offers, and ours for those that we offer.
+    pub(crate) peer_guard: Option<Guard>,
+    pub(crate) own_guard: Option<GuardWord>,
+    slots: Slots,
+}
+
+/// A fresh ring, to be posted to a peer.
+pub(crate) fn ring_file() -> Result<(SharedFile, Mapping)> {
+    let file = SharedFile::create("ferrywire-ring", ring::SIZE)?;
+    let mapping = file.map(true)?;
+    Ok((file, mapping))
+}
+
+impl ShmLink {
+    /// One ring that a worker both writes and reads.
+    pub(crate) fn loopback() -> Result<Self> {
+        let ring = Some(Arc::new(Mapping::private(ring::SIZE)?));
+        let link = Self { outbound: ring.clone(), inbound: ring, ..Self::default() };
+        link.keep_polling();
+        Ok(link)
+    }
+
+    #[inline]
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.sockets.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn can_write(&self) -> bool {
+        self.outbound.is_some()
+    }
+
+    pub(crate) fn can_read(&self) -> bool {
+        self.inbound.is_some()
+    }
+
+    pub(crate) fn add_socket(&mut self, socket: Watched<LocalSocket>) {
+        self.pid = socket.peer_pid();
+        self.same_process = self.pid == Some(std::process::id() as i32);
+        self.sockets.push(socket);
+    }
+
+    pub(crate) fn set_outbound(&mut self, ring: Mapping, guard: GuardWord) {
+        (self.outbound, self.own_guard) = (Some(Arc::new(ring)), Some(guard));
+    }
+
+    pub(crate) fn set_inbound(&mut self, file: &SharedFile, guard: Guard) -> Result<()> {
+        let ring = file.map(true)?;
+        if ring.span().len() != ring::SIZE || self.inbound.is_some() {
+            return Err(Error::protocol("the peer sent a ring of the wrong size, or a second one"));
+        }
+        (self.inbound, self.peer_guard) = (Some(Arc::new(ring)), Some(guard));
+        Ok(())
+    }
+
+    /// False if there is no room, or no ring yet.
+    #[inline]
+    pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        let Some(ring) = &self.outbound else { return false };
+        let len = frame.len();
+        let Some(offset) = self.producer.reserve(ring.words(), len) else { return false };
+        frame.copy_to(ring.span().part(offset, len));
+        if self.producer.commit(ring.words(), frame.kind as u8, len) {
+            self.ring_doorbell();
+        }
+        true
+    }
+
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        self.inbound.as_ref().is_some_and(|ring| self.consumer.is_ready(ring.words()))
+    }
+
+    /// The next frame. Its bytes stay valid until the next call, or `release`.
+    #[inline]
+    pub(super) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
+        self.release();
+        let Some(ring) = &self.inbound else { return Ok(None) };
+        let Some(record) = self.consumer.next(ring.words())? else { return Ok(None) };
+        Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self) {
+        if self.inbound.as_ref().is_some_and(|ring| self.consumer.release(ring.words())) {
+            self.ring_doorbell();
+        }
+    }
+
+    #[cold]
+    fn ring_doorbell(&self) {
+        // The peer may not have accepted both sockets yet. One that is full has rung already, and one that is closed
+        // is noticed when it is read.
+        self.sockets.iter().for_each(|socket| _ = socket.send(&[0], None));
+    }
+
+    /// See [`Consumer::keep_polling`].
+    pub(crate) fn keep_polling(&self) {
+        self.inbound.iter().for_each(|ring| self.consumer.keep_polling(ring.words()));
+    }
+
+    /// See [`Consumer::look_away`].
+    pub(crate) fn look_away(&self) -> bool {
+        self.is_loopback()
+            || self.inbound.as_ref().is_none_or(|ring| self.consumer.look_away(ring.words()))
+    }
+
+    /// See [`Producer::ask_for_room`].
+    pub(super) fn ask_for_room(&self) {
+        self.outbound.iter().for_each(|ring| self.producer.ask_for_room(ring.words()));
+    }
+
+    /// Opens a claim on `len` bytes that the peer has offered.
+    pub(crate) fn open_claim(&mut self, len: usize, chunk: usize) -> Option<Claim> {
+        self.slots.open(self.inbound.as_ref()?.words(), len, chunk)
+    }
+
+    pub(crate) fn close_claim(&mut self, claim: Claim) {
+        self.slots.close(claim);
+    }
+
+    /// The next bytes for this side to copy. Only the sender takes from the back.
+    pub(crate) fn take_chunk(&self, claim: &Claim, len: usize, end: End) -> Option<Range<usize>> {
+        let ring = if end == End::Back { &self.outbound } else { &self.inbound };
+        claims::take(ring.as_ref()?.words(), claim, len, end)
+    }
+}

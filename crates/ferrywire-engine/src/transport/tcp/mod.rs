@@ -1,0 +1,114 @@
+//! A link over one TCP connection.
+//!
+//! Each frame is preceded by one word: its length, and its kind in the top byte. Short frames are gathered and written
+//! together. A long payload follows its header as one `More` frame, written from the sender's own buffer and read
+//! into the receiver's.
+
+mod dial;
+mod greeter;
+mod inbox;
+mod outbox;
+
+use std::time::Duration;
+
+pub(crate) use dial::{Dial, Dialled};
+pub(crate) use greeter::Greeter;
+use inbox::Inbox;
+use outbox::Outbox;
+
+use super::link::Outbound;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::poller::Watched;
+use crate::os::span::Span;
+use crate::os::tcp_socket::TcpSocket;
+use crate::wire::frame::Kind;
+
+const KIND_SHIFT: u32 = 56;
+
+pub(crate) struct TcpLink {
+    socket: Watched<TcpSocket>,
+    label: u64,
+    outbox: Outbox,
+    inbox: Inbox,
+    /// Whether the poller is also watching for room.
+    wants_room: bool,
+}
+
+impl TcpLink {
+    /// The poller reports the socket as `label` from now on.
+    pub(crate) fn new(
+        socket: Watched<TcpSocket>,
+        label: u64,
+        keepalive: Option<Duration>,
+    ) -> Box<Self> {
+        socket.relabel(label, false);
+        keepalive.inspect(|&limit| socket.keep_alive(limit));
+        Box::new(Self {
+            socket,
+            label,
+            outbox: Outbox::default(),
+            inbox: Inbox::default(),
+            wants_room: false,
+        })
+    }
+
+    pub(super) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        self.outbox.push(frame)
+    }
+
+    pub(super) fn queued(&self) -> u64 {
+        self.outbox.queued
+    }
+
+    pub(super) fn written(&self) -> u64 {
+        self.outbox.written
+    }
+
+    /// Writes as much as the socket takes.
+    pub(crate) fn transmit(&mut self) -> Result<()> {
+        self.outbox.transmit(&self.socket)?;
+        if self.wants_room && self.queued() == self.written() {
+            self.socket.relabel(self.label, false);
+            self.wants_room = false;
+        }
+        Ok(())
+    }
+
+    pub(super) fn ask_for_room(&mut self) {
+        if !self.wants_room && self.queued() != self.written() {
+            self.socket.relabel(self.label, true);
+            self.wants_room = true;
+        }
+    }
+
+    /// How many payload bytes are next in the socket itself, and so could be read into place.
+    pub(crate) fn payload_ahead(&self) -> usize {
+        self.inbox.payload_ahead()
+    }
+
+    /// Reads once. The first bytes go to `place`, which is no longer than [`Self::payload_ahead`]. Returns how many
+    /// went there, and how many were read in all.
+    pub(crate) fn read(&mut self, place: Option<Span>) -> Result<(usize, usize)> {
+        self.inbox.read(&self.socket, place)
+    }
+
+    pub(super) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
+        self.inbox.next()
+    }
+
+    /// Reads and drops what has arrived, for a link that is ending.
+    pub(crate) fn discard_input(&mut self) -> Result<()> {
+        self.socket.receive(&mut [0; 16 << 10]).map(drop)
+    }
+
+    /// Whether the other host has yet to acknowledge something.
+    pub(crate) fn is_unacknowledged(&self) -> bool {
+        self.socket.unacknowledged() != 0
+    }
+
+    /// Fails if the other host has left our bytes unanswered for `limit`.
+    pub(crate) fn check_alive(&self, limit: Duration) -> Result<()> {
+        let silent = Error::new(ErrorKind::TimedOut, "the peer's host stopped answering");
+        if self.socket.silence() < limit { Ok(()) } else { Err(silent) }
+    }
+}

@@ -1,0 +1,128 @@
+//! Frames on their way into a socket.
+
+use std::collections::VecDeque;
+
+use super::KIND_SHIFT;
+use crate::error::Result;
+use crate::os::span::Span;
+use crate::os::tcp_socket::TcpSocket;
+use crate::transport::link::Outbound;
+use crate::wire::frame::Kind;
+
+/// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
+const COPIED: usize = 4 << 10;
+/// No frame is taken while this much waits, so that an urgent one is never far from the front.
+const LIMIT: u64 = 512 << 10;
+const SPANS_PER_CALL: usize = 128;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Headers and copied payloads. Those before `start` are written.
+    bytes: Vec<u8>,
+    start: usize,
+    runs: VecDeque<Run>,
+    pub(super) queued: u64,
+    pub(super) written: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Run {
+    /// The next so many of `bytes`.
+    Own(usize),
+    Lent(Span),
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, frame: &Outbound<'_>) -> bool {
+        if self.queued - self.written >= LIMIT {
+            return false;
+        }
+        let Some(payload) =
+            frame.payload.filter(|payload| payload.len > COPIED && frame.kind != Kind::Tag)
+        else {
+            self.append_frame(frame);
+            return true;
+        };
+        self.append_frame(&Outbound { payload: None, ..*frame });
+        self.append(8).write(&header(Kind::More, payload.len));
+        for span in payload.buffer.spans(payload.offset, payload.len) {
+            if span.len() <= COPIED {
+                self.append(span.len()).write(span.bytes());
+            } else {
+                self.runs.push_back(Run::Lent(span));
+                self.queued += span.len() as u64;
+            }
+        }
+        true
+    }
+
+    fn append_frame(&mut self, frame: &Outbound<'_>) {
+        let space = self.append(8 + frame.len());
+        space.write(&header(frame.kind, frame.len()));
+        frame.copy_to(space.part(8, frame.len()));
+    }
+
+    /// Room for `len` more bytes, valid until the next call.
+    fn append(&mut self, len: usize) -> Span {
+        let end = self.bytes.len();
+        self.bytes.resize(end + len, 0);
+        self.queued += len as u64;
+        match self.runs.back_mut() {
+            Some(Run::Own(run)) => *run += len,
+            _ => self.runs.push_back(Run::Own(len)),
+        }
+        Span::of_vec(&mut self.bytes).part(end, len)
+    }
+
+    pub(super) fn transmit(&mut self, socket: &TcpSocket) -> Result<()> {
+        while !self.runs.is_empty() {
+            let (own, mut at) = (Span::of_vec(&mut self.bytes), self.start);
+            let mut spans = [Span::EMPTY; SPANS_PER_CALL];
+            for (span, &run) in spans.iter_mut().zip(&self.runs) {
+                *span = match run {
+                    Run::Own(len) => {
+                        at += len;
+                        own.part(at - len, len)
+                    }
+                    Run::Lent(lent) => lent,
+                };
+            }
+            let spans = &spans[..self.runs.len().min(SPANS_PER_CALL)];
+            let sent = socket.send_spans(spans)?;
+            self.consume(sent);
+            if sent < spans.iter().map(|span| span.len()).sum() {
+                break;
+            }
+        }
+        if self.start >= self.bytes.len() / 2 {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+        }
+        Ok(())
+    }
+
+    fn consume(&mut self, mut sent: usize) {
+        self.written += sent as u64;
+        while let Some(run) = self.runs.front_mut().filter(|_| sent > 0) {
+            let left = match run {
+                Run::Own(len) => {
+                    let gone = sent.min(*len);
+                    (self.start, sent, *len) = (self.start + gone, sent - gone, *len - gone);
+                    *len
+                }
+                Run::Lent(span) => {
+                    let gone = sent.min(span.len());
+                    (sent, *span) = (sent - gone, span.part(gone, span.len() - gone));
+                    span.len()
+                }
+            };
+            if left == 0 {
+                self.runs.pop_front();
+            }
+        }
+    }
+}
+
+fn header(kind: Kind, len: usize) -> [u8; 8] {
+    ((kind as u64) << KIND_SHIFT | len as u64).to_le_bytes()
+}

@@ -1,0 +1,38 @@
+//! Whom a message is for. Tags, active messages, streams, puts and the answers to gets differ only in this.
+
+use super::words::{wire_enum, wire_struct};
+
+/// The longest header of an active message.
+pub const MAX_AM_HEADER: usize = 8100;
+
+wire_enum! {
+    enum Envelope {
+        /// For the first receive that matches.
+        1 Tag { tag: u64 },
+        /// For handler `id`. The application's header follows the frame's. `reply` is the sending endpoint's ordinal.
+        2 Active { id: u32, header_len: usize, reply: Option<u32> },
+        /// For the stream of the endpoint with this ordinal.
+        3 Stream { ordinal: u32 },
+        /// For registered memory.
+        4 Put { target: Target },
+        /// For the get or atomic that asked.
+        5 Reply { receive: u64 },
+    }
+}
+
+impl Envelope {
+    /// Whether the receiver may have to keep the payload until the application asks for it.
+    pub(crate) fn needs_credit(&self) -> bool {
+        matches!(self, Self::Tag { .. } | Self::Stream { .. })
+    }
+}
+
+/// A place in the receiver's registered memory, with the secret that opens it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) slot: u32,
+    pub(crate) secret: u64,
+    pub(crate) address: u64,
+}
+
+wire_struct!(Target { slot, secret, address });

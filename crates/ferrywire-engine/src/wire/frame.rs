@@ -1,0 +1,97 @@
+//! The frames that links carry, in order and without loss.
+//!
+//! A link gives each frame a [`Kind`] and a length. Operations are named by their owner's ids, which carry a
+//! generation: a frame for an operation that has ended finds nothing.
+
+use super::words::{wire_enum, wire_struct};
+use super::{Envelope, Exposure, Target};
+use crate::error::{Error, Result};
+use crate::kinds::{Atomic, Path};
+
+/// The most payload in one frame, but for a TCP link's [`Kind::More`].
+pub(crate) const MAX_PAYLOAD: usize = 32 << 10;
+/// The longest frame: a header, an active message's header and a payload.
+pub(crate) const MAX_FRAME: usize =
+    super::words::Writer::CAPACITY + super::MAX_AM_HEADER + MAX_PAYLOAD;
+
+/// What a frame's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A tag and a whole eager payload. With the link's own word, 48 bytes of payload fill one cache line.
+    Tag = 1,
+    /// A [`Frame`], then the bytes that it announces.
+    Frame = 2,
+    /// More of the payload that the last `Message` or `Data` began. No other such frame comes before it is whole.
+    More = 3,
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) fn from_byte(byte: u8) -> Result<Self> {
+        match byte {
+            1 => Ok(Self::Tag),
+            2 => Ok(Self::Frame),
+            3 => Ok(Self::More),
+            _ => Err(Error::protocol("the peer sent a frame of an unknown kind")),
+        }
+    }
+}
+
+wire_enum! {
+    enum Frame {
+        /// An eager message of `len` bytes. If `send` is not 0, the sender awaits a `Done` at the match.
+        1 Message { envelope: Envelope, len: usize, send: u64 },
+        /// A message whose payload waits at the sender.
+        2 Offer { envelope: Envelope, len: usize, send: u64, source: Exposure },
+        /// The receiver wants the first `len` bytes of an offer. A later `Accept` starts the transfer afresh.
+        3 Accept { send: u64, receive: u64, len: usize, method: Method },
+        /// The next `len` bytes of an accepted offer.
+        4 Data { receive: u64, len: usize },
+        /// The sender has dealt with `len` bytes of a `Write` or `Bounce`: written them, or given them up.
+        5 Wrote { receive: u64, len: usize, written: bool },
+        /// The next `len` bytes wait in the sender's device buffer, lent until `Returned`.
+        6 Bounced { receive: u64, len: usize, lease: u32, buffer: Exposure },
+        7 Returned { lease: u32 },
+        /// The receiver has finished with a send.
+        8 Done { send: u64, result: Result<()>, path: Path },
+        /// The sender cannot supply what a receive awaits.
+        9 Abort { receive: u64, result: Result<()> },
+        /// The sender wants an offer back, unless it has matched.
+        10 Withdraw { send: u64 },
+        /// Credit for more eager bytes, and whether the receiver is so full that it wants offers instead.
+        11 Credit { bytes: usize, full: bool },
+        /// An exported GPU allocation was freed.
+        12 Retire { export: u64 },
+        13 Get { target: Target, len: usize, receive: u64 },
+        /// `receive` is 0 if the old value is not wanted.
+        14 Atomic { target: Target, atomic: Atomic, receive: u64 },
+        /// Asks for a `Flushed` once every put and atomic before it has landed.
+        15 Flush,
+        /// Carries the first refusal since the last flush.
+        16 Flushed { result: Result<()> },
+        /// The endpoint with this ordinal was closed.
+        17 Closed { ordinal: u32, forced: bool },
+    }
+}
+
+wire_enum! {
+    /// What a receiver asks of a sender.
+    enum Method {
+        /// Send `Data`.
+        1 Stream,
+        /// Copy into `sink`: the chunks that you can claim, or everything if there is no claim.
+        2 Write { sink: Exposure, claim: Option<Claim> },
+        /// Copy into a device buffer that I can map.
+        3 Bounce,
+    }
+}
+
+/// A transfer whose chunks go to whichever side claims them first, through a word beside the sender's ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Claim {
+    pub(crate) slot: u32,
+    pub(crate) generation: u32,
+    pub(crate) chunk: usize,
+}
+
+wire_struct!(Claim { slot, generation, chunk });

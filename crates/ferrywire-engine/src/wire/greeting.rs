@@ -1,0 +1,78 @@
+//! The first bytes on a socket. Every greeting has the same length, so a stranger can make us hold no more.
+//!
+//! A worker's secret never crosses a connection made by worker address. Each side shows a keyed hash instead, and on
+//! TCP the listener goes first, because the dialler may have reached the wrong host.
+
+use super::VERSION;
+use super::address::Identity;
+use super::words::{Reader, Writer, wire_enum};
+use crate::error::{Error, Result};
+use crate::os::cma::Guard;
+
+/// Known to a worker and to those who hold its address.
+pub(crate) type Secret = [u64; 2];
+/// Shows knowledge of a [`Secret`].
+pub(crate) type Proof = [u64; 2];
+
+const MAGIC: [u8; 8] = [b'f', b'e', b'r', b'r', b'y', b'w', b'i', VERSION];
+
+wire_enum! {
+    enum Greeting {
+        /// On a local socket, with the sender's ring. `channel` is 0, or names a connection made through a listener.
+        1 Ring { from: u64, channel: u64, guard: Guard, proof: Proof },
+        /// Dialler to worker, on TCP.
+        2 Hello { from: u64, to: u64, nonce: u64 },
+        3 Answer { nonce: u64, proof: Proof },
+        /// The dialler has chosen this socket. Frames follow.
+        4 Confirm { proof: Proof },
+        /// Client to listener.
+        5 Knock { client: Identity, channel: u64, client_id: u64 },
+        /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
+        6 Welcome { worker: u64, local: bool },
+        7 Rejected,
+    }
+}
+
+impl Greeting {
+    pub(crate) const LEN: usize = 96;
+
+    pub(crate) fn encode(&self) -> [u8; Self::LEN] {
+        let mut bytes = [0; Self::LEN];
+        let body = Writer::of(self);
+        bytes[..8].copy_from_slice(&MAGIC);
+        bytes[8..][..body.bytes().len()].copy_from_slice(body.bytes());
+        bytes
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self> {
+        match bytes.strip_prefix(&MAGIC) {
+            Some(body) => Reader(body).take(),
+            None if bytes.starts_with(&MAGIC[..7]) => {
+                Err(Error::protocol("the peer runs another version of Ferrywire"))
+            }
+            None => Err(Error::protocol("the peer does not speak Ferrywire's protocol")),
+        }
+    }
+}
+
+/// What a proof is for, so that none can stand in for another.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Ring,
+    Answer,
+    Confirm,
+}
+
+/// The proof that worker `from` may talk to the holder of `secret`, tied to a nonce or channel.
+pub(crate) fn prove(secret: Secret, purpose: Purpose, from: u64, nonce: u64) -> Proof {
+    let mut key = [0; 32];
+    key[..16].copy_from_slice(Writer::of(&secret).bytes());
+    let hash = blake3::keyed_hash(&key, Writer::of(&[purpose as u64, from, nonce]).bytes());
+    let (words, _) = hash.as_bytes().as_chunks();
+    [u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1])]
+}
+
+/// Compares in constant time.
+pub(crate) fn same(a: Proof, b: Proof) -> bool {
+    (a[0] ^ b[0]) | (a[1] ^ b[1]) == 0
+}

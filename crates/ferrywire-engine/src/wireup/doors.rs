@@ -1,0 +1,159 @@
+//! Opens a worker's listening sockets, and lets visitors in.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::clock::Millis;
+use crate::os::local_socket::LocalSocket;
+use crate::os::tcp_socket::TcpSocket;
+use crate::state::{Door, Engine, ListenerId, Source, Stage, Visitor, VisitorId};
+use crate::transport::tcp::Greeter;
+use crate::wire::address::Address;
+
+/// How long a visitor may stay without naming this worker, and how many such visitors may wait at once.
+const SILENCE_LIMIT: Millis = 10_000;
+const MAX_STRANGERS: usize = 256;
+const ACCEPTS_PER_TURN: usize = 64;
+
+impl Visitor {
+    /// When it came, if it has yet to show that it is no stranger.
+    fn silent_since(&self) -> Option<Millis> {
+        match *self {
+            Self::Local { since, .. }
+            | Self::Tcp { since, stage: Stage::Silent | Stage::Client { .. }, .. } => Some(since),
+            Self::Tcp { .. } => None,
+        }
+    }
+}
+
+impl Engine {
+    /// Listens wherever the settings allow, and notes that in the worker's address. A worker that cannot listen in
+    /// one way still works in the others.
+    pub(crate) fn open_doors(&mut self) -> Result<()> {
+        let allowed = self.context.config().transports;
+        let recoverable = |opened: Result<()>| match opened {
+            Err(error) if error.kind() == ErrorKind::Exhausted => Err(error),
+            Err(error) => Ok(log::info!("{error}")),
+            Ok(()) => Ok(()),
+        };
+        if allowed.shm {
+            recoverable(self.open_local_door())?;
+        }
+        let mut ips: Vec<IpAddr> =
+            self.context.interfaces.iter().map(|interface| interface.ip).collect();
+        let loopback =
+            ips.iter().copied().find(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
+        // One IPv4 or IPv6 loopback address serves every peer in this namespace, whichever devices are named.
+        ips.retain(|ip| !ip.is_loopback());
+        ips.truncate(Address::MAX_SOCKETS - 1);
+        if !allowed.tcp {
+            return Ok(());
+        }
+        if self.context.config().net_devices.is_all() && !ips.is_empty() {
+            ips.push(loopback);
+            let opened = self.open_tcp_door(Ipv6Addr::UNSPECIFIED.into(), &ips).or_else(|_| {
+                ips.retain(IpAddr::is_ipv4);
+                self.open_tcp_door(Ipv4Addr::UNSPECIFIED.into(), &ips)
+            });
+            return recoverable(opened);
+        }
+        ips.into_iter()
+            .chain([loopback])
+            .try_for_each(|ip| recoverable(self.open_tcp_door(ip, &[ip])))
+    }
+
+    fn open_local_door(&mut self) -> Result<()> {
+        // Peers are told of shared memory only if this process can make its half of it.
+        crate::transport::ring_file()?;
+        let socket = LocalSocket::listen(self.address.worker_id())?;
+        self.doors.try_insert_with_key(|id| {
+            self.poller.watch(socket, Source::Door(id).label()).map(Door::Local)
+        })?;
+        self.address.identity.local = true;
+        Ok(())
+    }
+
+    fn open_tcp_door(&mut self, at: IpAddr, reached_by: &[IpAddr]) -> Result<()> {
+        let socket = TcpSocket::listen(SocketAddr::new(at, 0))?;
+        let port = socket.local_address()?.port();
+        self.doors.try_insert_with_key(|id| {
+            self.poller.watch(socket, Source::Door(id).label()).map(Door::Tcp)
+        })?;
+        self.address.sockets.extend(reached_by.iter().map(|&ip| SocketAddr::new(ip, port)));
+        Ok(())
+    }
+
+    /// Accepts the connections that wait at a door.
+    pub(crate) fn on_door(&mut self, door: ListenerId) {
+        for _ in 0..ACCEPTS_PER_TURN {
+            let Some(visitor) = self.accept_visitor(door) else { return };
+            self.on_visitor(visitor);
+            if self.visitors.len() > MAX_STRANGERS {
+                let strangers = || {
+                    self.visitors
+                        .iter()
+                        .filter_map(|(id, visitor)| Some((visitor.silent_since()?, id)))
+                };
+                let oldest = strangers().min().filter(|_| strangers().count() > MAX_STRANGERS);
+                oldest.into_iter().for_each(|(_, id)| drop(self.visitors.remove(id)));
+            }
+        }
+    }
+
+    fn accept_visitor(&mut self, door: ListenerId) -> Option<VisitorId> {
+        let (poller, since) = (&self.poller, self.pace.now);
+        let label = |id| Source::Visitor(id).label();
+        let (socket, stage) = match self.doors.get(door)? {
+            Door::Local(door) => {
+                let socket = door.accept()?;
+                return self
+                    .visitors
+                    .try_insert_with_key(|id| {
+                        Ok::<_, Error>(Visitor::Local {
+                            socket: poller.watch(socket, label(id))?,
+                            since,
+                        })
+                    })
+                    .ok();
+            }
+            Door::Tcp(socket) => (socket.accept()?.0, Stage::Silent),
+            Door::Listener(socket) => socket
+                .accept()
+                .map(|(socket, from)| (socket, Stage::Client { listener: door, from }))?,
+        };
+        self.context.config().keepalive.inspect(|&limit| socket.keep_alive(limit));
+        let visitor = |id| {
+            Ok::<_, Error>(Visitor::Tcp {
+                greeter: Greeter::new(poller.watch(socket, label(id))?),
+                since,
+                stage,
+            })
+        };
+        self.visitors.try_insert_with_key(visitor).ok()
+    }
+
+    /// Reads what a visitor has said. One that says anything wrong is dropped, and nobody else notices.
+    pub(crate) fn on_visitor(&mut self, id: VisitorId) {
+        let heard = match self.visitors.get(id) {
+            Some(Visitor::Local { .. }) => self.hear_local_visitor(id),
+            Some(Visitor::Tcp { .. }) => self.hear_tcp_visitor(id),
+            None => Ok(()),
+        };
+        if let Err(error) = heard {
+            log::debug!("dropped a connection: {error}");
+            self.visitors.remove(id);
+        }
+    }
+
+    /// Drops the visitors that have been silent for too long, and answers those that no longer need to wait.
+    pub(crate) fn tend_visitors(&mut self) {
+        for id in self.visitors.keys().collect::<Vec<_>>() {
+            // Heard first, since the silence may have been ours.
+            self.on_visitor(id);
+            let since = self.visitors.get(id).and_then(Visitor::silent_since);
+            if since.is_some_and(|since| self.pace.now >= since + SILENCE_LIMIT) {
+                self.visitors.remove(id);
+            }
+        }
+    }
+}

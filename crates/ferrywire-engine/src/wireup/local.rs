@@ -1,0 +1,144 @@
+//! Shared-memory links: each side posts its ring through a local socket.
+
+use std::os::fd::OwnedFd;
+
+use crate::error::{Error, Result};
+use crate::kinds::Path;
+use crate::os::cma::{Guard, GuardWord};
+use crate::os::host;
+use crate::os::local_socket::{LocalSocket, Packet};
+use crate::os::mapping::{Mapping, SharedFile};
+use crate::state::{Engine, PeerId, Source, Visitor, VisitorId};
+use crate::transport::{Link, ShmLink, ring_file};
+use crate::wire::address::Identity;
+use crate::wire::greeting::{Greeting, Proof, Purpose, prove, same};
+
+/// Doorbells that are read from one socket in one turn.
+const PACKETS_PER_TURN: usize = 64;
+
+impl Engine {
+    /// Connects and posts a ring, which can be written at once. The link stays down if the peer's queue is full.
+    pub(super) fn dial_local(&mut self, id: PeerId, to: &Identity, channel: u64) -> Result<()> {
+        let (file, ring) = ring_file()?;
+        let Some(socket) = LocalSocket::connect(to.worker)? else { return Ok(()) };
+        let socket = self.poller.watch(socket, Source::Peer(id).label())?;
+        let proof = prove(to.secret, Purpose::Ring, self.address.worker_id(), channel);
+        let mut link = ShmLink::default();
+        link.add_socket(socket);
+        self.post(&mut link, (file, ring), channel, proof)?;
+        self.set_link(id, Link::Shm(link));
+        Ok(())
+    }
+
+    /// Posts a ring through the socket that the peer dialled, which needs no proof.
+    pub(super) fn post_ring(&mut self, id: PeerId) -> Result<()> {
+        let Link::Shm(mut link) = std::mem::take(&mut self.peers[id].link) else { return Ok(()) };
+        let posted = ring_file().and_then(|ring| self.post(&mut link, ring, 0, Proof::default()));
+        self.peers[id].link = Link::Shm(link);
+        posted
+    }
+
+    fn post(
+        &self,
+        link: &mut ShmLink,
+        (file, ring): (SharedFile, Mapping),
+        channel: u64,
+        proof: Proof,
+    ) -> Result<()> {
+        let guard = GuardWord::new(host::random()?);
+        let greeting =
+            Greeting::Ring { from: self.address.worker_id(), channel, guard: guard.guard(), proof };
+        link.sockets[0].send(&greeting.encode(), Some(file.descriptor()))?;
+        link.set_outbound(ring, guard);
+        Ok(())
+    }
+
+    pub(super) fn hear_local_visitor(&mut self, id: VisitorId) -> Result<()> {
+        let Some(Visitor::Local { socket, .. }) = self.visitors.get(id) else { return Ok(()) };
+        let mut bytes = [0; Greeting::LEN];
+        let (len, file) = match socket.receive(&mut bytes) {
+            Packet::Nothing => return Ok(()),
+            Packet::Closed => return Err(Error::PEER_GONE),
+            Packet::Bytes(len, file) => (len, file),
+        };
+        let (Greeting::Ring { from, channel, guard, proof }, Some(file)) =
+            (Greeting::decode(&bytes[..len])?, file)
+        else {
+            return Err(Error::protocol("a local visitor did not begin with its ring"));
+        };
+        if !same(proof, prove(self.address.identity.secret, Purpose::Ring, from, channel))
+            || from == 0
+        {
+            return Err(Error::protocol("a local visitor does not know this worker's secret"));
+        }
+        let peer =
+            if channel == 0 { self.peer_to_hear(from) } else { self.welcomed(channel, from)? };
+        let Some(Visitor::Local { socket, .. }) = self.visitors.remove(id) else { return Ok(()) };
+        socket.relabel(Source::Peer(peer).label(), false);
+        match &mut self.peers[peer].link {
+            Link::Shm(link) => link.add_socket(socket),
+            _ => {
+                let mut link = ShmLink::default();
+                link.add_socket(socket);
+                self.set_link(peer, Link::Shm(link));
+            }
+        }
+        if let Err(error) = self.adopt_ring(peer, file, guard) {
+            self.doom(peer, error, String::new());
+        }
+        Ok(())
+    }
+
+    /// A worker that dials while its link is up has dropped that link, though we may not have noticed yet.
+    fn peer_to_hear(&mut self, worker: u64) -> PeerId {
+        let id = self.peer_named(worker, Path::Shm);
+        self.on_local_sockets(id);
+        if self.peers[id].link.shm().is_some_and(ShmLink::can_read)
+            || matches!(self.peers[id].link, Link::Tcp(_))
+        {
+            self.doom(id, Error::PEER_GONE, String::new());
+        }
+        self.peer_named(worker, Path::Shm)
+    }
+
+    fn adopt_ring(&mut self, id: PeerId, file: OwnedFd, guard: Guard) -> Result<()> {
+        let Some(link) = self.peers[id].link.shm_mut() else { return Ok(()) };
+        link.set_inbound(&SharedFile::adopt(file)?, guard)?;
+        self.heat(id);
+        Ok(())
+    }
+
+    /// Reads a link's sockets: doorbells, the peer's ring, or the news that it has gone.
+    pub(crate) fn on_local_sockets(&mut self, id: PeerId) {
+        let sockets = self.peers[id].link.shm().map_or(0, |link| link.sockets.len());
+        for index in 0..sockets {
+            if let Err(error) = self.read_local_socket(id, index) {
+                self.doom(id, error, String::new());
+            }
+        }
+    }
+
+    fn read_local_socket(&mut self, id: PeerId, index: usize) -> Result<()> {
+        let mut bytes = [0; Greeting::LEN];
+        for _ in 0..PACKETS_PER_TURN {
+            match self.peers[id]
+                .link
+                .shm()
+                .map_or(Packet::Nothing, |link| link.sockets[index].receive(&mut bytes))
+            {
+                Packet::Nothing => break,
+                Packet::Closed => return Err(Error::PEER_GONE),
+                Packet::Bytes(_, None) => self.heat(id),
+                Packet::Bytes(len, Some(file)) => match Greeting::decode(&bytes[..len])? {
+                    Greeting::Ring { guard, .. } => self.adopt_ring(id, file, guard)?,
+                    _ => {
+                        return Err(Error::protocol(
+                            "the peer sent a descriptor that is not its ring",
+                        ));
+                    }
+                },
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! Makes links, at their first use or when a peer dials in.
+//!
+//! Nothing from a socket is acted on before its sender has shown that it knows this worker's secret, or has been
+//! accepted by the application at a listener. Until then it is a visitor, which holds one socket and a few bytes.
+#![forbid(unsafe_code)]
+
+mod doors;
+mod listener;
+mod local;
+mod tcp;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Path;
+use crate::state::{Engine, Peer, PeerId};
+use crate::transport::{Link, ShmLink};
+use crate::wire::address::Address;
+
+impl Engine {
+    /// The link that `address` is expected to get.
+    pub(crate) fn path_to(&self, address: &Address) -> Result<Path> {
+        let (own, theirs) = (&self.address.identity, &address.identity);
+        if own.worker == theirs.worker {
+            // Whatever the settings say: it is the only sensible way, and costs nothing to have.
+            Ok(Path::Loopback)
+        } else if own.local && theirs.local && self.may_be_local(address) {
+            Ok(Path::Shm)
+        } else if !self.sockets_of(address).is_empty() {
+            Ok(Path::Tcp)
+        } else {
+            let cause =
+                "no path leads to the peer: check UCX_TLS and UCX_NET_DEVICES on both sides";
+            Err(Error::new(ErrorKind::Unreachable, cause))
+        }
+    }
+
+    /// Whether the peer is in this network namespace, or that cannot be told.
+    fn may_be_local(&self, address: &Address) -> bool {
+        let (own, theirs) = (self.address.identity.namespace, address.identity.namespace);
+        own == theirs || own == 0 || theirs == 0
+    }
+
+    /// The record of worker `worker`, which is made if there is none.
+    pub(crate) fn peer_named(&mut self, worker: u64, path: Path) -> PeerId {
+        let live =
+            self.directory.get(&worker).filter(|&&id| self.peers[id].failure.is_none()).copied();
+        live.unwrap_or_else(|| {
+            let id = self.peers.insert(Peer { listed_as: Some(worker), ..Peer::new(worker, path) });
+            self.directory.insert(worker, id);
+            id
+        })
+    }
+
+    /// Starts to make a peer's link writable, if it is not.
+    #[inline]
+    pub(crate) fn ensure_link(&mut self, id: PeerId) -> Result<()> {
+        if self.peers[id].link.can_write() { Ok(()) } else { self.open_link(id) }
+    }
+
+    #[cold]
+    fn open_link(&mut self, id: PeerId) -> Result<()> {
+        let peer = &self.peers[id];
+        match (&peer.link, peer.path, peer.address.clone()) {
+            _ if peer.failure.is_some() => Ok(()),
+            (Link::Shm(_), ..) => self.post_ring(id),
+            (Link::Down, Path::Loopback, _) => {
+                ShmLink::loopback().map(|link| self.set_link(id, Link::Shm(link)))
+            }
+            (Link::Down, Path::Shm, Some(address)) => {
+                match self.dial_local(id, &address.identity, 0) {
+                    // The peer has gone, or it was only a guess that it is on this machine.
+                    Err(error)
+                        if error.kind() != ErrorKind::Exhausted
+                            && !self.sockets_of(&address).is_empty() =>
+                    {
+                        if error.kind() != ErrorKind::Unreachable {
+                            self.peers[id].ledger.fall_back(Path::Shm, error);
+                        }
+                        self.dial_tcp(id, &address)
+                    }
+                    dialled => dialled,
+                }
+            }
+            (Link::Down, Path::Tcp, Some(address)) => self.dial_tcp(id, &address),
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives a peer a link that is up.
+    fn set_link(&mut self, id: PeerId, link: Link) {
+        let peer = &mut self.peers[id];
+        peer.path = match &link {
+            Link::Shm(link) if link.is_loopback() => Path::Loopback,
+            Link::Shm(_) => Path::Shm,
+            _ => Path::Tcp,
+        };
+        peer.link = link;
+        self.pace.links += 1;
+        self.heat(id);
+        self.mark_busy(id);
+    }
+
+    /// Has a peer's link polled on every turn.
+    pub(crate) fn heat(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        peer.active = true;
+        if !std::mem::replace(&mut peer.hot, true) {
+            self.pace.hot_sockets += usize::from(peer.path == Path::Tcp);
+            self.work.hot.push(id);
+            self.work.woken.push(id);
+        }
+    }
+}

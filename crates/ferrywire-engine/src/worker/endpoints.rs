@@ -1,0 +1,219 @@
+//! Opens and closes endpoints.
+
+use std::net::SocketAddr;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Path;
+use crate::report::Traffic;
+use crate::state::{
+    Barrier, Completion, Endpoint, EndpointId, Engine, Event, Op, Outgoing, Owner, PeerId, Phase,
+    Started, Token,
+};
+use crate::transport::Link;
+use crate::wire::address::Address;
+use crate::wire::frame::Frame;
+
+/// Endpoints that a peer can make this worker create, ahead of the application.
+const MAX_AHEAD: usize = 1 << 16;
+
+/// How an endpoint stands.
+#[derive(Clone, Debug)]
+pub struct EndpointInfo {
+    /// The link in use, or the one expected before the first operation.
+    pub link: Path,
+    /// The peer's worker id.
+    pub peer: u64,
+    /// The local and remote socket, for an endpoint that was made through a listener.
+    pub sockets: Option<(SocketAddr, SocketAddr)>,
+    /// Why it has failed, in short and at length.
+    pub failure: Option<(Error, String)>,
+    /// What this worker has sent to that peer.
+    pub traffic: Vec<Traffic>,
+}
+
+impl Engine {
+    /// An endpoint to the worker at `address`. The link is made at the first operation, or at once if `watch` asks for
+    /// the peer's death to be noticed from now on.
+    pub fn connect(&mut self, address: &Address, watch: bool) -> Result<EndpointId> {
+        let id = self.peer_named(address.worker_id(), self.path_to(address)?);
+        let peer = &mut self.peers[id];
+        peer.address.get_or_insert_with(|| address.clone());
+        let ordinal = peer.next_ordinal;
+        peer.next_ordinal = ordinal
+            .checked_add(1)
+            .ok_or(Error::new(ErrorKind::Exhausted, "too many endpoints were made to one peer"))?;
+        let endpoint = self.counterpart(id, ordinal)?;
+        self.endpoints[endpoint].owner = Owner::Application;
+        if watch
+            && let Err(error) = self.ensure_link(id)
+            && error.kind() != ErrorKind::Exhausted
+        {
+            self.doom(id, error, String::new());
+        }
+        Ok(endpoint)
+    }
+
+    /// This worker's endpoint with `ordinal` to a peer, which is made if there is none.
+    pub(crate) fn counterpart(&mut self, id: PeerId, ordinal: u32) -> Result<EndpointId> {
+        let peer = &mut self.peers[id];
+        if ordinal >= peer.next_ordinal && peer.endpoints.len() > MAX_AHEAD {
+            return Err(Error::protocol(
+                "the peer uses too many endpoints that have no counterpart here",
+            ));
+        }
+        Ok(*peer
+            .endpoints
+            .entry(ordinal)
+            .or_insert_with(|| self.endpoints.insert(Endpoint::new(id, ordinal, Owner::Engine))))
+    }
+
+    /// How an endpoint stands.
+    pub fn endpoint_info(&self, endpoint: EndpointId) -> Result<EndpointInfo> {
+        let endpoint = self.endpoints.get(endpoint).ok_or(Error::CLOSED)?;
+        let peer = &self.peers[endpoint.peer];
+        let explain = |error: Error| match &*peer.failure_detail {
+            "" => (error, error.to_string()),
+            detail => (error, format!("{error} ({detail})")),
+        };
+        Ok(EndpointInfo {
+            link: peer.path,
+            peer: peer.worker,
+            sockets: endpoint.sockets,
+            failure: endpoint.failure.map(explain),
+            traffic: peer.ledger.traffic(),
+        })
+    }
+
+    /// Closes an endpoint. Unless `force`, it completes as a flush does, and sends that await a receive carry on.
+    /// With `force` it is done on return, and the endpoint's operations end through their events.
+    pub fn close(&mut self, id: EndpointId, force: bool, token: Token) -> Started {
+        let open = self
+            .endpoints
+            .get_mut(id)
+            .filter(|endpoint| !matches!(endpoint.owner, Owner::Nobody { .. }));
+        let Some(endpoint) = open else { return Started::OK };
+        let peer = endpoint.peer;
+        let failed =
+            endpoint.failure.replace(Error::CLOSED).is_some() || self.peers[peer].failure.is_some();
+        endpoint.owner = Owner::Nobody { forced: force };
+        endpoint.stream.ended = Some(Error::CANCELED);
+        self.events
+            .retain(|event| !matches!(event, Event::EndpointFailed(failed, _) if *failed == id));
+        self.work.closing.push(id);
+        self.drop_stream_data(id);
+        self.advance_stream(id);
+        let started = if failed {
+            Started::OK
+        } else if force {
+            self.abandon(id, peer);
+            Started::OK
+        } else {
+            self.started(token, |engine| {
+                engine.add_barrier(peer, Barrier::Flush(token));
+                Ok(Op::Other)
+            })
+        };
+        if self.finish_close(id) {
+            self.work.closing.pop();
+        }
+        // A peer that has gone needs no flush.
+        match started {
+            Started::Done(_) if self.peers.get(peer).is_none_or(|peer| peer.failure.is_some()) => {
+                Started::Done(Completion::of(Ok(())))
+            }
+            started => started,
+        }
+    }
+
+    /// Ends a forcibly closed endpoint's operations. Those that the peer has a part in end at once only if the link is
+    /// cut, which is done unless another endpoint needs it.
+    fn abandon(&mut self, id: EndpointId, peer: PeerId) {
+        self.cancel_operations(id, peer);
+        let shared = self.peers[peer]
+            .endpoints
+            .values()
+            .any(|&other| self.endpoints[other].owner == Owner::Application);
+        let peer_has_part = self.sends.values().any(|send| {
+            send.endpoint == Some(id)
+                && !(matches!(send.phase, Phase::Queued) && send.life.is_over())
+        }) || !self.peers[peer].rma.queue.is_empty()
+            || self.peers[peer].rma.outstanding != 0;
+        if self.peers[peer].private || (peer_has_part && !shared) {
+            self.doom(peer, Error::CANCELED, String::new());
+            self.reap();
+        }
+    }
+
+    fn cancel_operations(&mut self, id: EndpointId, peer: PeerId) {
+        self.fail_accesses(peer, Some(id), Error::CANCELED);
+        let sends: Vec<_> = self
+            .sends
+            .iter()
+            .filter(|(_, send)| send.endpoint == Some(id))
+            .map(|(id, _)| id)
+            .collect();
+        sends.into_iter().for_each(|send| self.withdraw_send(send));
+        let gets: Vec<_> = self
+            .receives
+            .iter()
+            .filter(|(_, receive)| receive.asked_by == Some(id))
+            .map(|(id, _)| id)
+            .collect();
+        gets.into_iter().for_each(|receive| self.end_receive(receive, Err(Error::CANCELED)));
+    }
+
+    pub(super) fn finish_closing(&mut self) {
+        let mut closing = std::mem::take(&mut self.work.closing);
+        closing.retain(|&id| !self.finish_close(id));
+        self.work.closing = closing;
+    }
+
+    /// Forgets a closed endpoint and tells the peer, once nothing refers to it. The peer's end of a private link then
+    /// cuts the link, so that everything sent before has been read.
+    fn finish_close(&mut self, id: EndpointId) -> bool {
+        let endpoint = &self.endpoints[id];
+        let (peer, ordinal) = (&self.peers[endpoint.peer], endpoint.ordinal);
+        let in_use = || {
+            !peer.rma.queue.is_empty()
+                || self.sends.values().any(|send| send.peer == endpoint.peer)
+                || self.receives.values().any(|receive| receive.peer == endpoint.peer)
+        };
+        if !endpoint.stream.receives.is_empty()
+            || (peer.private && peer.failure.is_none() && in_use())
+        {
+            return false;
+        }
+        let tell = peer.failure.is_none()
+            && (peer.private || !matches!(peer.link, Link::Down) || !peer.backlog.is_empty());
+        let (peer, forced) = (endpoint.peer, endpoint.owner == Owner::Nobody { forced: true });
+        if tell {
+            self.enqueue(peer, Outgoing::Frame(Box::new(Frame::Closed { ordinal, forced })));
+        }
+        self.remove_endpoint(id);
+        true
+    }
+
+    pub(super) fn remove_endpoint(&mut self, id: EndpointId) {
+        let Some(endpoint) = self.endpoints.remove(id) else { return };
+        self.peers[endpoint.peer].endpoints.remove(&endpoint.ordinal);
+        self.forget_if_unused(endpoint.peer);
+    }
+
+    /// The peer has closed its endpoint with `ordinal`.
+    pub(crate) fn on_closed(&mut self, peer: PeerId, ordinal: u32, forced: bool) {
+        const CLOSED: Error =
+            Error::new(ErrorKind::ConnectionReset, "the peer closed its endpoint");
+        if self.peers[peer].private {
+            return self.doom(peer, CLOSED, String::new());
+        }
+        let Some(&id) = self.peers[peer].endpoints.get(&ordinal) else { return };
+        // After an orderly close, tags and active messages still reach the peer's worker.
+        if forced {
+            self.fail_endpoint(id, CLOSED);
+            self.cancel_operations(id, peer);
+        } else {
+            self.endpoints[id].stream.ended.get_or_insert(CLOSED);
+            self.advance_stream(id);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A worker's life: its start, its turns, its sleep, its endpoints and its end.
+#![forbid(unsafe_code)]
+
+mod endpoints;
+mod failure;
+mod progress;
+mod wake;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use endpoints::EndpointInfo;
+use hashbrown::HashMap;
+use slotmap::SlotMap;
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::os::poller::Poller;
+use crate::os::{clock, host};
+use crate::state::{Engine, Pace, Work};
+use crate::transport::Link;
+use crate::wire::address::{Address, Identity};
+
+/// The longest that a worker's end waits for its peers.
+const LINGER: Duration = Duration::from_secs(1);
+
+impl Engine {
+    /// A worker that listens for peers wherever the settings allow.
+    pub fn new(context: Arc<Context>) -> Result<Self> {
+        let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
+        let identity =
+            Identity { worker, secret, namespace: host::network_namespace(), local: false };
+        let mut engine = Self {
+            lanes: Default::default(),
+            exports: Default::default(),
+            bounce: Default::default(),
+            peers: SlotMap::default(),
+            directory: HashMap::new(),
+            endpoints: SlotMap::default(),
+            doors: SlotMap::default(),
+            visitors: SlotMap::default(),
+            posted: Default::default(),
+            unexpected: Default::default(),
+            store: Default::default(),
+            sends: SlotMap::default(),
+            receives: SlotMap::default(),
+            groups: SlotMap::default(),
+            regions: HashMap::new(),
+            events: VecDeque::new(),
+            spare_messages: Vec::new(),
+            readable_streams: VecDeque::new(),
+            inline_limit: Self::inline_limit(context.config().rendezvous_threshold),
+            work: Work::default(),
+            pace: Pace { now: clock::now(), ..Pace::default() },
+            poller: Poller::new()?,
+            address: Address { identity, sockets: Vec::new() },
+            context,
+        };
+        engine.open_doors()?;
+        Ok(engine)
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + LINGER;
+        self.stop_writers(None, deadline);
+        // Closing a socket that has unread bytes, or gets more, discards what the other host has not acknowledged.
+        for peer in self.peers.values_mut() {
+            let Link::Tcp(link) = &mut peer.link else { continue };
+            while link.is_unacknowledged()
+                && link.discard_input().is_ok()
+                && Instant::now() < deadline
+            {
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! One turn of a worker.
+//!
+//! A turn reads only the links that have been active lately, so an idle one costs the same with any number of peers.
+//! Everything else comes through the poller, which is asked now and then, because asking is a system call.
+
+use crate::kinds::Path;
+use crate::os::clock::{self, Millis};
+use crate::state::{Engine, PeerId, Source};
+use crate::transport::Link;
+
+/// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
+/// whenever the clock has moved, so that a program that seldom progresses misses nothing.
+const POLL_SELDOM: u32 = 1024;
+const POLL_OFTEN: u32 = 32;
+/// Beyond this many, asking the poller is cheaper than trying each socket.
+const MAX_HOT_SOCKETS: usize = 2;
+/// So many rings stay polled however quiet they are.
+const ALWAYS_HOT: usize = 4;
+pub(super) const TICK: Millis = 20;
+pub(super) const TIDY: Millis = 250;
+
+impl Engine {
+    /// Advances everything once, without waiting. True if anything happened.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        self.pace.in_progress = true;
+        let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
+        let (mut moved, mut index) = (false, 0);
+        while let Some(&id) = self.work.hot.get(index) {
+            moved |= !(by_poller && self.peers[id].path == Path::Tcp) && self.read_link(id);
+            index += 1;
+        }
+        self.pace.turns_to_poll = self.pace.turns_to_poll.saturating_sub(1);
+        if self.pace.turns_to_poll == 0 || by_poller || (!moved && clock::now() != self.pace.now) {
+            moved |= self.poll();
+        }
+        if self.has_work() {
+            moved |= self.do_work();
+        }
+        self.pace.in_progress = false;
+        moved
+    }
+
+    #[inline]
+    fn has_work(&self) -> bool {
+        let work = &self.work;
+        let listed = work.busy.len()
+            | work.pulling.len()
+            | work.pushing.len()
+            | work.streams.len()
+            | work.doomed.len();
+        listed != 0 || self.lanes.is_busy()
+    }
+
+    #[inline(never)]
+    pub(super) fn do_work(&mut self) -> bool {
+        let events = self.events.len();
+        let mut moved = !(self.work.pulling.is_empty() && self.work.pushing.is_empty());
+        if moved {
+            self.advance_pulls();
+            self.advance_pushes();
+        }
+        while let Some(endpoint) = self.work.streams.pop() {
+            self.advance_stream(endpoint);
+        }
+        moved |= self.lanes.is_busy() && self.advance_copies();
+        let mut serving =
+            std::mem::replace(&mut self.work.busy, std::mem::take(&mut self.work.serving));
+        for id in serving.drain(..) {
+            moved |= self.serve(id);
+        }
+        self.work.serving = serving;
+        self.lanes.submit();
+        moved |= self.reap();
+        moved || self.events.len() != events
+    }
+
+    #[inline(never)]
+    pub(super) fn poll(&mut self) -> bool {
+        (self.pace.now, self.pace.armed) = (clock::now(), false);
+        let mut labels = std::mem::take(&mut self.work.labels);
+        self.poller.ready(&mut labels);
+        let (mut moved, events) = (false, self.events.len());
+        for label in labels.drain(..) {
+            match Source::from_label(label) {
+                Source::Door(door) => self.on_door(door),
+                Source::Visitor(visitor) => self.on_visitor(visitor),
+                Source::Peer(peer) => moved |= self.on_ready(peer),
+            }
+        }
+        self.work.labels = labels;
+        if self.pace.now >= self.pace.next_tick {
+            self.tick();
+        }
+        // A link that was made or woken just now may hold messages already.
+        while let Some(id) = self.work.woken.pop() {
+            moved |= self.peers.get(id).is_some_and(|peer| peer.hot) && self.read_link(id);
+        }
+        let all_polled = self.work.hot.len() == self.pace.links
+            && self.visitors.is_empty()
+            && self.work.dialling.is_empty();
+        self.pace.turns_to_poll =
+            if all_polled && self.pace.links != 0 { POLL_SELDOM } else { POLL_OFTEN };
+        moved || self.events.len() != events
+    }
+
+    fn on_ready(&mut self, id: PeerId) -> bool {
+        match self.peers.get(id).map(|peer| &peer.link) {
+            Some(Link::Dialling(_)) => self.advance_dial(id),
+            Some(Link::Shm(_)) => self.on_local_sockets(id),
+            Some(Link::Tcp(_)) => {
+                self.heat(id);
+                self.work.woken.retain(|&woken| woken != id);
+                return self.read_link(id);
+            }
+            Some(Link::Down) | None => {}
+        }
+        false
+    }
+
+    fn tick(&mut self) {
+        self.pace.next_tick = self.pace.now + TICK;
+        self.cool();
+        for id in std::mem::take(&mut self.work.dialling) {
+            if self.peers.contains_key(id) {
+                self.advance_dial(id);
+            }
+        }
+        self.tend_visitors();
+        self.finish_closing();
+        if self.pace.now >= self.pace.next_tidy {
+            self.pace.next_tidy = self.pace.now + TIDY;
+            self.lanes.tidy(self.pace.now);
+            self.bounce.tidy(self.pace.now);
+            self.check_hosts();
+        }
+    }
+
+    /// Stops polling links that have been quiet. A ring is told one tick ahead, and is polled once more after that.
+    fn cool(&mut self) {
+        let crowded = self.work.hot.len() > ALWAYS_HOT;
+        let Self { peers, work, pace, .. } = self;
+        work.hot.retain(|&id| {
+            let peer = &mut peers[id];
+            let (active, cooling) =
+                (std::mem::take(&mut peer.active), std::mem::take(&mut peer.cooling));
+            peer.hot = match &peer.link {
+                Link::Shm(link)
+                    if !(active || link.is_ready() || link.is_loopback()) && crowded =>
+                {
+                    peer.cooling = !cooling;
+                    // It stays, too, if a record has come and gone without a doorbell being asked for again.
+                    !(link.look_away() && cooling && !link.is_ready())
+                }
+                Link::Shm(link) => {
+                    if !pace.sleeps {
+                        link.keep_polling();
+                    }
+                    true
+                }
+                _ => active,
+            };
+            pace.hot_sockets -= usize::from(!peer.hot && peer.path == Path::Tcp);
+            peer.hot
+        });
+    }
+
+    /// The kernel's keepalive covers idle connections. This covers those with bytes in flight.
+    fn check_hosts(&mut self) {
+        let Some(limit) = self.context.config().keepalive else { return };
+        let mut silent = Vec::new();
+        for (id, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.unacknowledged) {
+            let Link::Tcp(link) = &peer.link else { continue };
+            peer.unacknowledged = link.is_unacknowledged();
+            silent.extend(link.check_alive(limit * 3 / 4).err().map(|error| (id, error)));
+        }
+        silent.into_iter().for_each(|(id, error)| self.doom(id, error, String::new()));
+    }
+}
