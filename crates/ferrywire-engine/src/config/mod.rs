@@ -16,6 +16,7 @@ use std::time::Duration;
 pub use devices::Devices;
 use log::LevelFilter;
 pub use transports::Transports;
+pub use values::size as parse_size;
 
 const DEFAULT_KEEPALIVE: Duration = Duration::from_secs(20);
 

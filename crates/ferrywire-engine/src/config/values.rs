@@ -33,7 +33,7 @@ impl<'a> List<'a> {
 }
 
 /// A number of bytes, in binary units. `auto` is `Some(None)`.
-pub(super) fn size(text: &str) -> Option<Option<usize>> {
+pub fn size(text: &str) -> Option<Option<usize>> {
     let text = text.trim().to_ascii_lowercase();
     match text.as_str() {
         "auto" => return Some(None),

@@ -1,0 +1,20 @@
+//! The exported functions, a file for each family. UCX's headers document what they mean, and
+//! `docs/ucx-differences.md` says where we depart from UCX.
+
+mod am;
+mod atomic;
+mod compat;
+mod config;
+mod context;
+mod datatype;
+mod device;
+mod endpoint;
+mod listener;
+mod memory;
+mod request;
+mod rma;
+mod socket;
+mod stream;
+mod tag;
+mod ucs;
+mod worker;

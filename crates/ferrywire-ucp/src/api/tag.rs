@@ -1,0 +1,148 @@
+//! `ucp_tag_*`. Small sends and receives here set the message rate: once warm they allocate
+//! nothing, and on a single-threaded worker they take no lock.
+
+use std::ffi::c_int;
+
+use ferrywire_engine::{Buffer, EndpointId, MessageId, Started};
+
+use crate::abi::*;
+use crate::datatype::Data;
+use crate::pointer::{Handle, Out, Param, get};
+use crate::request::Kind;
+use crate::status::{Reply, Status, invalid};
+use crate::worker::{Endpoint, Worker};
+
+/// The handle of a message that a probe has seen and left in place. It cannot be received by it.
+const NOT_REMOVED: u64 = 1;
+
+#[unsafe(no_mangle)]
+pub(super) extern "C" fn ucp_tag_send_nbx(
+    endpoint: Handle<Endpoint>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    param: Param,
+) -> Reply {
+    let (worker, id) = match endpoint.route() {
+        Ok(route) => route,
+        Err(status) => return status.into(),
+    };
+    let _guard = worker.lock();
+    if !param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
+        && let Some(buffer) = data.plain(count, param)
+    {
+        if !worker.engine().try_send_tag(id, tag, &buffer) {
+            return send_buffer(worker, id, buffer, tag, param);
+        }
+        return worker.answer(Kind::Send, param, Status::OK);
+    }
+    send(worker, id, (data, count), tag, false, param)
+}
+
+#[unsafe(no_mangle)]
+pub(super) extern "C" fn ucp_tag_send_sync_nbx(
+    endpoint: Handle<Endpoint>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    param: Param,
+) -> Reply {
+    Reply::of(|| {
+        let (worker, id) = endpoint.route()?;
+        let _guard = worker.lock();
+        worker.may_wait(param)?;
+        Ok(send(worker, id, (data, count), tag, true, param))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub(super) extern "C" fn ucp_tag_recv_nbx(
+    worker: Handle<Worker>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    param: Param,
+) -> Reply {
+    Reply::of(|| {
+        let worker = worker.get()?;
+        let _guard = worker.lock();
+        Ok(worker.receive(Kind::TagReceive, (data, count), param, |engine, buffer, token| {
+            offer_info(param, engine.receive_tag(tag, mask, buffer, token))
+        }))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucp_tag_probe_nb(
+    worker: Handle<Worker>,
+    tag: u64,
+    mask: u64,
+    remove: c_int,
+    info: Out<ucp_tag_recv_info_t>,
+) -> u64 {
+    let Ok(worker) = worker.get() else { return 0 };
+    let _guard = worker.lock();
+    let found = match remove {
+        0 => worker.engine().probe(tag, mask).map(|probed| (NOT_REMOVED, probed)),
+        _ => worker.engine().claim(tag, mask).map(|(id, probed)| (id.to_bits(), probed)),
+    };
+    let Some((message, probed)) = found else { return 0 };
+    info.offer(ucp_tag_recv_info_t { sender_tag: probed.tag, length: probed.len });
+    message
+}
+
+#[unsafe(no_mangle)]
+pub(super) extern "C" fn ucp_tag_msg_recv_nbx(
+    worker: Handle<Worker>,
+    data: Data,
+    count: usize,
+    message: u64,
+    param: Param,
+) -> Reply {
+    Reply::of(|| {
+        let worker = worker.get()?;
+        let _guard = worker.lock();
+        if matches!(message, 0 | NOT_REMOVED) {
+            let status = invalid!("the message handle is not from a probe that removed it");
+            return Ok(worker.answer(Kind::TagReceive, param, status));
+        }
+        Ok(worker.receive(Kind::TagReceive, (data, count), param, |engine, buffer, token| {
+            offer_info(param, engine.receive_message(MessageId::from_bits(message), buffer, token))
+        }))
+    })
+}
+
+#[inline(never)]
+fn send_buffer(worker: &Worker, id: EndpointId, buffer: Buffer, tag: u64, param: Param) -> Reply {
+    worker.transfer(Kind::Send, buffer, param, None, |engine, buffer, token| {
+        engine.send_tag(id, tag, buffer, false, token)
+    })
+}
+
+#[inline(never)]
+fn send(
+    worker: &Worker,
+    id: EndpointId,
+    data: (Data, usize),
+    tag: u64,
+    synchronous: bool,
+    param: Param,
+) -> Reply {
+    worker.send(data, param, |engine, buffer, token| {
+        engine.send_tag(id, tag, buffer, synchronous, token)
+    })
+}
+
+/// Tells the caller of a receive that completed at once what it got.
+#[inline(always)]
+fn offer_info(param: Param, started: Started) -> Started {
+    if let Started::Done(done) = &started
+        && let Some(info) = get!(param, recv_info if UCP_OP_ATTR_FIELD_RECV_INFO)
+    {
+        // SAFETY: UCP's contract.
+        let info = unsafe { Out::from_raw(info) };
+        info.offer(ucp_tag_recv_info_t { sender_tag: done.tag, length: done.len });
+    }
+    started
+}

@@ -1,0 +1,104 @@
+//! What stands behind a `ucp_worker_h`: an engine, and all that it leaves to its front end.
+//!
+//! Every entry point holds [`Worker::lock`], except those that only wake a sleeper. The cells are
+//! borrowed briefly and never across the application's code.
+
+mod endpoint;
+mod inbox;
+mod operation;
+mod progress;
+mod wakeup;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::collections::VecDeque;
+use std::ffi::c_uint;
+
+pub use endpoint::{Endpoint, Greeter, Listener};
+use ferrywire_engine::{EndpointId, Engine, Event, ListenerId};
+use hashbrown::HashMap;
+pub use inbox::{Handler, Payload};
+pub use operation::done;
+pub use wakeup::EventSet;
+
+use self::inbox::Inbox;
+use self::wakeup::Wakeup;
+use crate::abi::*;
+use crate::context::Context;
+use crate::pointer::{Handle, Named};
+use crate::request::{Guard, Pool};
+use crate::status::Outcome;
+
+/// The choices made in `ucp_worker_create`.
+pub struct Options {
+    pub thread_mode: c_uint,
+    pub name: Option<String>,
+    pub client_id: u64,
+    /// A power of two.
+    pub am_alignment: usize,
+    pub event_set: Option<EventSet>,
+}
+
+/// Fields drop in order: the engine's descriptor leaves the application's event set before it is
+/// closed, and the engine stops before the memory of requests goes.
+pub struct Worker {
+    wakeup: Wakeup,
+    engine: RefCell<Engine>,
+    requests: Pool,
+    /// Events that come before the engine's own: completions that may not be delivered inside the
+    /// call that started them, and whatever arrived while callbacks could not run.
+    backlog: RefCell<VecDeque<Event>>,
+    /// Whether a copy made for `UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL` is still on its way.
+    copy_in_flight: Cell<bool>,
+    inbox: RefCell<Inbox>,
+    endpoints: RefCell<HashMap<EndpointId, Handle<Endpoint>>>,
+    listeners: RefCell<HashMap<ListenerId, Handle<Listener>>>,
+    pub context: Context,
+    pub options: Options,
+}
+
+impl Named for Worker {
+    const NAME: &str = "worker";
+}
+
+impl Worker {
+    pub fn new(context: &Context, options: Options) -> Outcome<Self> {
+        let engine = Engine::new(context.engine.clone())?;
+        Ok(Self {
+            wakeup: Wakeup::new(&engine, options.event_set)?,
+            engine: RefCell::new(engine),
+            requests: Pool::new(context.client_area, options.thread_mode == UCS_THREAD_MODE_MULTI),
+            backlog: RefCell::default(),
+            copy_in_flight: Cell::new(false),
+            inbox: RefCell::default(),
+            endpoints: RefCell::default(),
+            listeners: RefCell::default(),
+            context: context.clone(),
+            options,
+        })
+    }
+
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_> {
+        self.requests.lock()
+    }
+
+    #[inline(always)]
+    pub fn engine(&self) -> RefMut<'_, Engine> {
+        self.engine.borrow_mut()
+    }
+
+    pub fn name(&self) -> String {
+        let id = || format!("worker-{:016x}", self.engine().address().worker_id());
+        self.options.name.clone().unwrap_or_else(id)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // SAFETY: by UCP's contract a worker's endpoints and listeners end with it.
+        unsafe {
+            self.endpoints.take().into_values().for_each(|handle| drop(handle.take()));
+            self.listeners.take().into_values().for_each(|handle| drop(handle.take()));
+        }
+    }
+}

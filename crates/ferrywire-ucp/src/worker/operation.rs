@@ -1,0 +1,257 @@
+//! Starts operations, and answers as UCP does: null or an error at once, or else a request.
+//!
+//! Only a tag receive may run its callback inside the call that starts it. For every other
+//! operation, clients fill in their area of the request after the call has returned.
+
+use ferrywire_engine::{Buffer, Completion, Engine, Event, MemoryKind, Started, Token};
+
+use super::Worker;
+use super::progress::{COPY_TOKEN, conclude};
+use crate::abi::*;
+use crate::datatype::{Data, Datatype};
+use crate::pointer::{Param, array};
+use crate::request::{Extra, Kind, NO_INFO, Origin, Request};
+use crate::status::{Outcome, Reply, Status};
+
+/// The most that is copied to make a send complete at once: about UCX's limit for short messages.
+const MOST_COPIED: usize = 8192;
+
+/// Hands a buffer to the engine. Rare cases take it by reference, to exist once and out of line.
+type Launch<'a> = &'a mut dyn FnMut(&mut Engine, Buffer, Token) -> Started;
+
+/// An operation that is over without the engine's help.
+pub fn done() -> Started {
+    Started::Done(Completion { result: Ok(()), tag: 0, len: 0 })
+}
+
+impl Worker {
+    /// Starts an operation that reads `count` elements at `data`.
+    #[inline(always)]
+    pub fn send(
+        &self,
+        (data, count): (Data, usize),
+        param: Param,
+        mut launch: impl FnMut(&mut Engine, Buffer, Token) -> Started,
+    ) -> Reply {
+        match data.plain(count, param) {
+            Some(buffer) => self.transfer(Kind::Send, buffer, param, None, launch),
+            None => self.send_any(data, count, param, &mut launch),
+        }
+    }
+
+    /// Starts an operation that writes up to `count` elements at `data`.
+    #[inline(always)]
+    pub fn receive(
+        &self,
+        kind: Kind,
+        (data, count): (Data, usize),
+        param: Param,
+        mut launch: impl FnMut(&mut Engine, Buffer, Token) -> Started,
+    ) -> Reply {
+        match data.plain(count, param) {
+            Some(buffer) => self.transfer(kind, buffer, param, None, launch),
+            None => self.receive_any(kind, data, count, param, &mut launch),
+        }
+    }
+
+    /// Starts an operation that has no buffer of the application's.
+    #[inline]
+    pub fn control(
+        &self,
+        param: Param,
+        launch: impl FnOnce(&mut Engine, Token) -> Started,
+    ) -> Reply {
+        self.start(
+            Origin { kind: Kind::Send, memory: MemoryKind::Host, param, extra: None },
+            launch,
+        )
+    }
+
+    /// Starts one engine operation for each part, under one request.
+    pub fn start_parts<T>(
+        &self,
+        param: Param,
+        parts: Vec<T>,
+        launch: impl Fn(&mut Engine, T, Token) -> Started,
+    ) -> Reply {
+        let mut shared = None;
+        let reply = self.control(param, |engine, token| {
+            let (mut pending, mut last, mut result) = (0, None, Ok(()));
+            for part in parts {
+                match launch(engine, part, token) {
+                    Started::Pending(op) => (pending, last) = (pending + 1, Some(op)),
+                    Started::Done(completion) => result = result.and(completion.result),
+                }
+            }
+            let Some(op) = last else {
+                return Started::Done(Completion { result, tag: 0, len: 0 });
+            };
+            shared = Some((token, Extra::Parts { pending, status: Status::of(|| Ok(result?)) }));
+            Started::Pending(op)
+        });
+        if let Some((token, extra)) = shared {
+            // SAFETY: a part is pending, so the request has begun, and nothing has progressed.
+            unsafe { Request::from_token(token) }.set_extra(Box::new(extra));
+        }
+        reply
+    }
+
+    #[inline(always)]
+    pub fn transfer(
+        &self,
+        kind: Kind,
+        buffer: Buffer,
+        param: Param,
+        extra: Option<Box<Extra>>,
+        launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Reply {
+        let origin = Origin { kind, memory: buffer.kind(), param, extra };
+        self.start(origin, |engine, token| launch(engine, buffer, token))
+    }
+
+    /// Answers for an operation that is over with no request of ours. A caller's own request gets
+    /// the status too, because Open MPI polls it without looking at the answer.
+    #[inline(always)]
+    pub fn answer(&self, kind: Kind, param: Param, status: Status) -> Reply {
+        if param.has(UCP_OP_ATTR_FIELD_REQUEST) {
+            self.answer_in_request(kind, param, status);
+        }
+        status.into()
+    }
+
+    /// Refuses an operation that may have to wait for the peer, if the caller has forbidden that.
+    #[inline(always)]
+    pub fn may_wait(&self, param: Param) -> Outcome<()> {
+        if param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
+            return Err(self.answer(Kind::Send, param, Status::NOT_NOW).status());
+        }
+        Ok(())
+    }
+
+    /// A posted receive completes here. A send is taken back if it has not matched, and says so
+    /// when it completes.
+    pub fn cancel(&self, request: Request) {
+        let Some(op) = request.op() else { return };
+        if request.kind() == Kind::Send {
+            return self.engine().withdraw(op);
+        }
+        let canceled = self.engine().cancel(op);
+        if let Some(completion) = canceled {
+            self.complete(request, completion);
+        }
+    }
+
+    #[inline(always)]
+    fn start(&self, origin: Origin, launch: impl FnOnce(&mut Engine, Token) -> Started) -> Reply {
+        let request = match Request::supplied(origin.param).unwrap_or_else(|| self.requests.take())
+        {
+            Ok(request) => request,
+            Err(status) => return status.into(),
+        };
+        let started = launch(&mut self.engine(), request.token());
+        match started {
+            Started::Pending(op) => {
+                request.begin(&self.requests, origin, Some(op));
+                Reply(request.handle())
+            }
+            Started::Done(completion) => self.finish_at_once(request, origin, completion),
+        }
+    }
+
+    #[inline(always)]
+    fn finish_at_once(&self, request: Request, origin: Origin, completion: Completion) -> Reply {
+        if origin.param.has(UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
+            return self.finish_in_request(request, origin, completion);
+        }
+        // The header was not touched, so a request that was freed earlier keeps its status.
+        self.requests.put(request);
+        conclude(origin.kind, origin.extra, completion, Status::from).into()
+    }
+
+    #[inline(never)]
+    fn finish_in_request(&self, request: Request, origin: Origin, completion: Completion) -> Reply {
+        let Origin { kind, param, .. } = origin;
+        request.begin(&self.requests, origin, None);
+        let wants_request = param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+        if wants_request && kind != Kind::TagReceive && param.has(UCP_OP_ATTR_FIELD_CALLBACK) {
+            self.defer(Event::Done(request.token(), completion));
+            return Reply(request.handle());
+        }
+        if !wants_request {
+            request.silence();
+        }
+        let status = conclude(kind, request.take_extra(), completion, Status::from);
+        let info = ucp_tag_recv_info_t { sender_tag: completion.tag, length: completion.len };
+        request.complete(status, info);
+        if wants_request { Reply(request.handle()) } else { status.into() }
+    }
+
+    #[inline(never)]
+    fn answer_in_request(&self, kind: Kind, param: Param, status: Status) {
+        if let Some(Ok(request)) = Request::supplied(param) {
+            let origin = Origin { kind, memory: MemoryKind::Host, param, extra: None };
+            request.begin(&self.requests, origin, None);
+            request.silence();
+            request.complete(status, NO_INFO);
+        }
+    }
+
+    #[inline(never)]
+    fn send_any(&self, data: Data, count: usize, param: Param, launch: Launch) -> Reply {
+        let reply = data.source(count, param).and_then(|buffer| {
+            if !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
+                return Ok(self.transfer(Kind::Send, buffer, param, None, launch));
+            }
+            let on_host = matches!(buffer.kind(), MemoryKind::Host | MemoryKind::Pinned);
+            let len = Datatype::of(param).contiguous_len(count);
+            let len = len.filter(|&len| on_host && len <= MOST_COPIED).ok_or(Status::NOT_NOW)?;
+            // SAFETY: by UCP's contract the bytes are valid, and the CPU can read them.
+            self.send_copy(unsafe { array(data.raw().cast(), len, "buffer") }?, launch)?;
+            Ok(self.control(param, |_, _| done()))
+        });
+        reply.unwrap_or_else(|status| self.answer(Kind::Send, param, status))
+    }
+
+    /// The engine cannot promise to finish at once, so it gets a copy that nobody waits for.
+    /// Allowing one such copy at a time gives the caller the back-pressure that it asked for.
+    fn send_copy(&self, bytes: &[u8], launch: Launch) -> Outcome<()> {
+        if self.copy_in_flight.get() {
+            return Err(Status::NOT_NOW);
+        }
+        match launch(&mut self.engine(), Buffer::owned(bytes.to_vec()), COPY_TOKEN) {
+            Started::Done(completion) => completion.result?,
+            Started::Pending(_) => self.copy_in_flight.set(true),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn receive_any(
+        &self,
+        kind: Kind,
+        data: Data,
+        count: usize,
+        param: Param,
+        launch: Launch,
+    ) -> Reply {
+        let (buffer, unpacker) = match data.target(count, param) {
+            Ok(target) => target,
+            Err(status) => return self.answer(kind, param, status),
+        };
+        let extra = unpacker.map(|unpacker| Box::new(Extra::Unpack(unpacker)));
+        let mut taken_back = false;
+        let reply =
+            self.transfer(kind, buffer, param, extra, |engine, buffer, token| {
+                match launch(engine, buffer, token) {
+                    Started::Pending(op) if param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) => {
+                        let canceled = engine.cancel(op);
+                        taken_back = canceled.is_some();
+                        canceled.map_or(Started::Pending(op), Started::Done)
+                    }
+                    started => started,
+                }
+            });
+        let answered = reply.status() != Status::IN_PROGRESS;
+        if taken_back && answered { self.answer(kind, param, Status::NOT_NOW) } else { reply }
+    }
+}
