@@ -33,8 +33,10 @@ impl Engine {
         let allowed = self.context.config().transports;
         let recoverable = |opened: Result<()>| match opened {
             Err(error) if error.kind() == ErrorKind::Exhausted => Err(error),
-            Err(error) => Ok(log::info!("{error}")),
-            Ok(()) => Ok(()),
+            opened => {
+                opened.unwrap_or_else(|error| log::info!("{error}"));
+                Ok(())
+            }
         };
         if allowed.shm {
             recoverable(self.open_local_door())?;

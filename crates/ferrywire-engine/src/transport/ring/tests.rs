@@ -29,7 +29,7 @@ fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
     let (words, mut producer, mut consumer) = (memory(), Producer::default(), Consumer::default());
     for round in 0..3000 {
         let start = producer.position + 8 + CAPACITY as u64;
-        let forged = |word| stamp(start + 8 * word) << STAMP_SHIFT | 1 << LEN_BITS;
+        let forged = |word: u64| stamp(start + 8 * word) << STAMP_SHIFT | 1 << LEN_BITS;
         let payload: Vec<u64> = (0..round * 37 % 1500).map(forged).collect();
         send(&mut producer, &words, &payload).unwrap();
         assert_eq!(receive(&mut consumer, &words), Some(payload));
