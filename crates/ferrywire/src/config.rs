@@ -1,0 +1,45 @@
+//! Settings, under the names that UCX gives them.
+
+use ferrywire_engine::{ErrorKind, config};
+
+use crate::error::{Error, Result};
+
+/// The settings of a [`Context`](crate::Context). The default allows every path.
+///
+/// ```
+/// use ferrywire::Config;
+///
+/// let config = Config::from_env()?.with("TLS", "shm,self")?;
+/// assert!(config.entries().contains(&("TLS".into(), "shm,self".into())));
+/// # Ok::<(), ferrywire::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Config(pub(crate) config::Config);
+
+impl Config {
+    /// The defaults, overridden by the environment's `UCX_*` variables.
+    pub fn from_env() -> Result<Self> {
+        config::Config::from_env(None).map(Self).map_err(refused)
+    }
+
+    /// Changes one setting, named without `UCX_`. The error says what is allowed.
+    pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
+        self.0.set(name, value).map_err(refused)?;
+        Ok(self)
+    }
+
+    /// The name, without `UCX_`, and the value of each setting.
+    pub fn entries(&self) -> Vec<(String, String)> {
+        self.0.entries()
+    }
+
+    /// The level that `UCX_LOG_LEVEL` asks for. Ferrywire writes through the `log` crate and
+    /// leaves the logger to the application.
+    pub fn log_level(&self) -> log::LevelFilter {
+        self.0.log_level
+    }
+}
+
+fn refused(error: config::ConfigError) -> Error {
+    Error::new(ErrorKind::InvalidArgument, error)
+}
