@@ -1,0 +1,49 @@
+//! The `ferrywire` command. Started as `ucx_perftest` or `ucx_info`, it stands in for that tool.
+
+mod info;
+mod perf;
+mod settings;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// GPU-aware point-to-point communication
+#[derive(Parser)]
+#[command(name = "ferrywire", version)]
+enum Command {
+    /// Measure latency and bandwidth, on this machine or against a server
+    Perf(Box<perf::Options>),
+    /// Show the version, the transports and devices, and the settings
+    Info(info::Options),
+}
+
+fn main() -> ExitCode {
+    let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    let command = match program.file_name().and_then(|name| name.to_str()) {
+        Some("ucx_perftest") => Command::Perf(Box::new(perf::Options::parse().like_ucx_perftest())),
+        Some("ucx_info") => Command::Info(info::Options::parse()),
+        _ => Command::parse(),
+    };
+    let outcome = match command {
+        Command::Perf(options) => perf::run(&options),
+        Command::Info(options) => info::run(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ferrywire: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether a write to standard output found it closed, as in `ferrywire info | head`.
+/// Other I/O errors come with a context.
+fn reader_left(error: &anyhow::Error) -> bool {
+    let outermost = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
+    outermost.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
