@@ -22,11 +22,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
         .env("FERRYWIRE_UCX", ucx)
         .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
         .env("FERRYWIRE_LIB_DIR", libraries)
-        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))?;
-    if arguments.is_empty() || arguments.iter().any(|word| word.contains("loom")) {
-        loom_models()?;
-    }
-    Ok(())
+        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))
 }
 
 /// Returns a folder in which the simulated driver is `libcuda.so.1`.
@@ -35,12 +31,4 @@ fn simulated_driver() -> Result<PathBuf> {
     let built = dist::build("ferrywire-sim", Profile::Dev)?;
     dist::copy(&built.join("libferrywire_sim.so"), &folder.join("libcuda.so.1"))?;
     Ok(folder)
-}
-
-/// The flag changes every crate's build, so the models have a target folder of their own.
-fn loom_models() -> Result<()> {
-    run(workspace::cargo()
-        .args(["test", "--package", "ferrywire-engine", "--lib", "loom"])
-        .env("RUSTFLAGS", "--cfg loom")
-        .env("CARGO_TARGET_DIR", workspace::target().join("loom")))
 }

@@ -7,20 +7,16 @@
 //! This file holds positions and orderings only. The caller moves the payload.
 #![forbid(unsafe_code)]
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-#[cfg(not(all(test, loom)))]
-use std::sync::atomic::{AtomicU64, fence};
-
-#[cfg(all(test, loom))]
-use loom::sync::atomic::{AtomicU64, fence};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{self, AtomicU64};
 
 use crate::error::{Error, Result};
 
 const LINE: usize = 64;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
-pub(super) const CAPACITY: usize = if cfg!(all(test, loom)) { 4 * LINE } else { 256 << 10 };
+pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
-pub(super) const HEADER: usize = if cfg!(all(test, loom)) { 3 * LINE } else { 4096 };
+const HEADER: usize = 4096;
 pub(super) const SIZE: usize = HEADER + CAPACITY;
 
 /// How far the consumer has read.
@@ -42,7 +38,46 @@ const PADDING: u8 = 0;
 const LEN_BITS: u32 = 20;
 const STAMP_SHIFT: u32 = LEN_BITS + 8;
 
-pub(super) type Words = [AtomicU64];
+/// The shared words. A trait, so that the model checker can stand in with a tiny ring of its own atomics.
+pub(super) trait Words {
+    const HEADER: usize;
+    const CAPACITY: usize;
+
+    fn load(&self, index: usize, order: Ordering) -> u64;
+    fn store(&self, index: usize, value: u64, order: Ordering);
+    fn swap(&self, index: usize, value: u64) -> u64;
+    fn fence(&self);
+
+    #[inline]
+    fn offset_of(&self, position: u64) -> usize {
+        Self::HEADER + position as usize % Self::CAPACITY
+    }
+}
+
+impl Words for [AtomicU64] {
+    const HEADER: usize = HEADER;
+    const CAPACITY: usize = CAPACITY;
+
+    #[inline]
+    fn load(&self, index: usize, order: Ordering) -> u64 {
+        self[index].load(order)
+    }
+
+    #[inline]
+    fn store(&self, index: usize, value: u64, order: Ordering) {
+        self[index].store(value, order);
+    }
+
+    #[inline]
+    fn swap(&self, index: usize, value: u64) -> u64 {
+        self[index].swap(value, Relaxed)
+    }
+
+    #[inline]
+    fn fence(&self) {
+        atomic::fence(SeqCst);
+    }
+}
 
 /// A record's kind, and where its bytes lie in the shared memory.
 #[derive(Clone, Copy, Debug)]
@@ -62,57 +97,58 @@ pub(super) struct Producer {
 impl Producer {
     /// The offset at which to put a record's `len` bytes, if there is room.
     #[inline]
-    pub(super) fn reserve(&mut self, words: &Words, len: usize) -> Option<usize> {
-        let (size, left) = (size_of_record(len), CAPACITY - self.position as usize % CAPACITY);
+    pub(super) fn reserve<W: Words + ?Sized>(&mut self, words: &W, len: usize) -> Option<usize> {
+        let (size, left) =
+            (size_of_record(len), W::CAPACITY - self.position as usize % W::CAPACITY);
         let padding = if size > left { left } else { 0 };
         // One line more, for `publish` to look at.
         let end = self.position + (padding + size + LINE) as u64;
-        if end > self.cursor + CAPACITY as u64 {
+        if end > self.cursor + W::CAPACITY as u64 {
             // Pairs with the store in `Consumer::release`.
-            self.cursor = words[CURSOR].load(Acquire).min(self.position);
-            if end > self.cursor + CAPACITY as u64 {
+            self.cursor = words.load(CURSOR, Acquire).min(self.position);
+            if end > self.cursor + W::CAPACITY as u64 {
                 return None;
             }
         }
         if padding != 0 {
             self.publish(words, PADDING, padding - 8);
         }
-        Some(offset_of(self.position) + 8)
+        Some(words.offset_of(self.position) + 8)
     }
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
     #[inline]
-    pub(super) fn commit(&mut self, words: &Words, kind: u8, len: usize) -> bool {
+    pub(super) fn commit<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) -> bool {
         self.publish(words, kind, len);
-        std::sync::atomic::compiler_fence(SeqCst);
-        if words[ATTENTION].load(Relaxed) == POLLING {
+        atomic::compiler_fence(SeqCst);
+        if words.load(ATTENTION, Relaxed) == POLLING {
             return false;
         }
         // Pairs with the fence in `Consumer::look_away`: it sees the record, or this sees that it is away.
-        fence(SeqCst);
-        words[ATTENTION].load(Relaxed) == AWAY && words[ATTENTION].swap(MAY_SLEEP, Relaxed) == AWAY
+        words.fence();
+        words.load(ATTENTION, Relaxed) == AWAY && words.swap(ATTENTION, MAY_SLEEP) == AWAY
     }
 
     #[inline]
-    fn publish(&mut self, words: &Words, kind: u8, len: usize) {
+    fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
         let next = self.position + size_of_record(len) as u64;
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
         // always clearing, which would take that line away from the consumer.
-        let next_header = &words[offset_of(next) / 8];
-        if next_header.load(Relaxed) >> STAMP_SHIFT == stamp(next) {
-            next_header.store(!stamp(next) << STAMP_SHIFT, Relaxed);
+        let next_header = words.offset_of(next) / 8;
+        if words.load(next_header, Relaxed) >> STAMP_SHIFT == stamp(next) {
+            words.store(next_header, !stamp(next) << STAMP_SHIFT, Relaxed);
         }
         let header = stamp(self.position) << STAMP_SHIFT | u64::from(kind) << LEN_BITS | len as u64;
         // Pairs with the load in `Consumer::next`.
-        words[offset_of(self.position) / 8].store(header, Release);
+        words.store(words.offset_of(self.position) / 8, header, Release);
         self.position = next;
     }
 
     /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
-    pub(super) fn ask_for_room(&self, words: &Words) {
-        words[WANTS_ROOM].store(1, Relaxed);
+    pub(super) fn ask_for_room<W: Words + ?Sized>(&self, words: &W) {
+        words.store(WANTS_ROOM, 1, Relaxed);
         // Pairs with the fence in `Consumer::release`.
-        fence(SeqCst);
+        words.fence();
     }
 }
 
@@ -124,17 +160,18 @@ pub(super) struct Consumer {
 
 impl Consumer {
     #[inline]
-    pub(super) fn is_ready(&self, words: &Words) -> bool {
-        words[offset_of(self.position) / 8].load(Relaxed) >> STAMP_SHIFT == stamp(self.position)
+    pub(super) fn is_ready<W: Words + ?Sized>(&self, words: &W) -> bool {
+        words.load(words.offset_of(self.position) / 8, Relaxed) >> STAMP_SHIFT
+            == stamp(self.position)
     }
 
     /// The next record. Its bytes stay in place until `release`.
     #[inline]
-    pub(super) fn next(&mut self, words: &Words) -> Result<Option<Record>> {
+    pub(super) fn next<W: Words + ?Sized>(&mut self, words: &W) -> Result<Option<Record>> {
         // A lap has one filler at most.
         for _ in 0..2 {
-            let at = offset_of(self.position);
-            let header = words[at / 8].load(Acquire);
+            let at = words.offset_of(self.position);
+            let header = words.load(at / 8, Acquire);
             if header >> STAMP_SHIFT != stamp(self.position) {
                 return Ok(None);
             }
@@ -143,7 +180,7 @@ impl Consumer {
                 offset: at + 8,
                 len: header as usize % (1 << LEN_BITS),
             };
-            if record.offset + record.len > SIZE {
+            if record.offset + record.len > W::HEADER + W::CAPACITY {
                 break;
             }
             self.position += size_of_record(record.len) as u64;
@@ -156,27 +193,27 @@ impl Consumer {
 
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline]
-    pub(super) fn release(&mut self, words: &Words) -> bool {
+    pub(super) fn release<W: Words + ?Sized>(&mut self, words: &W) -> bool {
         // What is held back, a filler and the longest record together stay under the capacity.
-        if self.position - self.published < CAPACITY as u64 / 8 {
+        if self.position - self.published < W::CAPACITY as u64 / 8 {
             return false;
         }
         self.published = self.position;
-        words[CURSOR].store(self.position, Release);
-        fence(SeqCst);
-        words[WANTS_ROOM].load(Relaxed) != 0 && words[WANTS_ROOM].swap(0, Relaxed) != 0
+        words.store(CURSOR, self.position, Release);
+        words.fence();
+        words.load(WANTS_ROOM, Relaxed) != 0 && words.swap(WANTS_ROOM, 0) != 0
     }
 
     /// Spares the producer its fence, for as long as this side does not look away.
-    pub(super) fn keep_polling(&self, words: &Words) {
-        words[ATTENTION].store(POLLING, Relaxed);
+    pub(super) fn keep_polling<W: Words + ?Sized>(&self, words: &W) {
+        words.store(ATTENTION, POLLING, Relaxed);
     }
 
     /// Asks for the doorbell at the next record. The caller checks `is_ready` afterwards. That check is conclusive if
     /// this returns true. If not, the producer was not fencing, and the caller checks again a millisecond later.
-    pub(super) fn look_away(&self, words: &Words) -> bool {
-        let before = words[ATTENTION].swap(AWAY, Relaxed);
-        fence(SeqCst);
+    pub(super) fn look_away<W: Words + ?Sized>(&self, words: &W) -> bool {
+        let before = words.swap(ATTENTION, AWAY);
+        words.fence();
         before != POLLING
     }
 }
@@ -184,11 +221,6 @@ impl Consumer {
 #[inline]
 fn size_of_record(len: usize) -> usize {
     (8 + len).next_multiple_of(LINE)
-}
-
-#[inline]
-fn offset_of(position: u64) -> usize {
-    HEADER + position as usize % CAPACITY
 }
 
 /// Fresh memory is zero, so stamps start at 1.

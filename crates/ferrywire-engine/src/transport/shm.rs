@@ -17,7 +17,6 @@ use crate::os::poller::Watched;
 use crate::os::span::Span;
 use crate::wire::frame::{Claim, Kind, MAX_FRAME};
 
-#[cfg(not(loom))]
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
 
 #[derive(Default)]

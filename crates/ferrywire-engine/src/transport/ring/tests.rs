@@ -1,29 +1,28 @@
-//! The ring's logic in one thread, and with `--cfg loom` its orderings in two.
+//! The ring's logic in one thread, and its orderings in two under loom.
 
 use super::*;
 
-fn memory() -> Vec<AtomicU64> {
+fn memory() -> Box<[AtomicU64]> {
     (0..SIZE / 8).map(|_| AtomicU64::new(0)).collect()
 }
 
 /// Sends `payload` if there is room, and says whether the doorbell is due.
-fn send(producer: &mut Producer, words: &Words, payload: &[u64]) -> Option<bool> {
+fn send(producer: &mut Producer, words: &(impl Words + ?Sized), payload: &[u64]) -> Option<bool> {
     let offset = producer.reserve(words, payload.len() * 8)?;
-    payload.iter().zip(&words[offset / 8..]).for_each(|(&value, word)| word.store(value, Relaxed));
+    (offset / 8..).zip(payload).for_each(|(index, &value)| words.store(index, value, Relaxed));
     Some(producer.commit(words, 1, payload.len() * 8))
 }
 
-fn receive(consumer: &mut Consumer, words: &Words) -> Option<Vec<u64>> {
+fn receive(consumer: &mut Consumer, words: &(impl Words + ?Sized)) -> Option<Vec<u64>> {
     let record = consumer.next(words).unwrap()?;
     Some(
-        words[record.offset / 8..][..record.len / 8]
-            .iter()
-            .map(|word| word.load(Relaxed))
+        (record.offset / 8..)
+            .take(record.len / 8)
+            .map(|index| words.load(index, Relaxed))
             .collect(),
     )
 }
 
-#[cfg(not(loom))]
 #[test]
 fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
     let (words, mut producer, mut consumer) = (memory(), Producer::default(), Consumer::default());
@@ -31,28 +30,53 @@ fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
         let start = producer.position + 8 + CAPACITY as u64;
         let forged = |word: u64| stamp(start + 8 * word) << STAMP_SHIFT | 1 << LEN_BITS;
         let payload: Vec<u64> = (0..round * 37 % 1500).map(forged).collect();
-        send(&mut producer, &words, &payload).unwrap();
-        assert_eq!(receive(&mut consumer, &words), Some(payload));
-        assert_eq!(receive(&mut consumer, &words), None);
-        consumer.release(&words);
+        send(&mut producer, &*words, &payload).unwrap();
+        assert_eq!(receive(&mut consumer, &*words), Some(payload));
+        assert_eq!(receive(&mut consumer, &*words), None);
+        consumer.release(&*words);
     }
 }
 
-#[cfg(not(loom))]
 #[test]
 fn a_length_past_the_end_is_an_error() {
     let words = memory();
     words[HEADER / 8].store(stamp(0) << STAMP_SHIFT | 1 << LEN_BITS | CAPACITY as u64, Relaxed);
-    assert!(Consumer::default().next(&words).is_err());
+    assert!(Consumer::default().next(&*words).is_err());
 }
 
-#[cfg(loom)]
 mod loom_models {
     use std::sync::Arc;
 
     use loom::thread;
 
     use super::*;
+
+    struct Model(Vec<loom::sync::atomic::AtomicU64>);
+
+    impl Words for Model {
+        const HEADER: usize = 3 * LINE;
+        const CAPACITY: usize = 4 * LINE;
+
+        fn load(&self, index: usize, order: Ordering) -> u64 {
+            self.0[index].load(order)
+        }
+
+        fn store(&self, index: usize, value: u64, order: Ordering) {
+            self.0[index].store(value, order);
+        }
+
+        fn swap(&self, index: usize, value: u64) -> u64 {
+            self.0[index].swap(value, Relaxed)
+        }
+
+        fn fence(&self) {
+            loom::sync::atomic::fence(SeqCst);
+        }
+    }
+
+    fn memory() -> Model {
+        Model((0..(Model::HEADER + Model::CAPACITY) / 8).map(|_| Default::default()).collect())
+    }
 
     fn check(model: impl Fn() + Send + Sync + 'static) {
         let mut builder = loom::model::Builder::new();
@@ -65,22 +89,22 @@ mod loom_models {
         check(|| {
             let words = Arc::new(memory());
             let shared = words.clone();
-            Consumer::default().keep_polling(&words);
+            Consumer::default().keep_polling(&*words);
             let sender = thread::spawn(move || {
                 let mut producer = Producer::default();
                 for value in 1..=5 {
-                    while send(&mut producer, &shared, &[value]).is_none() {
+                    while send(&mut producer, &*shared, &[value]).is_none() {
                         thread::yield_now();
                     }
                 }
             });
             let (mut consumer, mut expected) = (Consumer::default(), 1);
             while expected <= 5 {
-                match receive(&mut consumer, &words) {
+                match receive(&mut consumer, &*words) {
                     Some(payload) => {
                         assert_eq!(payload, [expected]);
                         expected += 1;
-                        consumer.release(&words);
+                        consumer.release(&*words);
                     }
                     None => thread::yield_now(),
                 }
@@ -95,10 +119,10 @@ mod loom_models {
             let words = Arc::new(memory());
             let shared = words.clone();
             let sender =
-                thread::spawn(move || send(&mut Producer::default(), &shared, &[1]).unwrap());
+                thread::spawn(move || send(&mut Producer::default(), &*shared, &[1]).unwrap());
             let consumer = Consumer::default();
-            assert!(consumer.look_away(&words));
-            let seen = consumer.is_ready(&words);
+            assert!(consumer.look_away(&*words));
+            let seen = consumer.is_ready(&*words);
             assert!(sender.join().unwrap() || seen);
         });
     }
@@ -107,15 +131,15 @@ mod loom_models {
     fn a_producer_that_asks_for_room_finds_it_or_is_rung() {
         check(|| {
             let (words, mut producer) = (Arc::new(memory()), Producer::default());
-            while send(&mut producer, &words, &[1]).is_some() {}
+            while send(&mut producer, &*words, &[1]).is_some() {}
             let shared = words.clone();
             let receiver = thread::spawn(move || {
                 let mut consumer = Consumer::default();
-                receive(&mut consumer, &shared).unwrap();
-                consumer.release(&shared)
+                receive(&mut consumer, &*shared).unwrap();
+                consumer.release(&*shared)
             });
-            producer.ask_for_room(&words);
-            let found = producer.reserve(&words, 8).is_some();
+            producer.ask_for_room(&*words);
+            let found = producer.reserve(&*words, 8).is_some();
             assert!(receiver.join().unwrap() || found);
         });
     }
