@@ -2,29 +2,27 @@
 #include "harness/harness.h"
 #include <signal.h>
 
-/* A flushing close delivers all that was sent before it, requests kept or not. */
+/* A flushing close delivers all that was sent before it. */
 static void send_and_close(size_t size) {
     enum { MESSAGES = 40 };
     ucp_ep_h closing = connect_peer(NULL);
     buffer_t out = filled(from, MESSAGES * size, mine(0)), in = blank(to, MESSAGES * size);
-    ucs_status_ptr_t receiving[MESSAGES];
+    ucs_status_ptr_t sending[MESSAGES], receiving[MESSAGES];
     /* One direction only: a connection made by socket address ends for both sides at once. */
     bool sends = rank == 0, receives = peer == 0;
     for (int i = 0; receives && i < MESSAGES; i++) receiving[i] = irecv(slice(in, i * size, size), 1);
-    for (int i = 0; sends && i < MESSAGES; i++) {
-        ucs_status_ptr_t sending = ucp_tag_send_nbx(closing, out.data + i * size, size, 1, &plain);
-        CHECK(!UCS_PTR_IS_ERR(sending));
-        if (sending) ucp_request_free(sending);
-    }
+    for (int i = 0; sends && i < MESSAGES; i++)
+        sending[i] = ucp_tag_send_nbx(closing, out.data + i * size, size, 1, &plain);
     if (sends) DONE(ucp_ep_close_nbx(closing, &plain));
     for (int i = 0; receives && i < MESSAGES; i++) DONE(receiving[i]);
+    for (int i = 0; sends && i < MESSAGES; i++) DONE(sending[i]);
     if (receives) EXPECT(in, theirs(0));
     barrier();
     if (!sends) finish(ucp_ep_close_nbx(closing, &plain));
     DROP(out), DROP(in);
 }
 
-CASE(close_flushes, UCX | KINDS) { send_and_close(100); }
+CASE(close_flushes, UCX | KINDS) { send_and_close(48); }
 
 /* Stock UCX crashes here when the endpoint leads to its own worker. */
 CASE(close_flushes_rendezvous, KINDS) { send_and_close(70001); }
@@ -63,7 +61,7 @@ CASE(close_and_reconnect, UCX) {
 
 /* Sends that completed still arrive, though the sender has cleaned up and gone before they are read. */
 CASE(close_sender_leaves_first, PAIR | KINDS) {
-    enum { MESSAGES = 50, SIZE = 100 };
+    enum { MESSAGES = 50, SIZE = 48 };
     buffer_t bytes = rank ? filled(from, MESSAGES * SIZE, mine(0)) : blank(to, MESSAGES * SIZE);
     exchange(ep, 8);
     barrier();

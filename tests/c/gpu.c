@@ -6,7 +6,7 @@
 static void wait_for_both(void *first, void *second) {
     void *contexts[] = {first, second}, *bystanders[] = {NULL, second, gpu_new_context(0)};
     for (size_t b = 0; b < COUNT(bystanders); b++)
-        EACH_SIZE(size) {
+        for (size_t size = 288; size < 4 * MIB; size *= 100) {
             buffer_t out[2], in[2];
             ucs_status_ptr_t requests[4];
             for (int c = 0; c < 2; c++) {
@@ -154,6 +154,7 @@ CASE(gpu_no_context_unasked, GPU | BARE | ONCE) {
     if (!rank) gpu_make_current(gpu_primary_context(devices - 1));
     begin_round(rank ? HOST : DEVICE, rank ? HOST : DEVICE);
     EACH_SIZE(size) exchange(ep, size);
+    exchange(ep, 3 * MIB);
     window_t window = open_window(filled(from, MIB, mine(0)));
     buffer_t back = blank(to, MIB);
     DONE(get(back, window, 0));

@@ -17,7 +17,7 @@ static void put_and_get(window_t window, size_t size) {
     DROP(out), DROP(back);
 }
 
-CASE(rma_sizes, UCX | ANY_TO_ANY | BULK) {
+CASE(rma_sizes, UCX | ANY_TO_ANY | BULK | ONE_SIDED) {
     window_t window = open_window(blank(to, MIB + 64));
     EACH_SIZE(size) {
         put_and_get(window, size);
@@ -28,7 +28,7 @@ CASE(rma_sizes, UCX | ANY_TO_ANY | BULK) {
     close_window(window);
 }
 
-CASE(rma_large, UCX | KINDS | BULK) {
+CASE(rma_large, UCX | KINDS | BULK | ONE_SIDED) {
     window_t window = open_window(blank(to, 9 * MIB + 7));
     put_and_get(window, 9 * MIB);
     close_window(window);

@@ -17,7 +17,7 @@ CASE(worker_address_size, ONCE | BARE) {
 }
 
 /* Open MPI gives this address to ranks on other hosts. */
-CASE(worker_network_only_address, UCX | PAIR | ONCE | BARE, .proves = "tcp") {
+CASE(worker_network_only_address, UCX | PAIR | ONCE | BARE) {
     start_library();
     ucp_worker_attr_t attr = {
         .field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS | UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,

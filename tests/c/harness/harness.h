@@ -31,6 +31,7 @@ enum trait {
     BARE = 1 << 6,       /* starts the library and the driver itself */
     GPU = 1 << 7,        /* always needs a GPU driver */
     SILENT = 1 << 8,     /* delivers nothing */
+    ONE_SIDED = 1 << 9,  /* its bulk is puts and gets, which no rendezvous scheme governs */
 };
 
 typedef struct test_case {

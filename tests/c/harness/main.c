@@ -54,7 +54,8 @@ static void on_deadline(int signal_number) {
 }
 
 static void list(bool with_traits) {
-    static const char *const names[] = {"ucx", "pair", "kinds", "any-to-any", "bulk", "once", "bare", "gpu", "silent"};
+    static const char *const names[] = {"ucx",  "pair", "kinds", "any-to-any", "bulk",
+                                        "once", "bare", "gpu",   "silent",     "one-sided"};
     for (const case_t *listed = cases; listed; listed = listed->next) {
         printf("%s", listed->name);
         for (size_t bit = 0; with_traits && bit < COUNT(names); bit++)
@@ -73,12 +74,14 @@ static void run_round(kind_t source, kind_t destination) {
 
 static void run_rounds(void) {
     if (!options.gpu || !(running->traits & (KINDS | ANY_TO_ANY))) return run_round(HOST, HOST);
-    /* Device memory goes first, since a case that ends its peer has only one round. */
+    /* Device memory goes first, since a case that ends its peer has only one round, and again last, when
+     * the library knows it well. */
     run_round(DEVICE, DEVICE);
     for (kind_t source = 0; source < KIND_COUNT; source++)
         for (kind_t destination = 0; destination < KIND_COUNT; destination++)
             if (running->traits & ANY_TO_ANY || destination == (source + 1) % KIND_COUNT)
                 run_round(source, destination);
+    run_round(DEVICE, DEVICE);
 }
 
 static void run(void) {

@@ -23,6 +23,7 @@ pub enum Trait {
     Bare,
     Gpu,
     Silent,
+    OneSided,
 }
 
 impl Case {
@@ -64,6 +65,7 @@ impl FromStr for Trait {
             "bare" => Self::Bare,
             "gpu" => Self::Gpu,
             "silent" => Self::Silent,
+            "one-sided" => Self::OneSided,
             _ => bail!("unknown trait {word}"),
         })
     }

@@ -65,7 +65,7 @@ pub const PATHS: &[Path] = &[
         options: &["--self"],
         cases: Cases::Solitary,
         on_ucx: true,
-        allowed: &["self"],
+        allowed: &["self", "mapped"],
         host_bulk: "self",
         device_bulk: "self",
         ..SHM

@@ -1,9 +1,10 @@
 //! Proves from the ranks' `FERRYWIRE_REPORT` files which paths carried a case's bytes.
 
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::{fmt, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 
 use crate::case::Trait;
@@ -12,20 +13,20 @@ use crate::{Run, Stack};
 const MEMORY_KINDS: [&str; 6] = ["host", "pinned", "device", "pool", "virtual", "managed"];
 
 /// One report, or those of all ranks together.
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 pub struct Evidence {
     traffic: Vec<Traffic>,
     fallbacks: Vec<Fallback>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 struct Traffic {
     path: String,
     memory: String,
     bytes: u64,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Deserialize)]
 struct Fallback {
     cause: String,
 }
@@ -48,7 +49,7 @@ impl Evidence {
 
     pub fn check(&self, run: &Run) -> Result<()> {
         let checked = self.check_case(run).and_then(|()| self.check_path(run));
-        checked.with_context(|| format!("the reports say {self:?}"))
+        checked.map_err(|error| anyhow!("{error}, as the reports show:{self}"))
     }
 
     fn check_case(&self, Run { stack, case, .. }: &Run) -> Result<()> {
@@ -75,7 +76,8 @@ impl Evidence {
         for traffic in &self.traffic {
             ensure!(path.allowed.contains(&&*traffic.path), "{} was used", traffic.path);
         }
-        if case.is(Trait::Bulk) {
+        let has_scheme = path.settings.iter().any(|&(name, _)| name == "UCX_RNDV_SCHEME");
+        if case.is(Trait::Bulk) && !(has_scheme && case.is(Trait::OneSided)) {
             let (memory, wanted) = match stack {
                 Stack::SimulatedCuda => ("device", path.device_bulk),
                 _ => ("host", path.host_bulk),
@@ -95,5 +97,14 @@ impl Evidence {
 
     fn fell_back(&self) -> bool {
         self.fallbacks.iter().any(|fallback| !fallback.cause.is_empty())
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let traffic = self.traffic.iter().map(|at| format!("{} over {}", at.memory, at.path));
+        let fallbacks = self.fallbacks.iter().map(|at| format!("fell back: {}", at.cause));
+        let lines: BTreeSet<_> = traffic.chain(fallbacks).collect();
+        lines.iter().try_for_each(|line| write!(f, "\n  {line}"))
     }
 }
