@@ -1,6 +1,7 @@
 //! Feeds a peer's link from its three queues: answers first, then the backlog, then bulk data.
 
 use crate::error::{Error, ErrorKind};
+use crate::kinds::MemoryKind;
 use crate::state::{After, Engine, Id, Outgoing, Peer, PeerId};
 use crate::transport::{Link, Outbound, Payload};
 use crate::wire::frame::{Frame, Kind};
@@ -137,7 +138,9 @@ impl Engine {
                 peer.backlog.pop_front();
                 Step::Moved
             }
-            Some(&Outgoing::Written(token)) => {
+            Some(&Outgoing::Posted(token, width)) => {
+                // Only now is the path certain: a connection may move to another while it is made.
+                peer.ledger.count(peer.path, MemoryKind::Host, width);
                 peer.backlog.pop_front();
                 self.once_written(id, After::Access(token));
                 Step::Moved
@@ -202,7 +205,7 @@ impl Engine {
                         self.end_receive(Id::from_word(receive), Err(error));
                     }
                 }
-                Outgoing::Written(token) => self.access_done(id, token, Err(error)),
+                Outgoing::Posted(token, _) => self.access_done(id, token, Err(error)),
                 Outgoing::Barrier => self.pass_barrier(id, Err(error)),
             }
         }

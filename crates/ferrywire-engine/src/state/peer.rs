@@ -77,8 +77,8 @@ pub(crate) struct Peer {
 pub(crate) enum Outgoing {
     Send(SendId),
     Frame(Box<Frame>),
-    /// An access that completes when everything before it is written.
-    Written(Token),
+    /// An atomic of this width that fetches nothing. It completes when everything before it is written.
+    Posted(Token, usize),
     /// The oldest barrier, which passes once everything before it is written, and has landed if need be.
     Barrier,
 }

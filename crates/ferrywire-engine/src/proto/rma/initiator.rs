@@ -154,13 +154,12 @@ impl Engine {
                 return;
             }
             AccessKind::Atomic(atomic) if op.buffer.is_empty() => {
-                peer.ledger.count(peer.path, op.buffer.kind(), len);
                 self.enqueue(
                     id,
                     Outgoing::Frame(Box::new(Frame::Atomic { target, atomic, receive: 0 })),
                 );
                 // It completes as a put does: when it is on its way for good.
-                return self.enqueue(id, Outgoing::Written(token));
+                return self.enqueue(id, Outgoing::Posted(token, len));
             }
             AccessKind::Atomic(atomic) => {
                 Frame::Atomic { target, atomic, receive: self.await_reply(id, op) }
