@@ -61,6 +61,23 @@ static void pass_too_long_a_header(void) {
 
 CASE(bad_header_length, ONCE) { amid_traffic(pass_too_long_a_header); }
 
+static void allocate_on_no_gpu(void) {
+    ucp_mem_map_params_t params = {
+        .field_mask =
+            UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .length = 4096,
+        .flags = UCP_MEM_MAP_ALLOCATE,
+        .memory_type = UCS_MEMORY_TYPE_CUDA,
+    };
+    REFUSED(ucp_mem_map(context, &params, &(ucp_mem_h){0}));
+}
+
+/* The driver is missing, or the application has not started it. */
+CASE(bad_allocation_without_a_gpu, ONCE | BARE) {
+    connect_ranks();
+    amid_traffic(allocate_on_no_gpu);
+}
+
 static ucs_status_t try_address(const void *address) {
     ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     ucp_ep_h made;

@@ -44,12 +44,12 @@ CASE(option_am_alignment, UCX | ONCE | BARE) {
     start_with((ucp_worker_params_t){.field_mask = UCP_WORKER_PARAM_FIELD_AM_ALIGNMENT, .am_alignment = 256});
     void *kept;
     OK(ucp_worker_set_am_recv_handler(
-        worker, &(ucp_am_handler_param_t){.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                        UCP_AM_HANDLER_PARAM_FIELD_ARG |
-                                                        UCP_AM_HANDLER_PARAM_FIELD_FLAGS,
-                                          .flags = UCP_AM_FLAG_PERSISTENT_DATA,
-                                          .cb = keep,
-                                          .arg = &kept}));
+        worker,
+        &(ucp_am_handler_param_t){.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                UCP_AM_HANDLER_PARAM_FIELD_ARG | UCP_AM_HANDLER_PARAM_FIELD_FLAGS,
+                                  .flags = UCP_AM_FLAG_PERSISTENT_DATA,
+                                  .cb = keep,
+                                  .arg = &kept}));
     ucp_request_param_t eager = with_flags(UCP_AM_SEND_FLAG_EAGER);
     for (size_t size = 1; size < 100 * KIB; size *= 7) {
         buffer_t out = filled(HOST, size, mine(0)), in = blank(HOST, size);
@@ -92,10 +92,14 @@ CASE(option_scatter_gather_put, KINDS) {
     ucp_rkey_h keys[] = {window.key, NULL, window.key};
     ucp_dt_local_sgl_t local = {UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS |
                                     UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES,
-                                buffers, lengths, NULL, counts, strides};
-    ucp_dt_remote_sgl_t remote = {
-        UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS | UCP_DT_REMOTE_SGL_FIELD_LENGTHS | UCP_DT_REMOTE_SGL_FIELD_RKEYS,
-        addresses, totals, keys};
+                                buffers,
+                                lengths,
+                                NULL,
+                                counts,
+                                strides};
+    ucp_dt_remote_sgl_t remote = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS | UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
+                                      UCP_DT_REMOTE_SGL_FIELD_RKEYS,
+                                  addresses, totals, keys};
     outcome_t outcome = {0};
     ucp_request_param_t param = noting_send(&outcome);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE |

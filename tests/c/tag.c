@@ -1,5 +1,6 @@
 /* Tagged messages: sizes, MPI's matching order, truncation, synchronous sends, probes, cancelling. */
 #include "harness/harness.h"
+#include <sys/mman.h>
 
 CASE(tag_expected, UCX | ANY_TO_ANY | BULK) {
     EACH_SIZE(size) {
@@ -126,6 +127,23 @@ static void truncate_each_size(bool check_prefix) {
 CASE(tag_truncated, UCX) { truncate_each_size(false); }
 
 CASE(tag_truncated_keeps_what_fits, KINDS) { truncate_each_size(true); }
+
+/* Lengths have 64 bits. Only the start of this message is received, so the rest is never touched. */
+CASE(tag_length_over_4gib, 0) {
+    const size_t size = 4096 * MIB + 4097;
+    char *huge = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    CHECK(huge != MAP_FAILED);
+    buffer_t in = blank(HOST, MIB);
+    outcome_t got;
+    fill(host_view(huge, in.size), mine(0));
+    ucs_status_ptr_t receiving = irecv_masked(in, 1, ALL_BITS, &got);
+    DONE(isend(host_view(huge, size), 1));
+    STATUS(finish(receiving), UCS_ERR_MESSAGE_TRUNCATED);
+    EQUAL(got.length, size);
+    EXPECT(in, theirs(0));
+    munmap(huge, size);
+    DROP(in);
+}
 
 CASE(tag_synchronous, UCX | KINDS) {
     EACH_SIZE(size) {

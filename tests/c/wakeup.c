@@ -157,3 +157,15 @@ CASE(wakeup_peer_death, PAIR, .features = UCP_FEATURE_WAKEUP) {
     while (!failure.calls);
     force_close(watched);
 }
+
+/* OpenSHMEM waits for a put in this way. */
+CASE(wakeup_on_memory, UCX | PAIR, .features = UCP_FEATURE_WAKEUP) {
+    static volatile uint64_t flag;
+    const uint64_t raised = 7;
+    window_t window = open_window(host_view((void *)&flag, sizeof flag));
+    if (!rank) usleep(10000);
+    if (!rank) OK(landed(put(host_view(&raised, sizeof raised), window, 0)));
+    while (rank && flag != raised)
+        if (!ucp_worker_progress(worker) && flag != raised) ucp_worker_wait_mem(worker, (void *)&flag);
+    close_window(window);
+}

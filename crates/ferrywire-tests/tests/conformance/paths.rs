@@ -90,6 +90,13 @@ pub const PATHS: &[Path] = &[
         ..SHM
     },
     Path {
+        name: "shm_oldest_driver",
+        options: &["--gpu"],
+        settings: &[("FERRYWIRE_SIM_DRIVER", "12000")],
+        cases: Cases::Bulk,
+        ..SHM
+    },
+    Path {
         name: "shm_rndv_get",
         settings: &[("UCX_RNDV_SCHEME", "get_zcopy"), LOW_THRESHOLD],
         ..SHM
