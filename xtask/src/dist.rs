@@ -14,6 +14,10 @@ use crate::workspace::{self, run};
 /// UCX's other libraries, each built from the C file of that name.
 const COMPANIONS: [&str; 4] = ["ucs", "uct", "ucm", "ucs_signal"];
 
+/// The tools that the command stands in for. They get a folder of their own, so that putting `bin`
+/// on `PATH` does not hide UCX's.
+const UCX_TOOLS: [&str; 2] = ["ucx_perftest", "ucx_info"];
+
 /// A Cargo profile.
 #[derive(Clone, Copy)]
 pub enum Profile {
@@ -24,10 +28,18 @@ pub enum Profile {
 /// Builds `target/dist`.
 pub fn dist() -> Result<()> {
     let dist = workspace::target().join("dist");
-    libraries(Profile::Release, &dist.join("lib"))?;
-    let built = build("ferrywire-cli", Profile::Release)?;
-    copy(&built.join("ferrywire"), &dist.join("bin/ferrywire"))?;
+    tree(Profile::Release, &dist)?;
     println!("built {}", dist.display());
+    Ok(())
+}
+
+/// Builds the whole tree into `root`.
+pub fn tree(profile: Profile, root: &Path) -> Result<()> {
+    libraries(profile, &root.join("lib"))?;
+    copy(&build("ferrywire-cli", profile)?.join("ferrywire"), &root.join("bin/ferrywire"))?;
+    for tool in UCX_TOOLS {
+        replace(&root.join("ucx-bin").join(tool), |link| Ok(symlink("../bin/ferrywire", link)?))?;
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The `ferrywire` command. Started as `ucx_perftest` or `ucx_info`, it stands in for that tool.
 
 mod info;
+mod launch;
 mod perf;
 mod settings;
 
@@ -14,6 +15,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ferrywire", version)]
 enum Command {
+    /// Run an unmodified program on Ferrywire instead of UCX
+    Run(launch::Options),
+    /// Print the settings that `run` makes, for a job script: eval "$(ferrywire env)"
+    Env,
     /// Measure latency and bandwidth, on this machine or against a server
     Perf(Box<perf::Options>),
     /// Show the version, the transports and devices, and the settings
@@ -28,6 +33,8 @@ fn main() -> ExitCode {
         _ => Command::parse(),
     };
     let outcome = match command {
+        Command::Run(options) => launch::run(&options),
+        Command::Env => launch::print_environment(),
         Command::Perf(options) => perf::run(&options),
         Command::Info(options) => info::run(&options),
     };
