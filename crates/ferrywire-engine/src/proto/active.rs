@@ -51,7 +51,9 @@ impl Engine {
             let (peer, envelope) = addressed?;
             let send =
                 Send::new(peer, Some(endpoint), envelope, buffer, Notify::Application(token));
-            engine.start_send(Send { extra: header.to_vec(), protocol: options.protocol, ..send })
+            let mut extra = engine.store.buffer(header.len());
+            extra.extend_from_slice(header);
+            engine.start_send(Send { extra, protocol: options.protocol, ..send })
         })
     }
 

@@ -27,6 +27,7 @@ impl Engine {
         {
             peer.ledger.count(send.path.unwrap_or(peer.path), send.memory, send.buffer.len());
         }
+        self.store.recycle(send.extra);
         match send.notify {
             Notify::Application(token) => self.complete(token, Completion::of(result)),
             Notify::Access(token) => self.access_done(send.peer, token, result),
