@@ -94,6 +94,19 @@ impl Context {
     ) -> Result<Registration> {
         self.registry.register_allocation(allocation, access)
     }
+
+    /// The same for `len` bytes at `offset`. Peers map only a whole allocation.
+    pub fn register_part(
+        &self,
+        allocation: Arc<Allocation>,
+        offset: usize,
+        len: usize,
+        access: Access,
+    ) -> Result<Registration> {
+        let outside = crate::Error::argument("the range lies outside the allocation");
+        let span = allocation.span().get(offset, len).ok_or(outside)?;
+        self.registry.register(span, Some(allocation), access)
+    }
 }
 
 impl Drop for Context {

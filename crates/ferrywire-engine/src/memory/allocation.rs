@@ -98,7 +98,7 @@ impl Allocation {
             .ok_or(Error::new(ErrorKind::OutOfRange, "the range lies outside the allocation"))
     }
 
-    pub(super) fn span(&self) -> Span {
+    pub(crate) fn span(&self) -> Span {
         match &self.backing {
             Backing::Host(mapping, _) => mapping.span(),
             Backing::Gpu(memory) => memory.span(),

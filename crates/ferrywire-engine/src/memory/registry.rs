@@ -98,7 +98,10 @@ impl Registry {
             table: table.name,
             entry: entry.as_ptr() as u64,
             exposure: Exposure::Hidden,
-            file: allocation.as_ref().and_then(|allocation| allocation.file()),
+            file: allocation
+                .as_ref()
+                .filter(|whole| whole.len() == span.len())
+                .and_then(|whole| whole.file()),
         };
         let region = Arc::new(Region {
             span,

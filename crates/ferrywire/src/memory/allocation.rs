@@ -2,7 +2,9 @@
 
 use std::{fmt, sync::Arc};
 
-use ferrywire_engine::{Allocation, ErrorKind, MemoryKind};
+use ferrywire_engine::{
+    self as engine, Access, Allocation, Context, ErrorKind, MemoryKind, Registration,
+};
 
 use super::buffer::{Contiguous, ContiguousMut, Number};
 use crate::error::{Error, Result};
@@ -98,9 +100,13 @@ impl Memory {
         Ok(())
     }
 
-    /// The allocation, if this range is all of it.
-    pub(super) fn whole(&self) -> Option<Arc<Allocation>> {
-        (self.len == self.allocation.len()).then(|| self.allocation.clone())
+    /// The allocation then outlives any transfer that is under way when the key is revoked.
+    pub(super) fn register(
+        &self,
+        context: &Context,
+        access: Access,
+    ) -> engine::Result<Registration> {
+        context.register_part(self.allocation.clone(), self.start, self.len, access)
     }
 
     /// Where in the allocation a part of this range begins.

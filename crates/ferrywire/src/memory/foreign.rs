@@ -40,7 +40,7 @@ impl<T> Foreign<T> {
     /// - While an operation holds this value, nothing else writes the bytes, GPU work included.
     ///   For a receive or get they are writable, and nothing else reads them either.
     /// - While it is registered, the bytes allow the access given to peers, and no Rust
-    ///   reference to them exists.
+    ///   reference to them exists. Peers have flushed before the region is revoked or dropped.
     pub unsafe fn new(address: *mut u8, len: usize, owner: T) -> Self {
         Self { address, len, owner }
     }

@@ -78,13 +78,7 @@ impl Region {
         memory: Memory,
         access: Access,
     ) -> Result<Self, (Error, Memory)> {
-        match memory.whole() {
-            Some(whole) => {
-                Self::new(context.register_allocation(whole, access.into_engine()), memory)
-            }
-            // Peers must not map the rest of the allocation, which has other owners.
-            None => register_span(context, memory, access),
-        }
+        Self::new(memory.register(context, access.into_engine()), memory)
     }
 }
 
@@ -96,10 +90,13 @@ impl<T> Region<Foreign<T>> {
 
     pub(crate) fn of_foreign(
         context: &engine::Context,
-        memory: Foreign<T>,
+        mut memory: Foreign<T>,
         access: Access,
     ) -> Result<Self, (Error, Foreign<T>)> {
-        register_span(context, memory, access)
+        let (address, len) = memory.span_mut();
+        // SAFETY: the region drops the registration before the memory, and `Foreign::new` promises
+        // that no transfer is under way by then.
+        Self::new(unsafe { context.register(address, len, access.into_engine()) }, memory)
     }
 }
 
@@ -113,14 +110,4 @@ impl Access {
     fn into_engine(self) -> engine::Access {
         engine::Access { read: self != Self::Write, write: self != Self::Read }
     }
-}
-
-fn register_span<B: ContiguousMut>(
-    context: &engine::Context,
-    mut memory: B,
-    access: Access,
-) -> Result<Region<B>, (Error, B)> {
-    let (address, len) = memory.span_mut();
-    // SAFETY: the region owns the memory, and drops the registration first.
-    Region::new(unsafe { context.register(address, len, access.into_engine()) }, memory)
 }
