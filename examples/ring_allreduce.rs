@@ -145,7 +145,7 @@ impl Job {
         let count = |index, default| {
             argument(index, default).parse().ok().filter(|&count: &usize| count > 0)
         };
-        let kind = MemoryKind::ALL.into_iter().find(|kind| kind.name() == argument(1, "host"));
+        let kind = MemoryKind::ALL.iter().copied().find(|kind| kind.name() == argument(1, "host"));
         Ok(Self {
             kind: kind.ok_or("KIND must be host, pinned, device, pool, virtual or managed")?,
             ranks: count(2, "4").ok_or("RANKS must be a positive number")?,

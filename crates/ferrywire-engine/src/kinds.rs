@@ -20,8 +20,8 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     /// Every kind.
-    pub const ALL: [Self; 6] =
-        [Self::Host, Self::Pinned, Self::Device, Self::Pool, Self::Virtual, Self::Managed];
+    pub const ALL: &[Self] =
+        &[Self::Host, Self::Pinned, Self::Device, Self::Pool, Self::Virtual, Self::Managed];
 
     /// The name used in reports.
     pub fn name(self) -> &'static str {

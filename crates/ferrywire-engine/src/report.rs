@@ -78,8 +78,9 @@ impl Ledger {
     }
 
     pub(crate) fn traffic(&self) -> Vec<Traffic> {
-        let cells =
-            Path::ALL.into_iter().flat_map(|path| MemoryKind::ALL.map(|memory| (path, memory)));
+        let cells = Path::ALL
+            .into_iter()
+            .flat_map(|path| MemoryKind::ALL.iter().map(move |&memory| (path, memory)));
         let row = |(path, memory): (Path, MemoryKind)| {
             let [messages, bytes] = self.counts[path as usize][memory as usize]
                 .each_ref()
