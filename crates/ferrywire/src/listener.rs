@@ -29,7 +29,8 @@ use crate::worker::Worker;
 /// let endpoint = worker.accept(request)?;
 /// assert_eq!(endpoint.receive_stream_exact(vec![0u8; 5]).wait()?.buffer, b"hello");
 /// # while !client.is_finished() { worker.progress(); std::thread::yield_now(); }
-/// # client.join().unwrap()
+/// # client.join().unwrap()?;
+/// # Ok::<(), Error>(())
 /// ```
 pub struct Listener<M: Mode = Local> {
     driver: Driver<M>,

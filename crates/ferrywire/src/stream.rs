@@ -25,7 +25,8 @@ impl<M: Mode> Endpoint<M> {
         })
     }
 
-    /// Receives the stream's next bytes, as soon as there are any. A vector gets whole numbers.
+    /// Receives the stream's next bytes, as soon as there are any. For a vector it waits
+    /// until they make whole numbers.
     pub fn receive_stream<B: ReceiveBuffer>(&self, buffer: B) -> Request<B, M> {
         self.read_stream(buffer, false)
     }
