@@ -32,13 +32,13 @@ pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{GpuInfo, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
-pub use memory::{Allocation, Buffer, Registration, RemoteKey};
+pub use memory::{Allocation, Buffer, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
 pub use proto::AmOptions;
 pub use report::Traffic;
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,
-    OpId, Probed, Protocol, Started, Token,
+    OpId, Probed, Protocol, Received, Started, Token,
 };
 pub use wire::MAX_AM_HEADER;
 pub use wire::address::Address;

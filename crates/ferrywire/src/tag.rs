@@ -42,7 +42,8 @@ impl<M: Mode> Endpoint<M> {
     #[inline]
     pub fn send<B: SendBuffer>(&self, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            if state.engine.try_send_tag(self.id, tag, &lent) {
+            if lent.host_bytes().is_some_and(|bytes| state.engine.try_send_tag(self.id, tag, bytes))
+            {
                 Started::Done(Completion { result: Ok(()), tag, len: lent.len() })
             } else {
                 state.engine.send_tag(self.id, tag, lent, false, token)

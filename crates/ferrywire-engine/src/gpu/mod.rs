@@ -73,6 +73,16 @@ pub(crate) fn locate(address: usize) -> Option<Location> {
     installed.drivers.iter().find_map(|driver| driver.locate(address))
 }
 
+/// Whether `address` is ordinary host memory.
+#[inline(always)]
+pub(crate) fn is_plain(address: usize) -> bool {
+    #[inline(never)]
+    fn ask(address: usize) -> bool {
+        locate(address).is_none()
+    }
+    installed().plain.is_none() || ask(address)
+}
+
 /// GPU memory that another worker of this process has named by its address.
 #[allow(unsafe_code)]
 pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {

@@ -16,4 +16,4 @@ pub(crate) use queue::Position;
 pub(crate) use unexpected::Unexpected;
 
 /// How many entries are tried in order before the index is used.
-const SCAN: usize = 4;
+const SCAN: usize = 2;

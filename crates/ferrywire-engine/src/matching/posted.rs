@@ -26,12 +26,12 @@ impl<T> Default for Posted<T> {
 }
 
 impl<T> Posted<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.queue.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, tag: u64, mask: u64, value: T) -> Position {
         self.queue.push(Receive { tag: tag & mask, mask, value })
     }
@@ -41,7 +41,7 @@ impl<T> Posted<T> {
     }
 
     /// Takes the oldest receive that a message with `tag` fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
         let near =
             self.queue.iter().take(SCAN).find(|(_, receive)| tag & receive.mask == receive.tag);
@@ -55,9 +55,18 @@ impl<T> Posted<T> {
 
     #[inline(never)]
     fn look_up(&mut self, tag: u64) -> Option<Position> {
+        if self.unindexed != self.queue.next_sequence() {
+            self.extend_indexes();
+        }
+        let is_live = |position| self.queue.get(position).is_some();
+        self.masks.iter_mut().filter_map(|(mask, index)| index.oldest(tag & *mask, is_live)).min()
+    }
+
+    #[inline(never)]
+    fn extend_indexes(&mut self) {
         let Self { queue, masks, unindexed } = self;
         let indexed: usize = masks.iter().map(|(_, index)| index.len()).sum();
-        if is_mostly_stale(indexed, queue.len()) {
+        if queue.has_none_before(*unindexed) || is_mostly_stale(indexed, queue.len()) {
             masks.retain(|(_, index)| index.len() != 0);
             masks.iter_mut().for_each(|(_, index)| index.clear());
             *unindexed = 0;
@@ -71,9 +80,5 @@ impl<T> Posted<T> {
             masks[at].1.add(receive.tag, position);
         }
         *unindexed = queue.next_sequence();
-        masks
-            .iter_mut()
-            .filter_map(|(mask, index)| index.oldest(tag & *mask, |at| queue.get(at).is_some()))
-            .min()
     }
 }

@@ -34,7 +34,7 @@ impl<T> Default for Queue<T> {
 }
 
 impl<T> Queue<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         self.len
     }
@@ -44,17 +44,17 @@ impl<T> Queue<T> {
         self.next_sequence
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, value: T) -> Position {
         if self.free == NONE {
-            self.free = self.slots.len() as u32;
-            self.slots.push(Slot { sequence: 0, previous: NONE, next: NONE, value: None });
+            self.grow();
         }
         let position = Position { sequence: self.next_sequence, slot: self.free };
         let slot = &mut self.slots[position.slot as usize];
         self.free = slot.next;
         (slot.sequence, slot.previous, slot.next) = (position.sequence, self.last, NONE);
-        slot.value = Some(value);
+        // A free slot holds nothing, so there is nothing to drop.
+        std::mem::forget(slot.value.replace(value));
         match self.slots.get_mut(self.last as usize) {
             Some(last) => last.next = position.slot,
             None => self.first = position.slot,
@@ -65,7 +65,18 @@ impl<T> Queue<T> {
         position
     }
 
-    #[inline]
+    #[cold]
+    fn grow(&mut self) {
+        self.free = self.slots.len() as u32;
+        self.slots.push(Slot { sequence: 0, previous: NONE, next: NONE, value: None });
+    }
+
+    /// Whether every entry from before sequence number `sequence` has left.
+    pub(super) fn has_none_before(&self, sequence: u64) -> bool {
+        self.slots.get(self.first as usize).is_none_or(|oldest| oldest.sequence >= sequence)
+    }
+
+    #[inline(always)]
     pub(super) fn get(&self, position: Position) -> Option<&T> {
         self.slots
             .get(position.slot as usize)
@@ -74,7 +85,7 @@ impl<T> Queue<T> {
             .as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, position: Position) -> Option<T> {
         let slot = self
             .slots
@@ -97,7 +108,7 @@ impl<T> Queue<T> {
     }
 
     /// Oldest first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn iter(&self) -> impl Iterator<Item = (Position, &T)> {
         self.iter_from(self.first)
     }
@@ -112,7 +123,7 @@ impl<T> Queue<T> {
         self.iter_from(start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn iter_from(&self, mut at: u32) -> impl Iterator<Item = (Position, &T)> {
         std::iter::from_fn(move || {
             let slot = self.slots.get(at as usize)?;

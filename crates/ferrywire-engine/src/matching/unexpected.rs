@@ -28,18 +28,18 @@ impl<T> Default for Unexpected<T> {
 }
 
 impl<T: Copy> Unexpected<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, value: T) -> Position {
         self.queue.push((tag, value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, position: Position) {
         self.queue.remove(position);
     }
 
     /// The oldest message that fits, with its whole tag.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<(Position, u64, T)> {
         let near = self.queue.iter().take(SCAN).find(|(_, (theirs, _))| (theirs ^ tag) & mask == 0);
         let position = match near {
@@ -60,7 +60,10 @@ impl<T: Copy> Unexpected<T> {
         });
         views[..=at].rotate_right(1);
         let view = &mut views[0];
-        if is_mostly_stale(view.index.len(), queue.len()) {
+        let stale = || {
+            queue.has_none_before(view.unindexed) || is_mostly_stale(view.index.len(), queue.len())
+        };
+        if view.unindexed != queue.next_sequence() && stale() {
             view.index.clear();
             view.unindexed = 0;
         }

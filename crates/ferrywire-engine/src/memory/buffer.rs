@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::host_bytes::HostBytes;
 use super::registry::Region;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, Chunk, Location};
@@ -124,6 +125,13 @@ impl Buffer {
     }
 }
 
+impl From<HostBytes> for Buffer {
+    #[inline(always)]
+    fn from(bytes: HostBytes) -> Self {
+        Self::of(bytes.span)
+    }
+}
+
 const PAST_ALLOCATION: Error =
     Error::new(ErrorKind::OutOfRange, "the buffer runs past the end of its GPU allocation");
 
@@ -150,6 +158,12 @@ impl Buffer {
     #[inline]
     pub fn kind(&self) -> MemoryKind {
         self.location().map_or(MemoryKind::Host, |location| location.kind)
+    }
+
+    /// The buffer in the form that the short path takes, if it has one.
+    #[inline]
+    pub fn host_bytes(&self) -> Option<HostBytes> {
+        self.simple().map(|span| HostBytes { span, kind: self.kind() })
     }
 
     /// Whose driver knows the memory.

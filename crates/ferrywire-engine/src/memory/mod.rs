@@ -2,11 +2,13 @@
 
 mod allocation;
 mod buffer;
+mod host_bytes;
 mod registry;
 mod remote_key;
 
 pub use allocation::Allocation;
 pub use buffer::Buffer;
+pub use host_bytes::HostBytes;
 pub use registry::Registration;
 pub(crate) use registry::{Region, Registry};
 pub use remote_key::RemoteKey;

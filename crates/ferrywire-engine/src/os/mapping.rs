@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
@@ -136,6 +137,32 @@ impl Mapping {
         unsafe {
             std::slice::from_raw_parts(self.0.address() as *const AtomicU64, self.0.len() / 8)
         }
+    }
+}
+
+/// A mapping of exactly `N` words. The known length spares its users their bounds checks.
+#[derive(Clone, Debug)]
+pub(crate) struct WordArray<const N: usize> {
+    address: usize,
+    _mapping: Arc<Mapping>,
+}
+
+impl<const N: usize> WordArray<N> {
+    pub(crate) fn new(mapping: Mapping) -> Option<Self> {
+        (mapping.0.len() == N * 8)
+            .then(|| Self { address: mapping.0.address(), _mapping: Arc::new(mapping) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn span(&self) -> Span {
+        // SAFETY: this value keeps the mapping, whose length `new` has checked.
+        unsafe { Span::new(self.address, N * 8) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn words(&self) -> &[AtomicU64; N] {
+        // SAFETY: as for `span` and `Mapping::words`.
+        unsafe { &*(self.address as *const [AtomicU64; N]) }
     }
 }
 

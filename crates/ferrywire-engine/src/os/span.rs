@@ -5,6 +5,7 @@
 //! complete the operation, until the link or lane has finished with it. Spans of GPU memory go only to the driver.
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::{ptr, slice};
 
@@ -21,7 +22,7 @@ impl Span {
 
     /// # Safety
     /// The range stays valid for as long as this module's rule says.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn new(address: usize, len: usize) -> Self {
         Self { address, len }
     }
@@ -31,25 +32,25 @@ impl Span {
         Self { address: bytes.as_mut_ptr() as usize, len: bytes.len() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address(self) -> usize {
         self.address
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(self) -> usize {
         self.len
     }
 
     /// The part at `offset`, if it lies inside. For numbers that come from a peer.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(self, offset: usize, len: usize) -> Option<Self> {
         (offset <= self.len && len <= self.len - offset)
             .then(|| Self { address: self.address + offset, len })
     }
 
     /// The part at `offset`, which the caller knows to lie inside.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn part(self, offset: usize, len: usize) -> Self {
         self.get(offset, len).expect("a part lies inside its span")
     }
@@ -61,7 +62,7 @@ impl Span {
     }
 
     /// Host memory only.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         if self.len == 0 {
             return &[];
@@ -71,7 +72,7 @@ impl Span {
     }
 
     /// Copies `from` to the start of this host span.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(self, from: &[u8]) {
         assert!(from.len() <= self.len);
         let (source, to, len) = (from.as_ptr(), self.address as *mut u8, from.len());
@@ -86,6 +87,32 @@ impl Span {
             } else if len != 0 {
                 ptr::copy(source, to, len);
             }
+        }
+    }
+
+    /// Starts to fetch the cache line at `offset`.
+    #[inline(always)]
+    pub(crate) fn prefetch(self, offset: usize) {
+        let line = self.address + offset;
+        // SAFETY: a prefetch is only a hint, and never faults.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetcht0 [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+        }
+    }
+
+    /// The same, and takes it away from other cores.
+    #[inline(always)]
+    pub(crate) fn prefetch_to_write(self, offset: usize) {
+        let line = self.address + offset;
+        // SAFETY: as above.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetchw [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, preserves_flags, readonly));
         }
     }
 

@@ -4,7 +4,7 @@ use super::receive::Arrival;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
 use crate::state::{
-    ActiveMessage, EndpointId, Engine, Event, Notify, Protocol, Send, Sink, Started, Token,
+    ActiveMessage, EndpointId, Engine, Event, Notify, PeerId, Protocol, Send, Sink, Started, Token,
 };
 use crate::wire::{Envelope, MAX_AM_HEADER};
 
@@ -32,23 +32,19 @@ impl Engine {
         options: AmOptions,
         token: Token,
     ) -> Started {
-        let addressed = self.peer_of(endpoint).and_then(|peer| {
+        let short = buffer.host_bytes().filter(|_| options.protocol != Protocol::Rendezvous);
+        if short.is_some_and(|bytes| self.try_send_am(endpoint, id, header, bytes, options.reply)) {
+            return Started::OK;
+        }
+        self.started(token, |engine| {
+            let peer = engine.peer_of(endpoint)?;
             if header.len() > MAX_AM_HEADER {
                 return Err(Error::argument(
                     "an active message's header holds at most 8,100 bytes",
                 ));
             }
-            let reply = options.reply.then(|| self.endpoints[endpoint].ordinal);
-            Ok((peer, Envelope::Active { id: id.into(), header_len: header.len(), reply }))
-        });
-        if let Ok((peer, envelope)) = addressed
-            && options.protocol != Protocol::Rendezvous
-            && self.send_inline(peer, envelope, header, &buffer)
-        {
-            return Started::OK;
-        }
-        self.started(token, |engine| {
-            let (peer, envelope) = addressed?;
+            let reply = options.reply.then(|| engine.endpoints[endpoint].ordinal);
+            let envelope = Envelope::Active { id: id.into(), header_len: header.len(), reply };
             let send =
                 Send::new(peer, Some(endpoint), envelope, buffer, Notify::Application(token));
             let mut extra = engine.store.buffer(header.len());
@@ -71,20 +67,36 @@ impl Engine {
         reply: Option<u32>,
         header: &[u8],
     ) -> Result<Sink> {
-        let mut message = self.spare_messages.pop().unwrap_or_default();
-        message.id =
+        let id =
             id.try_into().map_err(|_| Error::protocol("the peer named an impossible handler"))?;
-        message.reply = reply.map(|ordinal| self.counterpart(arrival.peer, ordinal)).transpose()?;
+        if arrival.source.is_none() {
+            return self
+                .begin_active(arrival.peer, id, reply, header, arrival.len)
+                .map(Sink::Active);
+        }
+        let mut message = self.begin_active(arrival.peer, id, reply, header, 0)?;
+        message.rendezvous = Some((self.hold(arrival, 0), arrival.len));
+        self.events.push_back(Event::ActiveMessage(message));
+        Ok(Sink::Nowhere)
+    }
+
+    /// A message that is ready for `len` bytes of eager payload.
+    #[inline(always)]
+    pub(super) fn begin_active(
+        &mut self,
+        peer: PeerId,
+        id: u16,
+        reply: Option<u32>,
+        header: &[u8],
+        len: usize,
+    ) -> Result<Box<ActiveMessage>> {
+        let mut message = self.spare_messages.pop().unwrap_or_default();
+        message.reply = reply.map(|ordinal| self.counterpart(peer, ordinal)).transpose()?;
+        (message.id, message.rendezvous) = (id, None);
         message.header.clear();
         message.header.extend_from_slice(header);
         message.data.clear();
-        message.rendezvous = arrival.source.map(|_| (self.hold(arrival, 0), arrival.len));
-        if message.rendezvous.is_some() {
-            message.data.reserve(1);
-            self.events.push_back(Event::ActiveMessage(message));
-            return Ok(Sink::Nowhere);
-        }
-        message.data.reserve(arrival.len.clamp(1, SPARE_BYTES));
-        Ok(Sink::Active(message))
+        message.data.reserve(len.clamp(1, SPARE_BYTES));
+        Ok(message)
     }
 }

@@ -16,14 +16,22 @@ const WORTH_PLACING: usize = 8 << 10;
 
 impl Engine {
     /// One turn of reading. True if anything had arrived.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read_link(&mut self, id: PeerId) -> bool {
-        let read = match &self.peers[id].link {
-            Link::Shm(link) if link.is_ready() => self.read_ring(id).map(|()| true),
-            Link::Tcp(_) => self.read_socket(id),
-            _ => return false,
-        };
-        let read = read.unwrap_or_else(|error| {
+        match &self.peers[id].link {
+            Link::Shm(link) => link.is_ready() && self.read_frames(id, Self::read_ring),
+            Link::Tcp(_) => self.read_frames(id, Self::read_socket),
+            _ => false,
+        }
+    }
+
+    #[inline(never)]
+    fn read_frames(
+        &mut self,
+        id: PeerId,
+        read: impl FnOnce(&mut Self, PeerId) -> Result<bool>,
+    ) -> bool {
+        let read = read(self, id).unwrap_or_else(|error| {
             self.doom(id, error, String::new());
             false
         });
@@ -31,10 +39,14 @@ impl Engine {
         read
     }
 
-    #[inline]
-    fn read_ring(&mut self, id: PeerId) -> Result<()> {
-        for _ in 0..FRAMES_PER_TURN {
-            let Some((kind, frame)) = self.peers[id].link.next()? else { return Ok(()) };
+    #[inline(always)]
+    fn read_ring(&mut self, id: PeerId) -> Result<bool> {
+        for turn in 0..FRAMES_PER_TURN {
+            let Some(link) = self.peers[id].link.shm_mut() else { break };
+            let Some((kind, frame)) = link.next()? else { return Ok(true) };
+            if turn != 0 {
+                link.read_ahead();
+            }
             let posted = self.posted.len();
             self.on_frame(id, kind, frame.bytes())?;
             // The last posted receive has been filled. The application should hear now, and the next message is better
@@ -44,7 +56,7 @@ impl Engine {
             }
         }
         self.peers[id].link.shm_mut().into_iter().for_each(|link| link.release());
-        Ok(())
+        Ok(true)
     }
 
     fn read_socket(&mut self, id: PeerId) -> Result<bool> {
@@ -87,18 +99,24 @@ impl Engine {
         receive.buffer.spans(offset, len).next().filter(|span| span.len() >= WORTH_PLACING.min(len))
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_frame(&mut self, id: PeerId, kind: Kind, bytes: &[u8]) -> Result<()> {
         let mut reader = Reader(bytes);
         match kind {
-            Kind::Tag => reader.take().map(|tag| self.on_tag(id, tag, reader.0)),
+            Kind::Tag => {
+                let tag = reader.take()?;
+                self.on_tag(id, tag, reader.0);
+                Ok(())
+            }
+            Kind::Active => reader.take().and_then(|word| self.on_active(id, word, reader.0)),
             Kind::More => self.on_payload(id, bytes),
-            Kind::Frame => reader.take().and_then(|frame| self.on_header(id, frame, reader.0)),
+            Kind::Frame => self.on_header(id, reader),
         }
     }
 
     #[inline(never)]
-    fn on_header(&mut self, id: PeerId, frame: Frame, rest: &[u8]) -> Result<()> {
+    fn on_header(&mut self, id: PeerId, mut reader: Reader<'_>) -> Result<()> {
+        let (frame, rest) = (reader.take()?, reader.0);
         // A frame may name an operation that has ended since, but never one of another peer's.
         let send = |engine: &Self, word| {
             Some(SendId::from_word(word)).filter(|&send| engine.is_awaiting(id, send))

@@ -15,6 +15,7 @@ mod rendezvous;
 mod rma;
 mod send;
 mod settle;
+mod short;
 mod stream;
 mod tag;
 mod transmit;

@@ -19,7 +19,7 @@ pub(super) const FRAGMENT: usize = 8 << 10;
 /// The shortest payloads that go by rendezvous. On a ring, two copies on two cores keep up with cross-memory attach
 /// for a long way (shm_bw_64k). On TCP a round trip must be earned back. Between GPUs one direct copy beats two staged
 /// ones at any size, but programs count on short sends completing before their receive is posted.
-const RENDEZVOUS_SHM: usize = (128 << 10) + 1;
+const RENDEZVOUS_SHM: usize = 48 << 10;
 const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
 const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
 /// GPU payloads are staged ahead of their turn for this many messages.
@@ -55,65 +55,6 @@ impl Send {
 }
 
 impl Engine {
-    /// Writes a short host message straight into a ring, if nothing is ahead of it. No operation is made.
-    #[inline]
-    pub(super) fn write_inline(
-        &mut self,
-        id: PeerId,
-        frame: Outbound<'_>,
-        needs_credit: bool,
-    ) -> bool {
-        let Some(payload) = frame.payload.filter(|payload| payload.len < self.inline_limit) else {
-            return false;
-        };
-        let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.backlog.is_empty()) else {
-            return false;
-        };
-        if payload.buffer.gpu().is_some()
-            || (needs_credit && (peer.wants_offers || !peer.has_credit()))
-        {
-            return false;
-        }
-        if !peer.link.shm_mut().is_some_and(|link| link.write(&frame)) {
-            return false;
-        }
-        if needs_credit {
-            peer.spend_credit(payload.len);
-        }
-        peer.ledger.count(peer.path, payload.buffer.kind(), payload.len);
-        if peer.path == Path::Loopback {
-            self.wake_sleeper();
-        }
-        true
-    }
-
-    /// The same for a message under any envelope.
-    #[inline]
-    pub(super) fn send_inline(
-        &mut self,
-        id: PeerId,
-        envelope: Envelope,
-        extra: &[u8],
-        buffer: &Buffer,
-    ) -> bool {
-        let head = crate::wire::words::Writer::of(&Frame::Message {
-            envelope,
-            len: buffer.len(),
-            send: 0,
-        });
-        let payload = Some(Payload { buffer, offset: 0, len: buffer.len() });
-        self.write_inline(
-            id,
-            Outbound { kind: Kind::Frame, head: head.bytes(), extra, payload },
-            envelope.needs_credit(),
-        )
-    }
-
-    /// The shortest payload that `write_inline` leaves alone.
-    pub(crate) fn inline_limit(threshold: Option<usize>) -> usize {
-        threshold.unwrap_or(usize::MAX).min(FRAGMENT + 1)
-    }
-
     pub(super) fn start_send(&mut self, send: Send) -> Result<Op> {
         send.buffer.check(0, send.len)?;
         let peer = &self.peers[send.peer];

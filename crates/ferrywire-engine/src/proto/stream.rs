@@ -19,7 +19,7 @@ impl Engine {
             .peer_of(endpoint)
             .map(|peer| (peer, Envelope::Stream { ordinal: self.endpoints[endpoint].ordinal }));
         if addressed.is_ok_and(|(peer, envelope)| {
-            buffer.is_empty() || self.send_inline(peer, envelope, &[], &buffer)
+            buffer.is_empty() || self.send_inline(peer, envelope, &buffer)
         }) {
             return Started::OK;
         }

@@ -7,19 +7,11 @@ use crate::state::{
     Body, Completion, EndpointId, Engine, Id, MessageId, Notify, Op, OpId, PeerId, Phase,
     PostedReceive, Probed, Receive, ReceiveId, Send, SendId, Sink, Started, Token,
 };
-use crate::transport::{Outbound, Payload};
+
 use crate::wire::Envelope;
-use crate::wire::frame::{Frame, Kind};
+use crate::wire::frame::Frame;
 
 impl Engine {
-    /// The short path: true if the message has been sent, so that no request is needed. If not, call [`Self::send_tag`].
-    #[inline]
-    pub fn try_send_tag(&mut self, endpoint: EndpointId, tag: u64, buffer: &Buffer) -> bool {
-        let payload = Some(Payload { buffer, offset: 0, len: buffer.len() });
-        let frame = Outbound { kind: Kind::Tag, head: &tag.to_le_bytes(), extra: &[], payload };
-        self.peer_of(endpoint).is_ok_and(|peer| self.write_inline(peer, frame, true))
-    }
-
     /// Completes when the buffer is free, and if `synchronous`, not before a receive has matched.
     pub fn send_tag(
         &mut self,
@@ -29,6 +21,11 @@ impl Engine {
         synchronous: bool,
         token: Token,
     ) -> Started {
+        if !synchronous
+            && buffer.host_bytes().is_some_and(|bytes| self.try_send_tag(endpoint, tag, bytes))
+        {
+            return Started::OK;
+        }
         self.started(token, |engine| {
             let peer = engine.peer_of(endpoint)?;
             let send = Send::new(
@@ -116,24 +113,8 @@ impl Engine {
         self.answer(peer, Frame::Done { send, result: Err(Error::CANCELED), path });
     }
 
-    /// A whole message in one frame.
-    #[inline]
-    pub(super) fn on_tag(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
-        self.owe_credit(peer, payload.len());
-        let Some(posted) = self.posted.take(tag) else {
-            return self.hold_whole(peer, tag, payload);
-        };
-        match posted.buffer.simple() {
-            Some(span) => {
-                span.write(&payload[..payload.len().min(span.len())]);
-                self.complete(posted.token, Completion::received(tag, payload.len(), span.len()));
-            }
-            None => self.land_whole(peer, posted, tag, payload),
-        }
-    }
-
     #[inline(never)]
-    fn hold_whole(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
+    pub(super) fn hold_whole(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
         let message =
             self.hold_unexpected(&Arrival { peer, len: payload.len(), send: 0, source: None }, tag);
         if let Some(Body::Eager(bytes)) = self.store.get_mut(message).map(|held| &mut held.body) {
@@ -142,7 +123,13 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn land_whole(&mut self, peer: PeerId, posted: PostedReceive, tag: u64, payload: &[u8]) {
+    pub(super) fn land_whole(
+        &mut self,
+        peer: PeerId,
+        posted: PostedReceive,
+        tag: u64,
+        payload: &[u8],
+    ) {
         let id = self.matched(posted, tag);
         self.receives[id].meet(peer, payload.len(), 0);
         self.land(id, payload);

@@ -47,6 +47,17 @@ impl Completion {
     }
 }
 
+/// A short tagged message that has been received whole: an [`Event::Done`] in its smallest form.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// The receive.
+    pub token: Token,
+    /// The sender's tag.
+    pub tag: u64,
+    /// The length in bytes.
+    pub len: usize,
+}
+
 /// What a call that starts an operation answers.
 #[must_use]
 #[derive(Clone, Copy, Debug)]

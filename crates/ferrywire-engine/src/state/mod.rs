@@ -22,7 +22,7 @@ pub use door::ConnectionRequest;
 pub(crate) use door::{Door, Source, Stage, Visitor};
 pub(crate) use endpoint::{Endpoint, Owner, StreamReceive};
 pub(crate) use event::Op;
-pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Started, Token};
+pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Received, Started, Token};
 pub(crate) use held::{Body, Held, Store};
 pub use ids::{EndpointId, ListenerId, MessageId};
 pub(crate) use ids::{GroupId, Id, PeerId, ReceiveId, SendId, VisitorId};
@@ -70,6 +70,8 @@ pub struct Engine {
     /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
     pub(crate) regions: HashMap<u32, Weak<Region>>,
 
+    /// Older than everything in `events`.
+    pub(crate) received: VecDeque<Received>,
     pub(crate) events: VecDeque<Event>,
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
     pub(crate) spare_messages: Vec<Box<ActiveMessage>>,
@@ -143,7 +145,18 @@ impl Engine {
     /// The oldest event. Any call can queue events.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        match self.received.pop_front() {
+            Some(Received { token, tag, len }) => {
+                Some(Event::Done(token, Completion { result: Ok(()), tag, len }))
+            }
+            None => self.events.pop_front(),
+        }
+    }
+
+    /// Whether [`Self::next_event`] has something.
+    #[inline(always)]
+    pub fn has_events(&self) -> bool {
+        !(self.received.is_empty() && self.events.is_empty())
     }
 
     #[inline]

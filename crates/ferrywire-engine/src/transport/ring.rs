@@ -13,6 +13,8 @@ use std::sync::atomic::{self, AtomicU64};
 use crate::error::{Error, Result};
 
 const LINE: usize = 64;
+/// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
+const LOOK_AHEAD: u64 = 4 * LINE as u64;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
@@ -48,32 +50,32 @@ pub(super) trait Words {
     fn swap(&self, index: usize, value: u64) -> u64;
     fn fence(&self);
 
-    #[inline]
+    #[inline(always)]
     fn offset_of(&self, position: u64) -> usize {
         Self::HEADER + position as usize % Self::CAPACITY
     }
 }
 
-impl Words for [AtomicU64] {
+impl Words for [AtomicU64; SIZE / 8] {
     const HEADER: usize = HEADER;
     const CAPACITY: usize = CAPACITY;
 
-    #[inline]
+    #[inline(always)]
     fn load(&self, index: usize, order: Ordering) -> u64 {
         self[index].load(order)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&self, index: usize, value: u64, order: Ordering) {
         self[index].store(value, order);
     }
 
-    #[inline]
+    #[inline(always)]
     fn swap(&self, index: usize, value: u64) -> u64 {
         self[index].swap(value, Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fence(&self) {
         atomic::fence(SeqCst);
     }
@@ -96,7 +98,7 @@ pub(super) struct Producer {
 
 impl Producer {
     /// The offset at which to put a record's `len` bytes, if there is room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve<W: Words + ?Sized>(&mut self, words: &W, len: usize) -> Option<usize> {
         let (size, left) =
             (size_of_record(len), W::CAPACITY - self.position as usize % W::CAPACITY);
@@ -117,7 +119,7 @@ impl Producer {
     }
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
-    #[inline]
+    #[inline(always)]
     pub(super) fn commit<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) -> bool {
         self.publish(words, kind, len);
         atomic::compiler_fence(SeqCst);
@@ -129,7 +131,7 @@ impl Producer {
         words.load(ATTENTION, Relaxed) == AWAY && words.swap(ATTENTION, MAY_SLEEP) == AWAY
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
         let next = self.position + size_of_record(len) as u64;
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
@@ -142,6 +144,13 @@ impl Producer {
         // Pairs with the load in `Consumer::next`.
         words.store(words.offset_of(self.position) / 8, header, Release);
         self.position = next;
+    }
+
+    /// Where a line some records ahead lies, if the consumer has finished with it.
+    #[inline(always)]
+    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
+        let position = self.position + LOOK_AHEAD;
+        (position < self.cursor + W::CAPACITY as u64).then(|| words.offset_of(position))
     }
 
     /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
@@ -159,14 +168,20 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_ready<W: Words + ?Sized>(&self, words: &W) -> bool {
         words.load(words.offset_of(self.position) / 8, Relaxed) >> STAMP_SHIFT
             == stamp(self.position)
     }
 
+    /// Where a line some records ahead lies.
+    #[inline(always)]
+    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> usize {
+        words.offset_of(self.position + LOOK_AHEAD)
+    }
+
     /// The next record. Its bytes stay in place until `release`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next<W: Words + ?Sized>(&mut self, words: &W) -> Result<Option<Record>> {
         // A lap has one filler at most.
         for _ in 0..2 {
@@ -192,7 +207,7 @@ impl Consumer {
     }
 
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
-    #[inline]
+    #[inline(always)]
     pub(super) fn release<W: Words + ?Sized>(&mut self, words: &W) -> bool {
         // What is held back, a filler and the longest record together stay under the capacity.
         if self.position - self.published < W::CAPACITY as u64 / 8 {
@@ -218,13 +233,13 @@ impl Consumer {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn size_of_record(len: usize) -> usize {
     (8 + len).next_multiple_of(LINE)
 }
 
 /// Fresh memory is zero, so stamps start at 1.
-#[inline]
+#[inline(always)]
 fn stamp(position: u64) -> u64 {
     (position / LINE as u64 + 1) % (1 << (64 - STAMP_SHIFT))
 }

@@ -4,7 +4,6 @@
 //! first send needs nothing from the receiver, and two sides that dial at once need not agree on anything.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::claims::{self, End, Slots};
 use super::link::Outbound;
@@ -12,18 +11,20 @@ use super::ring::{self, Consumer, Producer};
 use crate::error::{Error, Result};
 use crate::os::cma::{Guard, GuardWord};
 use crate::os::local_socket::LocalSocket;
-use crate::os::mapping::{Mapping, SharedFile};
+use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
 use crate::os::span::Span;
 use crate::wire::frame::{Claim, Kind, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
 
+type Ring = WordArray<{ ring::SIZE / 8 }>;
+
 #[derive(Default)]
 pub(crate) struct ShmLink {
-    outbound: Option<Arc<Mapping>>,
+    outbound: Option<Ring>,
     producer: Producer,
-    inbound: Option<Arc<Mapping>>,
+    inbound: Option<Ring>,
     consumer: Consumer,
     /// Two if both sides dialled, and none for a worker's link to itself.
     pub(crate) sockets: Vec<Watched<LocalSocket>>,
@@ -46,18 +47,18 @@ pub(crate) fn ring_file() -> Result<(SharedFile, Mapping)> {
 impl ShmLink {
     /// One ring that a worker both writes and reads.
     pub(crate) fn loopback() -> Result<Self> {
-        let ring = Some(Arc::new(Mapping::private(ring::SIZE)?));
+        let ring = Ring::new(Mapping::private(ring::SIZE)?);
         let link = Self { outbound: ring.clone(), inbound: ring, ..Self::default() };
         link.keep_polling();
         Ok(link)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_loopback(&self) -> bool {
         self.sockets.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn can_write(&self) -> bool {
         self.outbound.is_some()
     }
@@ -73,46 +74,83 @@ impl ShmLink {
     }
 
     pub(crate) fn set_outbound(&mut self, ring: Mapping, guard: GuardWord) {
-        (self.outbound, self.own_guard) = (Some(Arc::new(ring)), Some(guard));
+        (self.outbound, self.own_guard) = (Ring::new(ring), Some(guard));
     }
 
     pub(crate) fn set_inbound(&mut self, file: &SharedFile, guard: Guard) -> Result<()> {
-        let ring = file.map(true)?;
-        if ring.span().len() != ring::SIZE || self.inbound.is_some() {
+        let ring = Ring::new(file.map(true)?);
+        if ring.is_none() || self.inbound.is_some() {
             return Err(Error::protocol("the peer sent a ring of the wrong size, or a second one"));
         }
-        (self.inbound, self.peer_guard) = (Some(Arc::new(ring)), Some(guard));
+        (self.inbound, self.peer_guard) = (ring, Some(guard));
         Ok(())
     }
 
     /// False if there is no room, or no ring yet.
-    #[inline]
     pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space))
+    }
+
+    /// The same for a frame whose header is one word.
+    #[inline(always)]
+    pub(crate) fn write_short(
+        &mut self,
+        kind: Kind,
+        word: u64,
+        extra: &[u8],
+        payload: Span,
+    ) -> bool {
+        let headers = 8 + extra.len();
+        self.write_with(
+            kind,
+            headers + payload.len(),
+            #[inline(always)]
+            |space| {
+                space.part(headers, payload.len()).write(payload.bytes());
+                space.part(8, extra.len()).write(extra);
+                space.write(&word.to_le_bytes());
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
         let Some(ring) = &self.outbound else { return false };
-        let len = frame.len();
         let Some(offset) = self.producer.reserve(ring.words(), len) else { return false };
-        frame.copy_to(ring.span().part(offset, len));
-        if self.producer.commit(ring.words(), frame.kind as u8, len) {
+        fill(ring.span().part(offset, len));
+        let rings = self.producer.commit(ring.words(), kind as u8, len);
+        if let Some(ahead) = self.producer.ahead(ring.words()) {
+            ring.span().prefetch_to_write(ahead);
+        }
+        if rings {
             self.ring_doorbell();
         }
         true
     }
 
-    #[inline]
+    /// For a reader that finds frames waiting one behind another.
+    #[inline(always)]
+    pub(crate) fn read_ahead(&self) {
+        self.inbound
+            .iter()
+            .for_each(|ring| ring.span().prefetch(self.consumer.ahead(ring.words())));
+    }
+
+    #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
         self.inbound.as_ref().is_some_and(|ring| self.consumer.is_ready(ring.words()))
     }
 
     /// The next frame. Its bytes stay valid until the next call, or `release`.
-    #[inline]
-    pub(super) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
+    #[inline(always)]
+    pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
         self.release();
         let Some(ring) = &self.inbound else { return Ok(None) };
         let Some(record) = self.consumer.next(ring.words())? else { return Ok(None) };
         Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self) {
         if self.inbound.as_ref().is_some_and(|ring| self.consumer.release(ring.words())) {
             self.ring_doorbell();

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Frame = 2,
     /// More of the payload that the last `Message` or `Data` began. No other such frame comes before it is whole.
     More = 3,
+    /// A [`ShortActive`], the application's header and a whole eager payload.
+    Active = 4,
 }
 
 impl Kind {
@@ -32,8 +34,34 @@ impl Kind {
             1 => Ok(Self::Tag),
             2 => Ok(Self::Frame),
             3 => Ok(Self::More),
+            4 => Ok(Self::Active),
             _ => Err(Error::protocol("the peer sent a frame of an unknown kind")),
         }
+    }
+}
+
+/// An active message's envelope in one word, so that a short one fits a cache line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ShortActive {
+    pub(crate) id: u16,
+    /// At most [`super::MAX_AM_HEADER`].
+    pub(crate) header_len: usize,
+    pub(crate) reply: Option<u32>,
+}
+
+impl ShortActive {
+    const HAS_REPLY: u64 = 1 << 31;
+
+    #[inline]
+    pub(crate) fn pack(self) -> u64 {
+        let reply = self.reply.map_or(0, |ordinal| u64::from(ordinal) << 32 | Self::HAS_REPLY);
+        reply | (self.header_len as u64) << 16 | u64::from(self.id)
+    }
+
+    #[inline]
+    pub(crate) fn unpack(word: u64) -> Self {
+        let reply = (word & Self::HAS_REPLY != 0).then_some((word >> 32) as u32);
+        Self { id: word as u16, header_len: (word % Self::HAS_REPLY) as usize >> 16, reply }
     }
 }
 

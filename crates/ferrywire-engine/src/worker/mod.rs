@@ -47,6 +47,7 @@ impl Engine {
             receives: SlotMap::default(),
             groups: SlotMap::default(),
             regions: HashMap::new(),
+            received: VecDeque::new(),
             events: VecDeque::new(),
             spare_messages: Vec::new(),
             readable_streams: VecDeque::new(),

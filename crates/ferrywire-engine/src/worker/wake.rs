@@ -49,7 +49,7 @@ impl Engine {
         if arrived
             || moved
             || self.lanes.is_busy()
-            || !self.events.is_empty()
+            || self.has_events()
             || !self.work.streams.is_empty()
         {
             return false;

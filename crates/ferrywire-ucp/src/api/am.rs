@@ -61,6 +61,13 @@ pub(super) extern "C" fn ucp_am_send_nbx(
         };
         let options = AmOptions { reply: param.flag(UCP_AM_SEND_FLAG_REPLY), protocol };
         let _guard = worker.lock();
+        if protocol != Protocol::Rendezvous
+            && !param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
+            && let Some(bytes) = data.short(count, param)
+            && worker.engine().try_send_am(to, id, header, bytes, options.reply)
+        {
+            return Ok(worker.answer(Kind::Send, param, Status::OK));
+        }
         Ok(worker.send((data, count), param, |engine, buffer, token| {
             engine.send_am(to, id, header, buffer, options, token)
         }))

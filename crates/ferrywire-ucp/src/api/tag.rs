@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use ferrywire_engine::{Buffer, EndpointId, MessageId, Started};
+use ferrywire_engine::{EndpointId, MessageId, Started};
 
 use crate::abi::*;
 use crate::datatype::Data;
@@ -29,11 +29,9 @@ pub(super) extern "C" fn ucp_tag_send_nbx(
     };
     let _guard = worker.lock();
     if !param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
-        && let Some(buffer) = data.plain(count, param)
+        && let Some(bytes) = data.short(count, param)
+        && worker.engine().try_send_tag(id, tag, bytes)
     {
-        if !worker.engine().try_send_tag(id, tag, &buffer) {
-            return send_buffer(worker, id, buffer, tag, param);
-        }
         return worker.answer(Kind::Send, param, Status::OK);
     }
     send(worker, id, (data, count), tag, false, param)
@@ -64,13 +62,17 @@ pub(super) extern "C" fn ucp_tag_recv_nbx(
     mask: u64,
     param: Param,
 ) -> Reply {
-    Reply::of(|| {
-        let worker = worker.get()?;
-        let _guard = worker.lock();
-        Ok(worker.receive(Kind::TagReceive, (data, count), param, |engine, buffer, token| {
-            offer_info(param, engine.receive_tag(tag, mask, buffer, token))
-        }))
-    })
+    let worker = match worker.get() {
+        Ok(worker) => worker,
+        Err(status) => return status.into(),
+    };
+    let _guard = worker.lock();
+    if let Some(bytes) = data.short(count, param)
+        && let Some(reply) = worker.post_tag(tag, mask, bytes, param)
+    {
+        return reply;
+    }
+    receive(worker, (data, count), tag, mask, param)
 }
 
 #[unsafe(no_mangle)]
@@ -114,9 +116,9 @@ pub(super) extern "C" fn ucp_tag_msg_recv_nbx(
 }
 
 #[inline(never)]
-fn send_buffer(worker: &Worker, id: EndpointId, buffer: Buffer, tag: u64, param: Param) -> Reply {
-    worker.transfer(Kind::Send, buffer, param, None, |engine, buffer, token| {
-        engine.send_tag(id, tag, buffer, false, token)
+fn receive(worker: &Worker, data: (Data, usize), tag: u64, mask: u64, param: Param) -> Reply {
+    worker.receive(Kind::TagReceive, data, param, |engine, buffer, token| {
+        offer_info(param, engine.receive_tag(tag, mask, buffer, token))
     })
 }
 

@@ -3,7 +3,7 @@
 mod generic;
 pub mod sgl;
 
-use ferrywire_engine::{Buffer, MemoryKind};
+use ferrywire_engine::{Buffer, HostBytes, MemoryKind};
 pub use generic::{Generic, Unpacker};
 
 use crate::abi::*;
@@ -84,6 +84,17 @@ impl Data {
             return None;
         }
         self.bytes(Datatype::of(param).contiguous_len(count)?, said_to_be_host(param)).ok()
+    }
+
+    /// The same for the short path, which takes ordinary host memory only.
+    #[inline(always)]
+    pub fn short(self, count: usize, param: Param) -> Option<HostBytes> {
+        if param.has(UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
+            return None;
+        }
+        let len = Datatype::of(param).contiguous_len(count)?;
+        // SAFETY: UCP's contract.
+        unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
     /// A buffer to send from. A generic datatype is packed here.

@@ -3,7 +3,7 @@
 //! Only a tag receive may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
-use ferrywire_engine::{Buffer, Completion, Engine, Event, MemoryKind, Started, Token};
+use ferrywire_engine::{Buffer, Completion, Engine, Event, HostBytes, MemoryKind, Started, Token};
 
 use super::Worker;
 use super::progress::{COPY_TOKEN, conclude};
@@ -25,6 +25,22 @@ pub fn done() -> Started {
 }
 
 impl Worker {
+    /// The short path of a tag receive. `None` leaves it to [`Self::receive`].
+    #[inline(always)]
+    pub fn post_tag(&self, tag: u64, mask: u64, bytes: HostBytes, param: Param) -> Option<Reply> {
+        let request = Request::supplied(param).unwrap_or_else(|| self.requests.take()).ok()?;
+        let Some(op) = self.engine().try_post_tag(tag, mask, bytes, request.token()) else {
+            if !param.has(UCP_OP_ATTR_FIELD_REQUEST) {
+                self.requests.put(request);
+            }
+            return None;
+        };
+        let origin =
+            Origin { kind: Kind::TagReceive, memory: MemoryKind::Host, param, extra: None };
+        request.begin(&self.requests, origin, Some(op));
+        Some(Reply(request.handle()))
+    }
+
     /// Starts an operation that reads `count` elements at `data`.
     #[inline(always)]
     pub fn send(

@@ -1,7 +1,7 @@
 //! Advances the engine and turns its events into callbacks, one at a time and with nothing
 //! borrowed, so that a callback may start operations, close endpoints or progress again.
 
-use ferrywire_engine::{Completion, Engine, Error, ErrorKind, Event, Started, Token};
+use ferrywire_engine::{Completion, Engine, Error, ErrorKind, Event, Received, Started, Token};
 
 use super::Worker;
 use crate::abi::*;
@@ -25,21 +25,37 @@ impl Worker {
         let _guard = self.lock();
         let mut count = u32::from(self.engine().progress());
         while count < MOST_EVENTS {
-            let waiting = self.backlog.borrow_mut().pop_front();
-            match waiting.or_else(|| self.engine().next_event()) {
-                Some(Event::Done(COPY_TOKEN, completion)) => self.copy_ended(completion),
-                Some(Event::Done(token, completion)) => {
-                    // SAFETY: every other token is a pending request's, and comes back once.
-                    self.complete(unsafe { Request::from_token(token) }, completion);
-                }
-                Some(Event::ActiveMessage(message)) => self.deliver(message),
-                Some(Event::EndpointFailed(id, error)) => self.endpoint_failed(id, error),
-                Some(Event::ConnectionRequest(id, request)) => self.greet(id, *request),
-                None => break,
+            // Deferred events are older than any that the engine has.
+            let received =
+                self.backlog.borrow().is_empty().then(|| self.engine().next_received()).flatten();
+            if let Some(Received { token, tag, len }) = received {
+                // SAFETY: a receive's token is its pending request's, and comes back once.
+                let request = unsafe { Request::from_token(token) };
+                self.complete(request, Completion { result: Ok(()), tag, len });
+            } else if self.engine().has_events() || !self.backlog.borrow().is_empty() {
+                self.handle_event();
+            } else {
+                break;
             }
             count += 1;
         }
         count
+    }
+
+    #[inline(never)]
+    fn handle_event(&self) {
+        let waiting = self.backlog.borrow_mut().pop_front();
+        match waiting.or_else(|| self.engine().next_event()) {
+            Some(Event::Done(COPY_TOKEN, completion)) => self.copy_ended(completion),
+            Some(Event::Done(token, completion)) => {
+                // SAFETY: every other token is a pending request's, and comes back once.
+                self.complete(unsafe { Request::from_token(token) }, completion);
+            }
+            Some(Event::ActiveMessage(message)) => self.deliver(message),
+            Some(Event::EndpointFailed(id, error)) => self.endpoint_failed(id, error),
+            Some(Event::ConnectionRequest(id, request)) => self.greet(id, *request),
+            None => {}
+        }
     }
 
     /// Progresses until the operation behind `reply` is over, and frees its request.

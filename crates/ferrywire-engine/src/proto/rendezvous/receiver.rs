@@ -16,8 +16,12 @@ use crate::wire::frame::{Frame, Method};
 
 /// How long a leading sender has to start a delegated copy. Taking over costs the GPU a change of turn.
 const PATIENCE: Duration = Duration::from_micros(100);
-/// Bounds on a split transfer's chunks: short enough to share out evenly, long enough to pay for a system call.
-const CHUNKS: (usize, usize) = (32 << 10, 512 << 10);
+/// The chunks of a split transfer: halves while a system call is a large part of a copy, and then short enough that
+/// neither side waits long for the other's last.
+fn chunk_of(len: usize) -> usize {
+    let parts = if len <= 512 << 10 { 2 } else { 4 };
+    len.div_ceil(parts).next_multiple_of(4096).min(512 << 10)
+}
 
 impl Engine {
     /// Starts to fetch the offer that a receive has met.
@@ -79,11 +83,7 @@ impl Engine {
         let mut claim = None;
         if let (Plan::Split | Plan::Delegate, Some(link)) = (plan, self.peers[peer].link.shm_mut())
         {
-            let chunk = if plan == Plan::Split {
-                (len / 4).next_multiple_of(4096).clamp(CHUNKS.0, CHUNKS.1)
-            } else {
-                len
-            };
+            let chunk = if plan == Plan::Split { chunk_of(len) } else { len };
             claim = link.open_claim(len, chunk);
             plan = if claim.is_some() { plan } else { Plan::Pull };
         }
@@ -117,7 +117,8 @@ impl Engine {
         method.into_iter().for_each(|method| {
             self.answer(peer, Frame::Accept { send, receive: id.word(), len, method })
         });
-        if pulls && self.pull(id) && !self.work.pulling.contains(&id) {
+        // A split waits until the frames behind this one are answered too, so that the sender is never short of work.
+        if pulls && (plan == Plan::Split || self.pull(id)) {
             self.work.pulling.push(id);
         }
     }
@@ -170,11 +171,11 @@ impl Engine {
 
     /// Gives each transfer in which this side has copying to do one turn.
     pub(crate) fn advance_pulls(&mut self) {
-        for id in std::mem::take(&mut self.work.pulling) {
-            if self.pull(id) && !self.work.pulling.contains(&id) {
-                self.work.pulling.push(id);
-            }
-        }
+        let mut pulling = std::mem::take(&mut self.work.pulling);
+        pulling.retain(|&id| self.pull(id));
+        // Those that failed just now, and have started again.
+        pulling.append(&mut self.work.pulling);
+        self.work.pulling = pulling;
     }
 
     /// Copies for one turn. True if more may be left.

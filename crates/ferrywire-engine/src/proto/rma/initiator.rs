@@ -140,7 +140,7 @@ impl Engine {
         let frame = match op.kind {
             AccessKind::Put => {
                 let envelope = Envelope::Put { target };
-                if self.send_inline(id, envelope, &[], &op.buffer) {
+                if self.send_inline(id, envelope, &op.buffer) {
                     self.access_done(id, token, Ok(()));
                 } else if let Err(error) = self.start_send(Send::new(
                     id,

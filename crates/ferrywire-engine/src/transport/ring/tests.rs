@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn memory() -> Box<[AtomicU64]> {
-    (0..SIZE / 8).map(|_| AtomicU64::new(0)).collect()
+fn memory() -> Box<[AtomicU64; SIZE / 8]> {
+    (0..SIZE / 8).map(|_| AtomicU64::new(0)).collect::<Vec<_>>().try_into().unwrap()
 }
 
 /// Sends `payload` if there is room, and says whether the doorbell is due.

@@ -1,0 +1,41 @@
+//! A buffer in the only form that the short path takes.
+
+use crate::gpu;
+use crate::kinds::MemoryKind;
+use crate::os::span::Span;
+
+/// One piece of memory that the CPU may touch. Unlike a [`super::Buffer`], it stays in registers.
+#[derive(Clone, Copy, Debug)]
+pub struct HostBytes {
+    pub(super) span: Span,
+    pub(super) kind: MemoryKind,
+}
+
+impl HostBytes {
+    /// `None` unless it is ordinary host memory. No driver is asked if it is `known` to be.
+    ///
+    /// # Safety
+    /// As for [`super::Buffer::new`].
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn new(address: *mut u8, len: usize, known: bool) -> Option<Self> {
+        let plain = !address.is_null()
+            && len <= isize::MAX as usize
+            && (known || gpu::is_plain(address as usize));
+        // SAFETY: the caller's promise.
+        plain.then(|| Self {
+            span: unsafe { Span::new(address as usize, len) },
+            kind: MemoryKind::Host,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn span(self) -> Span {
+        self.span
+    }
+
+    #[inline(always)]
+    pub(crate) fn kind(self) -> MemoryKind {
+        self.kind
+    }
+}
