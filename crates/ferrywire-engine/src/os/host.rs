@@ -125,3 +125,17 @@ pub(crate) fn at_exit(hook: extern "C" fn()) {
     // SAFETY: the C library runs the hook before it unmaps the library that registered it.
     unsafe { libc::atexit(hook) };
 }
+
+/// Whether the processor is AMD's.
+pub(crate) fn is_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // The instruction traps in a virtual machine, so it is asked once.
+        static AMD: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth")
+        });
+        *AMD
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}

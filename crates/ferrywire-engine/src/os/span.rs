@@ -106,7 +106,7 @@ impl Span {
     /// The same, and takes it away from other cores.
     #[inline(always)]
     pub(crate) fn prefetch_to_write(self, offset: usize) {
-        let line = self.address + offset;
+        let line = self.address.wrapping_add(offset);
         // SAFETY: as above.
         unsafe {
             #[cfg(target_arch = "x86_64")]

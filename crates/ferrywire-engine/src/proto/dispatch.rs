@@ -41,17 +41,20 @@ impl Engine {
 
     #[inline(always)]
     fn read_ring(&mut self, id: PeerId) -> Result<bool> {
-        for turn in 0..FRAMES_PER_TURN {
+        let previous = std::mem::replace(&mut self.peers[id].read_in_turn, self.pace.turn);
+        let was_waiting = previous.wrapping_add(1) != self.pace.turn;
+        for count in 0..FRAMES_PER_TURN {
             let Some(link) = self.peers[id].link.shm_mut() else { break };
             let Some((kind, frame)) = link.next()? else { return Ok(true) };
-            if turn != 0 {
+            if count != 0 || (!was_waiting || kind == Kind::More) {
                 link.read_ahead();
             }
             let posted = self.posted.len();
             self.on_frame(id, kind, frame.bytes())?;
-            // The last posted receive has been filled. The application should hear now, and the next message is better
-            // left in the ring until it has posted another.
-            if posted == 1 && self.posted.len() == 0 {
+            // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
+            // first. So does one whose last receive has been filled: the next message is better left in the ring
+            // until it has posted another.
+            if (was_waiting && self.has_events()) || (posted == 1 && self.posted.len() == 0) {
                 break;
             }
         }

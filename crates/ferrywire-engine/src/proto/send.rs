@@ -6,6 +6,7 @@ use super::transmit::Step;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::memory::Buffer;
+use crate::os::host;
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
     SendId,
@@ -14,16 +15,21 @@ use crate::transport::{Outbound, Payload};
 use crate::wire::Envelope;
 use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
 
-/// Eager payloads cross a ring in pieces this long, so that the reader copies one out while the next goes in.
+/// The longest payload that crosses a ring in one piece. Of a longer one, the reader copies a piece out while the next
+/// goes in. Each piece costs it a cache miss that nothing hides, so the pieces grow with the payload.
 pub(super) const FRAGMENT: usize = 8 << 10;
-/// The shortest payloads that go by rendezvous. On a ring, two copies on two cores keep up with cross-memory attach
-/// for a long way (shm_bw_64k). On TCP a round trip must be earned back. Between GPUs one direct copy beats two staged
-/// ones at any size, but programs count on short sends completing before their receive is posted.
-const RENDEZVOUS_SHM: usize = 48 << 10;
+/// The shortest payloads that go by rendezvous. On TCP a round trip must be earned back. Between GPUs one direct copy
+/// beats two staged ones at any size, but programs count on short sends completing before their receive is posted.
 const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
 const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
 /// GPU payloads are staged ahead of their turn for this many messages.
 const STAGED_AHEAD: usize = 256;
+
+/// The same on a ring. For 64 KiB, two copies through it take 0.6 of the time of cross-memory attach on an EPYC, and
+/// twice the time on a Xeon (shm_lat_64k).
+fn rendezvous_shm() -> usize {
+    if host::is_amd() { 192 << 10 } else { 24 << 10 }
+}
 
 impl Send {
     pub(super) fn new(
@@ -74,7 +80,7 @@ impl Engine {
         let threshold = self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
-            _ => RENDEZVOUS_SHM,
+            _ => rendezvous_shm(),
         });
         match send.protocol {
             Protocol::Eager => true,
@@ -134,8 +140,12 @@ impl Engine {
 
     fn write_fragment(&mut self, peer_id: PeerId, id: SendId) -> Step {
         let (peer, send) = (&mut self.peers[peer_id], &mut self.sends[id]);
-        let most =
-            if peer.path == Path::Tcp || send.endpoint.is_none() { usize::MAX } else { FRAGMENT };
+        let most = match peer.backlog.len() {
+            _ if peer.path == Path::Tcp || send.endpoint.is_none() => usize::MAX,
+            1 => (send.len / 4).clamp(FRAGMENT, MAX_PAYLOAD),
+            // The reader is behind, so the copies overlap anyway.
+            _ => MAX_PAYLOAD,
+        };
         let len = (send.len - send.cursor).min(most);
         let payload = Some(Payload { buffer: &send.buffer, offset: send.cursor, len });
         let (first, needs_credit) = (send.cursor == 0, send.envelope.needs_credit());

@@ -122,6 +122,7 @@ pub(crate) struct Pace {
     pub(crate) in_progress: bool,
     /// The time when last read.
     pub(crate) now: Millis,
+    pub(crate) turn: u32,
     pub(crate) turns_to_poll: u32,
     pub(crate) next_tick: Millis,
     pub(crate) next_tidy: Millis,

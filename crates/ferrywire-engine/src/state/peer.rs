@@ -51,6 +51,8 @@ pub(crate) struct Peer {
     pub(crate) busy: bool,
     pub(crate) hot: bool,
     pub(crate) active: bool,
+    /// The last turn in which its ring had something.
+    pub(crate) read_in_turn: u32,
     /// Whether its ring was told at the last tick that we look away.
     pub(crate) cooling: bool,
     /// Whether a system call was made for it since the last progress, so that the next ones are worth merging.
@@ -201,6 +203,7 @@ impl Peer {
             busy: false,
             hot: false,
             active: false,
+            read_in_turn: 0,
             cooling: false,
             burst: false,
             unacknowledged: false,

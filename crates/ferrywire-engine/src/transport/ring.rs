@@ -174,10 +174,10 @@ impl Consumer {
             == stamp(self.position)
     }
 
-    /// Where a line some records ahead lies.
+    /// Where the next record begins, and where a line some records ahead lies.
     #[inline(always)]
-    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> usize {
-        words.offset_of(self.position + LOOK_AHEAD)
+    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> [usize; 2] {
+        [words.offset_of(self.position), words.offset_of(self.position + LOOK_AHEAD)]
     }
 
     /// The next record. Its bytes stay in place until `release`.

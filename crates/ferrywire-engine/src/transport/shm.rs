@@ -3,13 +3,15 @@
 //! Each side makes the ring that it writes, when it first has something to say, and posts it through the socket. So a
 //! first send needs nothing from the receiver, and two sides that dial at once need not agree on anything.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::claims::{self, End, Slots};
 use super::link::Outbound;
 use super::ring::{self, Consumer, Producer};
 use crate::error::{Error, Result};
-use crate::os::cma::{Guard, GuardWord};
+use crate::os::clock::{self, Millis};
+use crate::os::cma::{self, Guard, GuardWord};
 use crate::os::local_socket::LocalSocket;
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
@@ -34,6 +36,8 @@ pub(crate) struct ShmLink {
     /// Vouches for the buffers that the peer offers, and ours for those that we offer.
     pub(crate) peer_guard: Option<Guard>,
     pub(crate) own_guard: Option<GuardWord>,
+    /// When the peer's guard was last found in place.
+    verified: Cell<Option<Millis>>,
     slots: Slots,
 }
 
@@ -117,6 +121,10 @@ impl ShmLink {
     fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
         let Some(ring) = &self.outbound else { return false };
         let Some(offset) = self.producer.reserve(ring.words(), len) else { return false };
+        // `commit` looks at the line after the record, and should not have to wait for it.
+        if len > 64 {
+            ring.span().prefetch_to_write(offset + len + 63);
+        }
         fill(ring.span().part(offset, len));
         let rings = self.producer.commit(ring.words(), kind as u8, len);
         if let Some(ahead) = self.producer.ahead(ring.words()) {
@@ -131,9 +139,12 @@ impl ShmLink {
     /// For a reader that finds frames waiting one behind another.
     #[inline(always)]
     pub(crate) fn read_ahead(&self) {
-        self.inbound
-            .iter()
-            .for_each(|ring| ring.span().prefetch(self.consumer.ahead(ring.words())));
+        if let Some(ring) = &self.inbound {
+            self.consumer
+                .ahead(ring.words())
+                .into_iter()
+                .for_each(|line| ring.span().prefetch(line));
+        }
     }
 
     #[inline(always)]
@@ -178,6 +189,18 @@ impl ShmLink {
     /// See [`Producer::ask_for_room`].
     pub(super) fn ask_for_room(&self) {
         self.outbound.iter().for_each(|ring| self.producer.ask_for_room(ring.words()));
+    }
+
+    /// Checks that `pid` is still the peer. A process id is not reused within one tick of the clock.
+    pub(crate) fn verify_peer(&self) -> Result<()> {
+        let now = Some(clock::now());
+        if let Some((pid, guard)) =
+            self.pid.zip(self.peer_guard).filter(|_| self.verified.get() != now)
+        {
+            cma::check(pid, guard)?;
+            self.verified.set(now);
+        }
+        Ok(())
     }
 
     /// Opens a claim on `len` bytes that the peer has offered.

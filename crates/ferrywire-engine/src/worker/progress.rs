@@ -23,7 +23,7 @@ impl Engine {
     /// Advances everything once, without waiting. True if anything happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.pace.in_progress = true;
+        (self.pace.in_progress, self.pace.turn) = (true, self.pace.turn.wrapping_add(1));
         let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let (mut moved, mut index) = (false, 0);
         while let Some(&id) = self.work.hot.get(index) {

@@ -182,7 +182,15 @@ impl Crossing<'_> {
         }
         // Before a write, since the process id may be someone else's by now. After a read, since the buffer may be.
         if self.direction == Direction::Write {
-            cma::check(pid, guard)?;
+            peer.link.shm().map_or(Ok(()), |link| link.verify_peer())?;
+        }
+        if let (Some(span), Direction::Write) = (self.local.contiguous(), self.direction) {
+            return cma::copy(
+                pid,
+                self.direction,
+                &[span.part(offset, len)],
+                &[Remote { address, len }],
+            );
         }
         let spans: Vec<Span> = self.local.spans(offset, len).collect();
         for group in spans.chunks(cma::MAX_SPANS) {

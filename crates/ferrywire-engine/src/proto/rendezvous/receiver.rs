@@ -16,11 +16,12 @@ use crate::wire::frame::{Frame, Method};
 
 /// How long a leading sender has to start a delegated copy. Taking over costs the GPU a change of turn.
 const PATIENCE: Duration = Duration::from_micros(100);
-/// The chunks of a split transfer: halves while a system call is a large part of a copy, and then short enough that
-/// neither side waits long for the other's last.
-fn chunk_of(len: usize) -> usize {
-    let parts = if len <= 512 << 10 { 2 } else { 4 };
-    len.div_ceil(parts).next_multiple_of(4096).min(512 << 10)
+/// The chunks of a split transfer. While a system call is a large part of a copy they are halves, or whole messages
+/// if this one is not `alone`. Then they are short enough that neither side waits long for the other's last.
+fn chunk_of(len: usize, alone: bool) -> usize {
+    const LONGEST: usize = 512 << 10;
+    let parts = if len > LONGEST { 4 } else { 1 + usize::from(alone) };
+    len.div_ceil(parts).next_multiple_of(4096).min(LONGEST)
 }
 
 impl Engine {
@@ -83,7 +84,8 @@ impl Engine {
         let mut claim = None;
         if let (Plan::Split | Plan::Delegate, Some(link)) = (plan, self.peers[peer].link.shm_mut())
         {
-            let chunk = if plan == Plan::Split { chunk_of(len) } else { len };
+            let chunk =
+                if plan == Plan::Split { chunk_of(len, self.work.pulling.is_empty()) } else { len };
             claim = link.open_claim(len, chunk);
             plan = if claim.is_some() { plan } else { Plan::Pull };
         }

@@ -3,7 +3,7 @@
 use crate::config::Scheme;
 
 /// From here on, two cores that each copy half finish sooner than one, despite the frame that asks for help.
-const WORTH_SPLITTING: usize = 32 << 10;
+const WORTH_SPLITTING: usize = 24 << 10;
 /// From here on, two device copies and the changes of turn around them beat staging through the host.
 const WORTH_BOUNCING: usize = 1 << 20;
 
