@@ -56,9 +56,11 @@ CASE(gpu_self_send, GPU | ONCE | BARE, .proves = "self") {
 /* A sum over a ring of two, whose output is allocated anew each time and sent in slices. From the
  * iteration `refused_from` on, the driver refuses `what` to the library. */
 static void allreduce(refusal_t what, int refused_from) {
-    enum { ITERATIONS = 24 };
+    /* Slices of 32 KiB and 1 MiB, with every power of two from 4 bytes to 4 MiB between them. */
+    enum { ITERATIONS = 42 };
     for (int iteration = 0; iteration < ITERATIONS; iteration++) {
-        size_t half = iteration % 3 ? 32 * KIB : MIB, count = half / sizeof(uint32_t);
+        size_t half = iteration % 2 ? 4 << iteration / 2 : iteration % 6 ? 32 * KIB : MIB;
+        size_t count = half / sizeof(uint32_t);
         uint32_t *values = malloc(2 * half), *arrived = malloc(half);
         for (size_t i = 0; i < 2 * count; i++) values[i] = (rank + 1) * (i + iteration);
         buffer_t output = blank(DEVICE, 2 * half), scratch = blank(DEVICE, half);
@@ -144,6 +146,7 @@ CASE(gpu_address_reuse, GPU) {
 
 /* With the driver initialised, host traffic activates no device, and traffic on one activates no other. */
 CASE(gpu_no_context_unasked, GPU | BARE | ONCE) {
+    if (options.rocm) skip("HIP has no contexts: rocm_not_started_unasked takes this case's place");
     int devices = gpu_count();
     connect_ranks();
     EACH_SIZE(size) exchange(ep, size);

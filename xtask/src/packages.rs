@@ -18,6 +18,32 @@ pub fn cuda_include() -> Result<PathBuf> {
     Ok(wheel("nvidia-cuda-runtime-cu12", "12.9.79")?.join("nvidia/cuda_runtime/include"))
 }
 
+/// The folder with `hip/` and `hsa/` from the distribution's packages, which are unpacked and not installed. Without
+/// them, the check of the HIP declarations skips.
+pub fn hip_include() -> Option<PathBuf> {
+    let folder = workspace::target().join("packages/hip");
+    let unpack = || {
+        let draft = folder.with_file_name(format!("draft{}", std::process::id()));
+        fs::create_dir_all(&draft)?;
+        let download = || {
+            let mut apt = Command::new("apt-get");
+            apt.args(["-qq", "download", "libamdhip64-dev", "libhsa-runtime-dev"]);
+            run(apt.current_dir(&draft).stderr(Stdio::null()))
+        };
+        download().or_else(|_| {
+            run(Command::new("apt-get").args(["-qq", "update"])).and_then(|()| download())
+        })?;
+        for package in fs::read_dir(&draft)?.collect::<Result<Vec<_>, _>>()? {
+            run(Command::new("dpkg-deb").arg("--extract").arg(package.path()).arg(&draft))?;
+        }
+        anyhow::Ok(fs::rename(&draft, &folder)?)
+    };
+    if !folder.exists() {
+        unpack().inspect_err(|error| eprintln!("warning: no HIP headers: {error:#}")).ok()?;
+    }
+    Some(folder.join("usr/include"))
+}
+
 /// Installs `ip` if it is missing and apt lets us. The tests that need it skip otherwise.
 pub fn iproute2() {
     if ["/usr/sbin/ip", "/sbin/ip", "/usr/bin/ip"].iter().any(|ip| Path::new(ip).exists()) {

@@ -21,14 +21,18 @@ pub fn test(arguments: &[&str]) -> Result<()> {
         .env("UCX_NET_DEVICES", "lo")
         .env("FERRYWIRE_UCX", ucx)
         .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
+        .envs(packages::hip_include().map(|folder| ("FERRYWIRE_HIP_INCLUDE", folder)))
         .env("FERRYWIRE_LIB_DIR", libraries)
         .env("FERRYWIRE_SIM_DIR", simulated_driver()?))
 }
 
-/// Returns a folder in which the simulated driver is `libcuda.so.1`.
+/// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`.
 fn simulated_driver() -> Result<PathBuf> {
     let folder = workspace::target().join("test/sim");
     let built = dist::build("ferrywire-sim", Profile::Dev)?;
-    dist::copy(&built.join("libferrywire_sim.so"), &folder.join("libcuda.so.1"))?;
+    // Copies and not links, so that a process that loads both has a model for each.
+    for name in ["libcuda.so.1", "lib/libamdhip64.so.6"] {
+        dist::copy(&built.join("libferrywire_sim.so"), &folder.join(name))?;
+    }
     Ok(folder)
 }

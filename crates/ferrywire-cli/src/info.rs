@@ -51,7 +51,13 @@ fn devices(out: &mut impl Write) -> Result<()> {
     match ferrywire::gpus() {
         Ok(gpus) => {
             for gpu in gpus {
-                writeln!(out, "#          GPU {}: {}", gpu.index, gpu.name)?;
+                writeln!(
+                    out,
+                    "#          GPU {}: {} ({})",
+                    gpu.index,
+                    gpu.name,
+                    gpu.vendor.name()
+                )?;
             }
         }
         Err(why) => writeln!(out, "#         No GPU: {why}")?,

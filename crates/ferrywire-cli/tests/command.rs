@@ -137,6 +137,45 @@ fn every_test_runs_between_simulated_gpus() {
     every_test("gpu", &mut command, &["shm", "gpu_ipc", "gpu_bounce"]);
 }
 
+/// The runtime is found as an installed one is, under `ROCM_PATH`.
+fn on_simulated_rocm(arguments: &str) -> Option<Command> {
+    let mut command = on_simulated_gpus(arguments)?;
+    command.env("ROCM_PATH", env::var_os("FERRYWIRE_SIM_DIR")?).env_remove("HIP_VISIBLE_DEVICES");
+    Some(command)
+}
+
+#[test]
+fn every_test_runs_on_simulated_rocm_and_between_vendors() {
+    let Some(mut command) = on_simulated_rocm("perf -m rocm -a rocm:0,rocm:1") else { return };
+    every_test("rocm", &mut command, &["shm", "gpu_ipc", "gpu_bounce"]);
+    every_test("rocm", &mut on_simulated_rocm("perf -m cuda,rocm").unwrap(), &["shm"]);
+}
+
+#[test]
+fn ucx_tls_governs_ipc_for_each_vendor() {
+    let lists = [
+        ("sm,rocm_copy,rocm_ipc", true),
+        ("^cuda", true),
+        ("^rocm_ipc", false),
+        ("sm,rocm_copy", false),
+    ];
+    for (list, direct) in lists {
+        let Some(mut command) = on_simulated_rocm("perf -t tag_bw -m rocm -s 2M -n 3 -w 1 -O 1")
+        else {
+            return;
+        };
+        let paths = results(command.env("UCX_TLS", list))[0]["paths"].to_string();
+        assert_eq!(paths.contains("gpu_"), direct, "{list}: {paths}");
+    }
+}
+
+#[test]
+fn rocm_without_a_device_is_a_clear_error() {
+    let Some(mut command) = on_simulated_rocm("perf -t tag_lat -m rocm") else { return };
+    let said = fail(command.env("HIP_VISIBLE_DEVICES", ""));
+    assert!(said.contains("found no usable AMD GPU"), "{said}");
+}
+
 #[test]
 fn flags_shape_the_test() {
     let lines = [

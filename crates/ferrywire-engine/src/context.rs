@@ -54,8 +54,12 @@ impl Context {
         for vendor in gpu_vendors() {
             let (copy, ipc, device) = match vendor {
                 Vendor::Cuda => ("cuda_copy", "cuda_ipc", "cuda"),
+                Vendor::Rocm => ("rocm_copy", "rocm_ipc", "rocm"),
             };
-            found.extend([(copy, device, true), (ipc, device, allowed.shm && allowed.gpu_ipc)]);
+            found.extend([
+                (copy, device, true),
+                (ipc, device, allowed.shm && allowed.ipc_of(vendor)),
+            ]);
         }
         for interface in &self.interfaces {
             if !found.contains(&("tcp", &interface.name, true)) {

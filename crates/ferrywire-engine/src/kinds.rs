@@ -47,6 +47,21 @@ impl MemoryKind {
 pub enum Vendor {
     /// NVIDIA's CUDA driver.
     Cuda,
+    /// AMD's HIP runtime.
+    Rocm,
+}
+
+impl Vendor {
+    /// In the order of declaration, which is also their numbering between peers.
+    pub(crate) const ALL: [Self; 2] = [Self::Cuda, Self::Rocm];
+
+    /// The name used in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Rocm => "rocm",
+        }
+    }
 }
 
 /// How bytes travelled. GPU memory over a link (loopback, shm or TCP) is staged through pinned host memory.

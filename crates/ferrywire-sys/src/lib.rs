@@ -1,6 +1,7 @@
 //! Driver function tables, opened at run time. This crate holds declarations and no policy.
 
 pub mod cuda;
+pub mod hip;
 mod table;
 
 pub use table::{Library, LoadError};

@@ -69,6 +69,12 @@ macro_rules! table {
 
         #[allow(unsafe_code)]
         impl $table {
+            /// Each required function's name, argument types and result type, for the check against the header.
+            #[doc(hidden)]
+            #[allow(dead_code)]
+            pub const SIGNATURES: &[(&str, &[&str], &str)] =
+                &[$((stringify!($name), &[$(stringify!($ty)),*], stringify!($($ret)?))),*];
+
             fn load(library: &str) -> Result<Self, $crate::LoadError> {
                 let library = $crate::Library::open(library)?;
                 Ok(Self {
@@ -117,3 +123,24 @@ impl<'a> Library<'a> {
         }
     }
 }
+
+/// Declares pointer types whose targets only the driver knows.
+macro_rules! handles {
+    ($($handle:ident => $target:ident,)*) => {$(
+        #[repr(C)]
+        pub struct $target([u8; 0]);
+        pub type $handle = *mut $target;
+    )*};
+}
+
+/// Declares constants, and lists them for the check against the header.
+macro_rules! constants {
+    ($($name:ident = $value:literal,)*) => {
+        $(pub const $name: c_uint = $value;)*
+
+        /// Every constant of this module, by name.
+        pub const CONSTANTS: &[(&str, c_uint)] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+pub(crate) use {constants, handles};

@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use ferrywire_engine::{MemoryKind, Registration, RemoteKey};
+use ferrywire_engine::{MemoryKind, Registration, RemoteKey, Vendor};
 
 use crate::abi::*;
 use crate::pointer::Named;
@@ -42,7 +42,7 @@ impl Memory {
 
     pub fn memory_type(&self) -> c_uint {
         match self {
-            Self::Own(registration) => memory_type(registration.kind()),
+            Self::Own(registration) => memory_type(registration.kind(), registration.vendor()),
             Self::Imported { .. } => UCS_MEMORY_TYPE_UNKNOWN,
         }
     }
@@ -55,10 +55,12 @@ impl Memory {
     }
 }
 
-pub fn memory_type(kind: MemoryKind) -> c_uint {
-    match kind {
-        MemoryKind::Host | MemoryKind::Pinned => UCS_MEMORY_TYPE_HOST,
-        MemoryKind::Managed => UCS_MEMORY_TYPE_CUDA_MANAGED,
+pub fn memory_type(kind: MemoryKind, vendor: Option<Vendor>) -> c_uint {
+    match (kind, vendor) {
+        (MemoryKind::Host | MemoryKind::Pinned, _) => UCS_MEMORY_TYPE_HOST,
+        (MemoryKind::Managed, Some(Vendor::Rocm)) => UCS_MEMORY_TYPE_ROCM_MANAGED,
+        (_, Some(Vendor::Rocm)) => UCS_MEMORY_TYPE_ROCM,
+        (MemoryKind::Managed, _) => UCS_MEMORY_TYPE_CUDA_MANAGED,
         _ => UCS_MEMORY_TYPE_CUDA,
     }
 }

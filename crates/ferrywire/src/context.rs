@@ -37,6 +37,8 @@ pub struct Resource {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gpu {
+    /// Whose driver serves it. Each vendor counts its devices from 0.
+    pub vendor: engine::Vendor,
     /// The `device` to give to [`Memory::new`].
     pub index: u32,
     /// The name that its driver gives it.
@@ -88,7 +90,7 @@ impl fmt::Debug for Context {
     }
 }
 
-/// Initialises the GPU driver and lists its devices. If there is none, the error says why.
+/// Initialises the GPU drivers and lists their devices. If there is none, the error says why.
 ///
 /// ```
 /// match ferrywire::gpus() {
@@ -98,5 +100,8 @@ impl fmt::Debug for Context {
 /// ```
 pub fn gpus() -> Result<Vec<Gpu>> {
     let gpus = engine::gpus().map_err(Error::engine)?;
-    Ok(gpus.into_iter().map(|gpu| Gpu { index: gpu.index, name: gpu.name }).collect())
+    Ok(gpus
+        .into_iter()
+        .map(|gpu| Gpu { vendor: gpu.vendor, index: gpu.index, name: gpu.name })
+        .collect())
 }

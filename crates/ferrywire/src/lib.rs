@@ -61,7 +61,7 @@ pub use config::Config;
 pub use context::{Context, Gpu, Resource, gpus};
 pub use endpoint::{Endpoint, Traffic};
 pub use error::{Error, Result};
-pub use ferrywire_engine::{ErrorKind, MemoryKind, Path};
+pub use ferrywire_engine::{ErrorKind, MemoryKind, Path, Vendor};
 pub use listener::{ConnectionRequest, Listener};
 pub use memory::{
     Access, Foreign, Memory, Number, Pack, Packed, Pieces, ReceiveBuffer, Region, SendBuffer,

@@ -32,6 +32,7 @@ enum trait {
     GPU = 1 << 7,        /* always needs a GPU driver */
     SILENT = 1 << 8,     /* delivers nothing */
     ONE_SIDED = 1 << 9,  /* its bulk is puts and gets, which no rendezvous scheme governs */
+    ROCM = 1 << 10,      /* needs --rocm */
 };
 
 typedef struct test_case {
@@ -54,7 +55,7 @@ void add_case(case_t *added);
     static void name(void)
 
 typedef struct {
-    bool self, gpu, two_gpus, refuse_cma;
+    bool self, gpu, two_gpus, rocm, two_vendors, refuse_cma;
     const char *listen; /* connect through a listener on this address */
     int namespaces;     /* 4 or 6: the IP version of the veth pair between the ranks */
 } options_t;
@@ -153,7 +154,9 @@ void drop_at(const char *where, buffer_t buffer);
 static const size_t sizes[] = {0, 1, 288, 4099, 70001, MIB + 3};
 #define EACH_SIZE(size) for (size_t i_ = 0, size; i_ < COUNT(sizes) && (size = sizes[i_], true); i_++)
 
-/* ---- cuda.c: the GPU driver, opened at run time */
+/* ---- driver.c: the GPU driver, opened at run time */
+
+extern bool rocm; /* whether this rank's calls go to HIP, and not to CUDA */
 
 enum { GPU_PIECE = 2 << 20 }; /* virtual memory is mapped in physical pieces of this size */
 
@@ -171,6 +174,10 @@ void gpu_free(kind_t kind, char *base, size_t size);
 void gpu_copy(void *destination, const void *source, size_t size);
 void gpu_hold(void); /* the current context, and its default stream, stay busy until gpu_let_go */
 void gpu_let_go(void);
+bool gpu_is_simulated(void);
+uint64_t gpu_calls(const char *call); /* skips the case on a real driver */
+bool rocm_is_started(void);
+void rocm_reset(void);
 
 typedef enum { EXPORT, IMPORT, ALLOCATION } refusal_t;
 void gpu_refuse(refusal_t what, bool refused); /* skips the case on a real driver */
@@ -243,6 +250,7 @@ typedef struct {
 } window_t;
 
 ucp_mem_h map_buffer(buffer_t buffer);
+ucs_memory_type_t memory_type_of(kind_t kind); /* as the library sees a new buffer */
 ucp_rkey_h swap_keys(ucp_ep_h through, ucp_mem_h memory);
 window_t share_window(ucp_ep_h through, buffer_t local, ucp_mem_h memory);
 window_t open_window(buffer_t local);

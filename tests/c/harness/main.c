@@ -12,6 +12,8 @@ static const char usage[] =
     "       conformance CASE [OPTION]... run one\n\n"
     "  --gpu             use every kind of memory, not host memory alone\n"
     "  --two-gpus        the same, with each rank on a GPU of its own\n"
+    "  --rocm            the same as --gpu, on AMD's runtime\n"
+    "  --two-vendors     the same, with rank 0 on CUDA and rank 1 on ROCm\n"
     "  --self            one rank, which sends to itself\n"
     "  --refuse-cma      make cross-memory attach fail, as containers do\n"
     "  --listen IP       connect through a listener on 127.0.0.1 or ::1\n"
@@ -55,7 +57,7 @@ static void on_deadline(int signal_number) {
 
 static void list(bool with_traits) {
     static const char *const names[] = {"ucx",  "pair", "kinds", "any-to-any", "bulk",
-                                        "once", "bare", "gpu",   "silent",     "one-sided"};
+                                        "once", "bare", "gpu",   "silent",     "one-sided", "rocm"};
     for (const case_t *listed = cases; listed; listed = listed->next) {
         printf("%s", listed->name);
         for (size_t bit = 0; with_traits && bit < COUNT(names); bit++)
@@ -86,9 +88,11 @@ static void run_rounds(void) {
 
 static void run(void) {
     if (running->traits & PAIR && options.self) skip("the case needs two processes");
+    if (running->traits & ROCM && !options.rocm) skip("the case needs --rocm");
     setenv("UCX_NET_DEVICES", "lo", false);
     if (options.namespaces) enter_namespace();
     fork_ranks();
+    rocm = options.rocm || (options.two_vendors && rank);
     signal(SIGALRM, on_deadline);
     alarm(DEADLINE_SECONDS);
     if (options.namespaces) wire_namespaces(options.namespaces);
@@ -96,6 +100,8 @@ static void run(void) {
     if (!(running->traits & BARE)) {
         if (options.gpu || running->traits & GPU) gpu_start();
         connect_ranks();
+        /* Where HIP is forwarded to CUDA, that driver knows the pointers too, and must not be the one to serve them. */
+        if (rocm) EQUAL(memory_type_of(DEVICE), UCS_MEMORY_TYPE_ROCM);
     }
     run_rounds();
     stop_library();
@@ -112,6 +118,8 @@ int main(int argc, char **argv) {
     static const struct option known[] = {{"traits", no_argument, NULL, 't'},
                                           {"gpu", no_argument, NULL, 'g'},
                                           {"two-gpus", no_argument, NULL, '2'},
+                                          {"rocm", no_argument, NULL, 'r'},
+                                          {"two-vendors", no_argument, NULL, 'v'},
                                           {"self", no_argument, NULL, 's'},
                                           {"refuse-cma", no_argument, NULL, 'c'},
                                           {"listen", required_argument, NULL, 'l'},
@@ -125,6 +133,8 @@ int main(int argc, char **argv) {
         case 't': with_traits = true; break;
         case 'g': options.gpu = true; break;
         case '2': options.gpu = options.two_gpus = true; break;
+        case 'r': options.gpu = options.rocm = true; break;
+        case 'v': options.gpu = options.two_vendors = true; break;
         case 's': options.self = true; break;
         case 'c': options.refuse_cma = true; break;
         case 'l':

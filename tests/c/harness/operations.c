@@ -52,6 +52,16 @@ ucp_mem_h map_buffer(buffer_t buffer) {
     return memory;
 }
 
+ucs_memory_type_t memory_type_of(kind_t kind) {
+    buffer_t buffer = blank(kind, 8);
+    ucp_mem_h memory = map_buffer(buffer);
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_MEM_TYPE};
+    OK(ucp_mem_query(memory, &attr));
+    OK(ucp_mem_unmap(context, memory));
+    DROP(buffer);
+    return attr.mem_type;
+}
+
 ucp_rkey_h swap_keys(ucp_ep_h through, ucp_mem_h memory) {
     void *packed;
     size_t size;
@@ -79,7 +89,7 @@ window_t allocate_window(kind_t kind, size_t size) {
             UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
         .length = size,
         .flags = UCP_MEM_MAP_ALLOCATE,
-        .memory_type = kind == HOST ? UCS_MEMORY_TYPE_HOST : UCS_MEMORY_TYPE_CUDA,
+        .memory_type = kind == HOST ? UCS_MEMORY_TYPE_HOST : rocm ? UCS_MEMORY_TYPE_ROCM : UCS_MEMORY_TYPE_CUDA,
     };
     ucp_mem_attr_t attr = {.field_mask =
                                UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH | UCP_MEM_ATTR_FIELD_MEM_TYPE};

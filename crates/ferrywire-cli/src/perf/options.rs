@@ -298,8 +298,11 @@ fn sweep(text: &str) -> Result<Sizes> {
 }
 
 fn device(text: &str) -> Result<u32> {
-    let index = if text == "cuda" { Some("0") } else { text.strip_prefix("cuda:") };
-    index.and_then(|index| index.parse().ok()).context("expected cuda:N, such as cuda:1")
+    let index = match text.split_once(':').unwrap_or((text, "0")) {
+        ("cuda" | "rocm", index) => Some(index),
+        _ => None,
+    };
+    index.and_then(|index| index.parse().ok()).context("expected cuda:N or rocm:N, such as cuda:1")
 }
 
 fn seconds(text: &str) -> Result<Duration> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use ferrywire::MemoryKind;
+use ferrywire::{MemoryKind, Vendor};
 use serde::{Deserialize, Serialize};
 
 /// The tests, under ucx_perftest's names.
@@ -39,6 +39,10 @@ pub enum Place {
     CudaPinned,
     CudaAsync,
     CudaVmm,
+    Rocm,
+    RocmManaged,
+    RocmPinned,
+    RocmAsync,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -93,13 +97,23 @@ impl Name {
 }
 
 impl Place {
+    /// Host memory is the same from either.
+    pub fn vendor(self) -> Vendor {
+        use Place::*;
+        if matches!(self, Rocm | RocmManaged | RocmPinned | RocmAsync) {
+            Vendor::Rocm
+        } else {
+            Vendor::Cuda
+        }
+    }
+
     pub fn kind(self) -> MemoryKind {
         match self {
             Self::Host => MemoryKind::Host,
-            Self::Cuda => MemoryKind::Device,
-            Self::CudaManaged => MemoryKind::Managed,
-            Self::CudaPinned => MemoryKind::Pinned,
-            Self::CudaAsync => MemoryKind::Pool,
+            Self::Cuda | Self::Rocm => MemoryKind::Device,
+            Self::CudaManaged | Self::RocmManaged => MemoryKind::Managed,
+            Self::CudaPinned | Self::RocmPinned => MemoryKind::Pinned,
+            Self::CudaAsync | Self::RocmAsync => MemoryKind::Pool,
             Self::CudaVmm => MemoryKind::Virtual,
         }
     }

@@ -23,7 +23,10 @@ pub fn run(rank: &Rank, options: &Options, printer: &Printer) -> Result<()> {
         (None, Ok(gpus)) => {
             let names: Vec<_> =
                 gpus.iter().map(|gpu| format!("GPU {}: {}", gpu.index, gpu.name)).collect();
-            (vec![Some(Place::Host), Some(Place::Cuda)], Some(names.join("\n")))
+            let present = |place: &Place| gpus.iter().any(|gpu| gpu.vendor == place.vendor());
+            let devices = [Place::Cuda, Place::Rocm].into_iter().filter(present);
+            let places = [Place::Host].into_iter().chain(devices).map(Some);
+            (places.collect(), Some(names.join("\n")))
         }
         (None, Err(why)) => {
             (vec![Some(Place::Host)], Some(format!("No GPU, so host memory only: {why}")))

@@ -4,6 +4,7 @@
 //! its job is. So `^posix` keeps shared memory, as it does in UCX, which then uses `sysv`.
 
 use super::values::List;
+use crate::kinds::Vendor;
 
 pub(super) const EXPECTED: &str = "all, or transports such as self, sm, shm, mm, posix, sysv, cma, \
     cuda, cuda_ipc, cuda_copy, rocm, tcp, ib, rc, ud and dc, after one leading ^ to exclude them";
@@ -19,6 +20,8 @@ pub struct Transports {
     pub cma: bool,
     /// Direct GPU copies, between peers that `shm` links.
     pub gpu_ipc: bool,
+    /// The same for ROCm memory, which `gpu_ipc` does not govern.
+    pub rocm_ipc: bool,
     /// TCP sockets.
     pub tcp: bool,
     /// RDMA network cards.
@@ -51,7 +54,18 @@ impl Transports {
             log::warn!("UCX_TLS: ignoring unknown {}: expected {EXPECTED}", unknown.join(","));
         }
         // Excluding `cuda_ipc` has to turn GPU copies off, though `rocm_ipc` stays in the set.
-        Some(Self::from_set(if list.excludes { !(named | ROCM_IPC) } else { named }))
+        Some(match list.excludes {
+            true => Self { rocm_ipc: named & ROCM_IPC == 0, ..Self::from_set(!(named | ROCM_IPC)) },
+            false => Self::from_set(named),
+        })
+    }
+
+    /// Whether direct copies are allowed between the GPUs of `vendor`.
+    pub(crate) fn ipc_of(&self, vendor: Vendor) -> bool {
+        match vendor {
+            Vendor::Cuda => self.gpu_ipc,
+            Vendor::Rocm => self.rocm_ipc,
+        }
     }
 
     fn from_set(set: Set) -> Self {
@@ -61,6 +75,7 @@ impl Transports {
             shm: any(POSIX | SYSV),
             cma: any(CMA),
             gpu_ipc: any(CUDA_IPC | ROCM_IPC),
+            rocm_ipc: any(CUDA_IPC | ROCM_IPC),
             tcp: any(TCP),
             verbs: any(IB),
         }

@@ -1,7 +1,8 @@
 //! Exported device buffers that stand in for memory that cannot be exported.
 //!
 //! On a shared GPU each hand-over between sender and receiver costs a change of turn, so the buffers are large. They
-//! are made on demand, within a budget, and freed soon after their last use.
+//! are made on demand, within a budget, and freed soon after their last use. Where exports are scarce they are kept,
+//! so that each is exported once in the worker's life.
 
 use super::UNUSED_LIMIT;
 use super::context::GpuContext;
@@ -15,6 +16,8 @@ use crate::wire::Exposure;
 const SMALLEST: usize = 2 << 20;
 /// Device memory for each worker. Half of it would cost a third of the bandwidth (gpu_async_bw_64m).
 const BUDGET: usize = 256 << 20;
+/// Where buffers are kept, a burst of messages waits for these rather than having more made.
+const KEPT_FOR_PEER: usize = 4;
 
 /// `P` names a peer.
 pub(crate) struct BouncePool<P> {
@@ -60,6 +63,10 @@ impl<P: Copy + PartialEq> BouncePool<P> {
             fitting.map(|(lease, _)| lease),
             free().max_by_key(|(_, bounce)| size(bounce)).map(|(lease, _)| lease),
         );
+        let borrowed = || self.iter().filter(|(_, bounce)| bounce.lent_to == Some(peer)).count();
+        if fitting.is_none() && context.driver.exports_are_scarce() && borrowed() >= KEPT_FOR_PEER {
+            return Ok(None);
+        }
         let lease = match fitting.map_or_else(|| self.grow(context, wanted), Ok) {
             Ok(lease) => lease,
             Err(error) => match largest {
@@ -126,8 +133,9 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         }
     }
 
+    /// Whether there is nothing for [`Self::tidy`] to free later.
     pub(crate) fn is_empty(&self) -> bool {
-        self.iter().next().is_none()
+        self.iter().all(|(_, bounce)| bounce.memory.context.driver.exports_are_scarce())
     }
 
     /// Frees the buffers that have lain unused.
@@ -139,6 +147,9 @@ impl<P: Copy + PartialEq> BouncePool<P> {
                 continue;
             };
             let context = &bounce.memory.context;
+            if context.driver.exports_are_scarce() && context.is_alive() {
+                continue;
+            }
             if context.is_alive() && !context.is_idle() {
                 return;
             }

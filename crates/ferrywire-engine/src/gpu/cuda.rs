@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 
 use ferrywire_sys::cuda::*;
 
-use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
+use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
@@ -39,16 +39,6 @@ fn checked(call: &'static str, code: CUresult) -> Result<()> {
             Err(Error::driver(ErrorKind::NoDevice, call, code))
         }
         _ => Err(Error::driver(ErrorKind::Gpu, call, code)),
-    }
-}
-
-impl Handle {
-    fn of<T>(pointer: *mut T) -> Self {
-        Self(pointer as usize)
-    }
-
-    fn raw<T>(self) -> *mut T {
-        self.0 as *mut T
     }
 }
 
@@ -229,7 +219,7 @@ impl Driver for CudaDriver {
         let (mut device, mut uuid) = (0, CUuuid::default());
         call!(self, cuCtxGetDevice(&mut device))?;
         call!(self, cuDeviceGetUuid(&mut uuid, device))?;
-        Ok((device as u32, words(&uuid.bytes)))
+        Ok((device as u32, DeviceId { vendor: Vendor::Cuda, uuid: words(&uuid.bytes) }))
     }
 
     fn record_context(&self, context: Handle, event: Handle) -> Result<()> {
@@ -416,8 +406,4 @@ impl Driver for CudaDriver {
             )
         )
     }
-}
-
-fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
-    std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
 }

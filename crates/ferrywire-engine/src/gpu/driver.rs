@@ -9,6 +9,16 @@ use crate::wire::DeviceId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Handle(pub(super) usize);
 
+impl Handle {
+    pub(super) fn of<T>(pointer: *mut T) -> Self {
+        Self(pointer as usize)
+    }
+
+    pub(super) fn raw<T>(self) -> *mut T {
+        self.0 as *mut T
+    }
+}
+
 /// What a driver says of an address.
 #[derive(Clone, Copy)]
 pub(crate) struct Location {
@@ -34,9 +44,13 @@ impl Location {
 
     /// Whether `span` stays inside the allocation. Neighbouring reservations of virtual memory may be used as one.
     pub(crate) fn holds(&self, span: Span) -> bool {
+        self.kind == MemoryKind::Virtual || self.covers(span) || self.driver.is_virtual_piece(self)
+    }
+
+    /// Whether `span` lies in the very range that the driver named.
+    pub(crate) fn covers(&self, span: Span) -> bool {
         let offset = span.address().wrapping_sub(self.base);
-        self.kind == MemoryKind::Virtual
-            || (offset <= self.size && span.len() <= self.size - offset)
+        offset <= self.size && span.len() <= self.size - offset
     }
 }
 
@@ -64,6 +78,22 @@ pub(super) const KERNEL_PIECES: usize = 128;
 /// waiting for a message, so they are made only after [`super::GpuContext::is_idle`], or at teardown.
 pub(crate) trait Driver: Send + Sync {
     fn vendor(&self) -> Vendor;
+
+    /// Whether the copy kernel and two-row uploads exist and are worth trying.
+    fn has_shortcuts(&self) -> bool {
+        true
+    }
+
+    /// Whether an export shares the whole block that a small allocation was carved from, and may tie memory up for
+    /// good. Small allocations then go through bounce buffers, and those are kept.
+    fn exports_are_scarce(&self) -> bool {
+        false
+    }
+
+    /// Whether what `locate` took for an allocation is one physical piece of virtual memory.
+    fn is_virtual_piece(&self, _location: &Location) -> bool {
+        false
+    }
 
     /// Needs no context, and answers `None` while the driver is not initialised.
     fn locate(&'static self, address: usize) -> Option<Location>;
@@ -143,4 +173,9 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Copies at most [`KERNEL_PIECES`] pieces, all of which this context's kernels can reach.
     fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()>;
+}
+
+/// A UUID or an inter-process handle as it goes on the wire.
+pub(super) fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
+    std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
 }

@@ -13,6 +13,8 @@ use crate::wire::Export;
 /// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
 const COST_OF_MAPPING: usize = 2 << 20;
 const COST_OF_TRANSFER: usize = 128 << 10;
+/// Where exports are scarce, smaller allocations share a block with their neighbours.
+const CARVED_BELOW: usize = 2 << 20;
 /// Records are checked for freed allocations each time that their number doubles, from this size.
 const FIRST_SWEEP: usize = 256;
 
@@ -53,7 +55,8 @@ impl<P: Copy + PartialEq> Exports<P> {
         len: usize,
         peer: P,
     ) -> Result<Option<Export>> {
-        if !location.exportable {
+        let carved = location.size < CARVED_BELOW && location.driver.exports_are_scarce();
+        if !location.exportable || carved {
             return Ok(None);
         }
         if !self.exported.contains_key(&location.id) {

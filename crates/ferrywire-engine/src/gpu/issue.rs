@@ -96,7 +96,7 @@ impl Queue {
             downloads.clear();
         }
         uploads.retain(|&piece| {
-            let short = (2..=SHORT_UPLOAD).contains(&piece.len);
+            let short = (2..=SHORT_UPLOAD).contains(&piece.len) && driver.has_shortcuts();
             !(short
                 && scratch(piece.len + 8)
                     .is_some_and(|rows| upload_as_rows(driver, stream, piece, &rows).is_ok()))
@@ -140,7 +140,9 @@ impl Kernel {
 
     /// The kernel, if it can be had now for `demand` pieces. `context` is current.
     pub(super) fn get(&mut self, context: &GpuContext, demand: usize) -> Option<Handle> {
-        if let Self::Wanted { missed, after } = self {
+        if let Self::Wanted { missed, after } = self
+            && context.driver.has_shortcuts()
+        {
             *missed += demand;
             if *missed < *after {
                 return None;

@@ -4,6 +4,7 @@ use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location};
 use super::lane::Lane;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Vendor;
 use crate::os::clock::Millis;
 
 pub(crate) struct Lanes<W> {
@@ -39,11 +40,13 @@ impl<W> Lanes<W> {
     }
 
     /// A lane for copies between pageable memory and a peer's GPU, if the application has a context to run them in.
-    pub(crate) fn any(&mut self) -> Result<&mut Lane<W>> {
-        let mut drivers = super::installed().drivers.iter();
+    pub(crate) fn any(&mut self, vendor: Vendor) -> Result<&mut Lane<W>> {
+        let mut drivers =
+            super::installed().drivers.iter().filter(|driver| driver.vendor() == vendor);
         let current =
             drivers.find_map(|&driver| self.context(driver, driver.current_context()?).ok());
-        let context = current.or_else(|| self.live_contexts().next());
+        let context = current
+            .or_else(|| self.live_contexts().find(|context| context.device.vendor == vendor));
         self.of(context.ok_or(Error::new(ErrorKind::NoDevice, "this process has no GPU context"))?)
     }
 

@@ -3,7 +3,7 @@
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location, Piece};
 use crate::error::{Error, ErrorKind, Result};
-use crate::kinds::MemoryKind;
+use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
 
 /// Dropping it waits for the context's kernels, as the driver's own free does.
@@ -15,8 +15,13 @@ pub(crate) struct GpuMemory {
 
 impl GpuMemory {
     /// Zeroed memory that the application asked for: on `device`, or else in the thread's current context.
-    pub(crate) fn requested(kind: MemoryKind, device: Option<u32>, len: usize) -> Result<Self> {
-        let (driver, _) = super::start()?;
+    pub(crate) fn requested(
+        vendor: Option<Vendor>,
+        kind: MemoryKind,
+        device: Option<u32>,
+        len: usize,
+    ) -> Result<Self> {
+        let driver = super::start(vendor)?;
         let handle = match device {
             Some(device) => driver.primary_context(device, true)?,
             None => driver

@@ -8,6 +8,7 @@ mod context;
 mod cuda;
 mod driver;
 mod exports;
+mod hip;
 mod imports;
 mod issue;
 mod lane;
@@ -37,6 +38,9 @@ use driver::Driver;
 /// How long a peer's mapping or a bounce buffer may lie unused. It bounds how long freed memory stays allocated.
 const UNUSED_LIMIT: Millis = 1000;
 
+pub(crate) const TWO_VENDORS: Error =
+    Error::new(ErrorKind::Unsupported, "one copy cannot involve the GPUs of two vendors");
+
 /// A GPU that this process can use.
 #[derive(Clone, Debug)]
 pub struct GpuInfo {
@@ -48,13 +52,14 @@ pub struct GpuInfo {
     pub name: String,
 }
 
-/// Lists the GPUs. This initialises the driver, so it is for tools and explicit requests only.
+/// Lists the GPUs. This initialises the drivers, so it is for tools and explicit requests only.
 pub fn gpus() -> Result<Vec<GpuInfo>> {
-    let (driver, names) = start()?;
-    Ok((0..)
-        .zip(names)
-        .map(|(index, name)| GpuInfo { vendor: driver.vendor(), index, name })
-        .collect())
+    let mut found = Vec::new();
+    for driver in &installed().drivers {
+        let names = (0..).zip(driver.start().unwrap_or_default());
+        found.extend(names.map(|(index, name)| GpuInfo { vendor: driver.vendor(), index, name }));
+    }
+    if found.is_empty() { start(None).map(|_| found) } else { Ok(found) }
 }
 
 /// The vendors whose driver this machine has.
@@ -70,7 +75,8 @@ pub(crate) fn locate(address: usize) -> Option<Location> {
     if installed.plain.as_ref()?.contains(address) {
         return None;
     }
-    installed.drivers.iter().find_map(|driver| driver.locate(address))
+    // HIP first, since a runtime that is built on CUDA shares its pointers with that driver.
+    installed.drivers.iter().rev().find_map(|driver| driver.locate(address))
 }
 
 /// Whether `address` is ordinary host memory.
@@ -104,22 +110,28 @@ struct Installed {
 fn installed() -> &'static Installed {
     static INSTALLED: OnceLock<Installed> = OnceLock::new();
     INSTALLED.get_or_init(|| {
-        let drivers: Vec<_> = cuda::open().into_iter().collect();
+        let drivers: Vec<_> = cuda::open().into_iter().chain(hip::open()).collect();
         Installed { plain: (!drivers.is_empty()).then(PlainMemory::find), drivers }
     })
 }
 
-/// Initialises the first driver that has a device, and names its devices.
-fn start() -> Result<(&'static dyn Driver, Vec<String>)> {
-    let mut failure = Error::new(
-        ErrorKind::NoDevice,
-        "no GPU driver: libcuda.so.1 is missing, or older than CUDA 12",
-    );
+/// Initialises the driver of `vendor`, or else the first that has a device.
+fn start(vendor: Option<Vendor>) -> Result<&'static dyn Driver> {
+    let missing = match vendor {
+        Some(Vendor::Cuda) => "no CUDA driver: libcuda.so.1 is missing, or older than CUDA 12",
+        Some(Vendor::Rocm) => "no AMD GPU: /dev/kfd is missing",
+        None => {
+            "no GPU driver: libcuda.so.1 is missing or older than CUDA 12, and there is no /dev/kfd"
+        }
+    };
+    let mut failure = None;
     for &driver in &installed().drivers {
-        match driver.start() {
-            Ok(names) => return Ok((driver, names)),
-            Err(error) => failure = error,
+        if vendor.is_none_or(|vendor| vendor == driver.vendor()) {
+            match driver.start() {
+                Ok(_) => return Ok(driver),
+                Err(error) => failure = failure.or(Some(error)),
+            }
         }
     }
-    Err(failure)
+    Err(failure.unwrap_or(Error::new(ErrorKind::NoDevice, missing)))
 }

@@ -3,7 +3,7 @@
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuMemory, Piece};
-use crate::kinds::MemoryKind;
+use crate::kinds::{MemoryKind, Vendor};
 use crate::os::mapping::{FileName, Mapping, SharedFile};
 use crate::os::span::Span;
 
@@ -24,12 +24,22 @@ impl Allocation {
     /// Host memory can be mapped by local peers, and holds a descriptor. For the other kinds, `device` initialises
     /// the driver and uses that device's primary context, and `None` uses the thread's current context.
     pub fn new(kind: MemoryKind, device: Option<u32>, len: usize) -> Result<Self> {
+        Self::of_vendor(None, kind, device, len)
+    }
+
+    /// As [`Self::new`], from the driver of `vendor`. `None` takes the first that has a GPU, and CUDA before ROCm.
+    pub fn of_vendor(
+        vendor: Option<Vendor>,
+        kind: MemoryKind,
+        device: Option<u32>,
+        len: usize,
+    ) -> Result<Self> {
         let backing = match kind {
             MemoryKind::Host => match shared_file(len) {
                 Ok(file) => Backing::Host(file.map(true)?, Some(file)),
                 Err(_) => Backing::Host(Mapping::private(len.max(1))?, None),
             },
-            _ => Backing::Gpu(GpuMemory::requested(kind, device, len)?),
+            _ => Backing::Gpu(GpuMemory::requested(vendor, kind, device, len)?),
         };
         Ok(Self { backing, kind, len })
     }

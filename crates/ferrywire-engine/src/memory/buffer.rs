@@ -85,7 +85,7 @@ impl Buffer {
         for (address, len) in pieces.filter(|&(_, len)| len != 0) {
             // SAFETY: the caller's promise.
             let span = unsafe { Self::host(address, len) }?.span;
-            let known = last.filter(|last| last.kind != MemoryKind::Virtual && last.holds(span));
+            let known = last.filter(|last| last.kind != MemoryKind::Virtual && last.covers(span));
             last = known
                 .or_else(|| gpu::locate(span.address()))
                 .filter(|location| location.kind.on_gpu());
@@ -93,6 +93,9 @@ impl Buffer {
                 return Err(PAST_ALLOCATION);
             }
             match (&detail.location, &last) {
+                (Some(first), Some(this)) if first.driver.vendor() != this.driver.vendor() => {
+                    return Err(gpu::TWO_VENDORS);
+                }
                 (Some(first), Some(this)) => {
                     detail.scattered |= first.id != this.id;
                     detail.mixed |= !first.shares_context(this);
@@ -167,8 +170,14 @@ impl Buffer {
     }
 
     /// Whose driver knows the memory.
+    #[inline]
     pub fn vendor(&self) -> Option<Vendor> {
         self.location().map(|location| location.driver.vendor())
+    }
+
+    /// Whether the two lie on GPUs of different vendors.
+    pub(crate) fn is_foreign_to(&self, other: &Self) -> bool {
+        self.gpu().is_some() && other.gpu().is_some() && self.vendor() != other.vendor()
     }
 
     #[inline]

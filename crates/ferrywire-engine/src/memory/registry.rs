@@ -163,7 +163,7 @@ impl Region {
     fn expose(&self) -> Result<Exposure> {
         let address = self.span.address() as u64;
         Ok(match self.gpu() {
-            None => Exposure::Host { address, pinned: self.location.is_some() },
+            None => Exposure::Host { address, pinned: self.location.map(|at| at.driver.vendor()) },
             Some(location) if location.exportable => {
                 let context = GpuContext::owning(location)?;
                 Exposure::Gpu {

@@ -141,6 +141,9 @@ pub(super) fn copy_buffer<'a>(
 ) -> Result<Option<&'a mut Lane<Waiter>>> {
     to.check(base, len)?;
     from.check(0, len)?;
+    if from.is_foreign_to(to) {
+        return Err(crate::gpu::TWO_VENDORS);
+    }
     let mut lane = to.gpu().or(from.gpu()).map(|location| lanes.owning(location)).transpose()?;
     let route = route_between(to.gpu(), from.gpu().filter(|_| from.is_uniform()));
     let mut offset = base;

@@ -175,6 +175,7 @@ impl Engine {
             }
             Frame::Withdraw { send } => self.on_withdraw(id, send),
             Frame::Credit { bytes, full } => self.peers[id].take_credit(bytes, full),
+            Frame::Foreign => self.peers[id].refusals.exports = true,
             Frame::Retire { export } => self.lanes.retire(self.peers[id].worker, Some(export)),
             Frame::Get { target, len, receive } => self.on_get(id, target, len, receive),
             Frame::Atomic { target, atomic, receive } => {

@@ -119,6 +119,8 @@ pub(crate) struct Refusals {
     pub(crate) gpu_read: Millis,
     pub(crate) gpu_write: Millis,
     pub(crate) bounce: Millis,
+    /// The two sides' GPUs have been seen to be of different vendors.
+    pub(crate) exports: bool,
 }
 
 /// Puts, gets and atomics, in both directions.

@@ -1,17 +1,38 @@
 //! What a worker tells a local peer about a buffer, so that the peer can copy to or from it directly.
 
 use super::words::{wire_enum, wire_struct};
+use crate::kinds::Vendor;
 
-/// A GPU's UUID. Ordinals differ between processes.
-pub(crate) type DeviceId = [u64; 2];
+/// Names a GPU to other processes, in which its ordinal differs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DeviceId {
+    pub(crate) vendor: Vendor,
+    pub(crate) uuid: [u64; 2],
+}
+
+wire_struct!(DeviceId { vendor, uuid });
 
 wire_enum! {
     /// An address of 0 stands for a buffer in several pieces, which only its owner can walk.
     enum Exposure {
         /// Nothing is on offer: the bytes come through the link.
         1 Hidden,
-        2 Host { address: u64, pinned: bool },
+        /// `pinned` names the driver that has locked the memory.
+        2 Host { address: u64, pinned: Option<Vendor> },
         3 Gpu { address: u64, device: DeviceId, export: Option<Export> },
+    }
+}
+
+impl Exposure {
+    /// What is left of it for a buffer that `own` serves. One driver can use nothing of another's.
+    pub(crate) fn usable_by(self, own: Option<Vendor>) -> Self {
+        match self {
+            Self::Gpu { device, .. } if own.is_some_and(|own| own != device.vendor) => Self::Hidden,
+            Self::Host { address, pinned } if pinned != own && own.is_some() => {
+                Self::Host { address, pinned: None }
+            }
+            usable => usable,
+        }
     }
 }
 

@@ -99,6 +99,8 @@ wire_enum! {
         16 Flushed { result: Result<()> },
         /// The endpoint with this ordinal was closed.
         17 Closed { ordinal: u32, forced: bool },
+        /// The receiver's GPU is of another vendor than an offer's, so exports are wasted on it.
+        30 Foreign,
     }
 }
 

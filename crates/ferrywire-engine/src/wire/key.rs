@@ -71,7 +71,8 @@ impl Key {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::Export;
+    use crate::kinds::Vendor;
+    use crate::wire::{DeviceId, Export};
 
     fn gpu_key() -> Key {
         let export = Some(Export { id: 1, base: 4096, handle: [9; 8] });
@@ -81,7 +82,11 @@ mod tests {
             access: Access::READ,
             table: Some(FileName { descriptor: 3, inode: 4 }),
             entry: 5,
-            exposure: Exposure::Gpu { address: 4096, device: [6, 7], export },
+            exposure: Exposure::Gpu {
+                address: 4096,
+                device: DeviceId { vendor: Vendor::Rocm, uuid: [6, 7] },
+                export,
+            },
             file: None,
         }
     }

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use crate::error::{Error, Result};
-use crate::kinds::{Atomic, Path};
+use crate::kinds::{Atomic, Path, Vendor};
 use crate::os::cma::Guard;
 use crate::os::mapping::FileName;
 
@@ -88,6 +88,7 @@ one_word! {
     u32: |&number| number.into(), |word| word.try_into().ok();
     bool: |&flag| flag.into(), |word| (word < 2).then_some(word == 1);
     Path: |&path| path as u64, |word| Path::ALL.get(word as usize).copied();
+    Vendor: |&vendor| vendor as u64, |word| Vendor::ALL.get(word as usize).copied();
     crate::kinds::AtomicOp: |&op| op as u64, |word| Atomic::OPS.get(word as usize).copied();
     Result<()>: |result| result.map_or_else(|error| error.kind() as u64, |()| 0),
         |word| Some(if word == 0 { Ok(()) } else { Err(Error::from_peer(word)) });

@@ -4,10 +4,9 @@ use std::ffi::{c_int, c_uint};
 
 use ferrywire_sys::cuda::*;
 
-use super::{Out, put};
-use crate::gpu::{self, Handle, require};
-
-const DEVICE_NAME: &str = "Simulated GPU";
+use super::{Out, entry_points, put, serve};
+use crate::entry::write_name;
+use crate::gpu::{self, Handle};
 
 entry_points! {
     fn cuDeviceGetCount(gpu, count: Out<c_int>) {
@@ -20,14 +19,8 @@ entry_points! {
 
     fn cuDeviceGetName(gpu, name: *mut u8, room: c_int, device: CUdevice) {
         gpu.device(device)?;
-        require(!name.is_null() && room > 0)?;
-        let len = DEVICE_NAME.len().min(room as usize - 1);
-        // SAFETY: the caller has room for more than `len` bytes.
-        unsafe {
-            name.copy_from(DEVICE_NAME.as_ptr(), len);
-            name.add(len).write(0);
-        }
-        Ok(())
+        // SAFETY: the caller has that much room.
+        unsafe { write_name(name, room) }
     }
 
     fn cuDeviceGetUuid_v2(gpu, uuid: Out<CUuuid>, device: CUdevice) {

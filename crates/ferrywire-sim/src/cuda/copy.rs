@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_uint, c_void};
 
 use ferrywire_sys::cuda::*;
 
-use super::{Out, array, put, text};
+use super::{Out, array, entry_points, put, serve, text};
 use crate::gpu::SourceRead::{DuringCall, InStreamOrder};
 use crate::gpu::{Error, Gpu, Handle, MAX_PIECES, Piece, Result, require};
 

@@ -5,7 +5,7 @@ use std::ffi::c_char;
 
 use ferrywire_sys::cuda::CUresult;
 
-use super::{driver, text};
+use super::{driver, entry_points, serve, text};
 use crate::gpu::{Gpu, Handle};
 
 #[unsafe(no_mangle)]

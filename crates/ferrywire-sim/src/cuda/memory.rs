@@ -4,7 +4,7 @@ use std::ffi::{c_uint, c_void};
 
 use ferrywire_sys::cuda::*;
 
-use super::{Out, array, put};
+use super::{Out, array, entry_points, put, serve};
 use crate::gpu::{
     CAPACITY, Device, Error, Export, GRANULARITY, Gpu, Handle, Kind, Region, Result, require,
 };

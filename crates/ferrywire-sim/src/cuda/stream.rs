@@ -1,14 +1,12 @@
 //! Entry points for streams and events.
 
-use std::cell::Cell;
 use std::ffi::c_uint;
 
 use ferrywire_sys::cuda::*;
 
-use super::{Out, put};
-use crate::gpu::{Error, Handle, require};
-
-thread_local!(static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) });
+use super::{Out, entry_points, put, serve};
+use crate::entry::exchange_capture_mode;
+use crate::gpu::{Handle, require};
 
 entry_points! {
     fn cuStreamCreate(gpu, stream: Out<Handle>, flags: c_uint) {
@@ -34,9 +32,7 @@ entry_points! {
     }
 
     fn cuThreadExchangeStreamCaptureMode(_, mode: Option<&mut CUstreamCaptureMode>) {
-        let mode = mode.filter(|mode| **mode <= CU_STREAM_CAPTURE_MODE_RELAXED).ok_or(Error::InvalidValue)?;
-        *mode = CAPTURE_MODE.replace(*mode);
-        Ok(())
+        exchange_capture_mode(mode)
     }
 
     fn cuEventCreate(gpu, event: Out<Handle>, _flags: c_uint) {

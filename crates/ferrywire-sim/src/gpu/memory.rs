@@ -232,12 +232,13 @@ impl Gpu {
     ) -> Result<u64> {
         let len = backing.pages.len;
         let alignment = if len > GRANULARITY / 2 { GRANULARITY as u64 } else { 512 };
-        let (mut start, limit) = (self.arena.start, self.arena.start + self.arena.len as u64);
-        for (_, taken) in self.regions.range(start..limit) {
+        let room = |start| self.blocks.as_ref().map_or(start, |blocks| blocks.room(start, len));
+        let (mut start, limit) = (room(self.arena.start), self.arena.start + self.arena.len as u64);
+        for (_, taken) in self.regions.range(self.arena.start..limit) {
             if start + len as u64 <= taken.start {
                 break;
             }
-            start = taken.end().next_multiple_of(alignment);
+            start = room(start.max(taken.end().next_multiple_of(alignment)));
         }
         if start + len as u64 > limit {
             return Err(Error::OutOfMemory);

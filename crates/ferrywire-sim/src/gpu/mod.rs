@@ -3,6 +3,7 @@
 //! Handles are numbers that are looked up and never followed, so a stale one is an error and not a
 //! crash. Nothing runs in the background: queued work advances only inside a query or a wait.
 
+mod blocks;
 mod context;
 mod copy;
 mod ipc;
@@ -67,6 +68,8 @@ pub struct Gpu {
     regions: BTreeMap<u64, Region>,
     /// Where device allocations get their addresses. The CPU faults on all of it.
     arena: pages::Mapping,
+    /// Present if small allocations are carved from blocks.
+    blocks: Option<blocks::Blocks>,
     reservations: BTreeMap<u64, pages::Mapping>,
     physical: BTreeMap<Handle, virtual_memory::Physical>,
     ledger: &'static ledger::Ledger,
@@ -90,6 +93,7 @@ impl Gpu {
             modules: BTreeMap::new(),
             regions: BTreeMap::new(),
             arena: pages::Mapping::reserve(0, DEVICES * CAPACITY, GRANULARITY)?,
+            blocks: None,
             reservations: BTreeMap::new(),
             physical: BTreeMap::new(),
             ledger: ledger::Ledger::open()?,

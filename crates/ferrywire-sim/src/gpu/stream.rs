@@ -66,6 +66,14 @@ impl Gpu {
         self.poll(&[self.mark(stream)], context)
     }
 
+    /// Also asks after the work that new work on `stream` would wait for.
+    pub fn query_with_turns(&mut self, stream: Handle) -> Result {
+        let (stream, context) = self.stream(stream)?;
+        let mut marks = self.turns_before(stream);
+        marks.push(self.mark(stream));
+        self.poll(&marks, context)
+    }
+
     pub fn synchronize_stream(&mut self, stream: Handle) -> Result {
         let (stream, context) = self.stream(stream)?;
         let mut marks = self.turns_before(stream);

@@ -5,6 +5,8 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
+use crate::table::{constants, handles};
+
 pub type CUresult = c_uint;
 pub type CUdevice = c_int;
 pub type CUdeviceptr = u64;
@@ -12,14 +14,6 @@ pub type CUmemGenericAllocationHandle = u64;
 pub type CUmemorytype = c_uint;
 pub type CUpointer_attribute = c_uint;
 pub type CUstreamCaptureMode = c_uint;
-
-macro_rules! handles {
-    ($($handle:ident => $target:ident,)*) => {$(
-        #[repr(C)]
-        pub struct $target([u8; 0]);
-        pub type $handle = *mut $target;
-    )*};
-}
 
 handles! {
     CUcontext => CUctx_st,
@@ -99,15 +93,6 @@ pub struct CUDA_MEMCPY2D {
     pub dstPitch: usize,
     pub WidthInBytes: usize,
     pub Height: usize,
-}
-
-macro_rules! constants {
-    ($($name:ident = $value:literal,)*) => {
-        $(pub const $name: c_uint = $value;)*
-
-        /// Every constant of this module, by name.
-        pub const CONSTANTS: &[(&str, c_uint)] = &[$((stringify!($name), $name)),*];
-    };
 }
 
 constants! {

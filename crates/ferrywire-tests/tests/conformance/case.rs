@@ -24,6 +24,7 @@ pub enum Trait {
     Gpu,
     Silent,
     OneSided,
+    Rocm,
 }
 
 impl Case {
@@ -66,6 +67,7 @@ impl FromStr for Trait {
             "gpu" => Self::Gpu,
             "silent" => Self::Silent,
             "one-sided" => Self::OneSided,
+            "rocm" => Self::Rocm,
             _ => bail!("unknown trait {word}"),
         })
     }

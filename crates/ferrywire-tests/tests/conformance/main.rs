@@ -28,6 +28,8 @@ enum Stack {
     Host,
     /// Ferrywire, with every kind of memory that the simulated CUDA driver has.
     SimulatedCuda,
+    /// The same on the simulated HIP runtime.
+    SimulatedRocm,
 }
 
 /// One test.
@@ -51,7 +53,7 @@ fn main() -> Result<ExitCode> {
 fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
     let cases = program.cases()?;
     let mut trials = Vec::new();
-    for stack in [Stack::Host, Stack::SimulatedCuda, Stack::Ucx] {
+    for stack in [Stack::Host, Stack::SimulatedCuda, Stack::SimulatedRocm, Stack::Ucx] {
         for path in PATHS {
             let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });
             trials.extend(runs.filter(Run::applies).map(|run| {
@@ -71,6 +73,7 @@ impl Run {
             Stack::Ucx => ("ucx", "host"),
             Stack::Host => ("ferrywire", "host"),
             Stack::SimulatedCuda => ("ferrywire", "simulated_cuda"),
+            Stack::SimulatedRocm => ("ferrywire", "simulated_rocm"),
         };
         format!("{library}/{}/{memory}/{}", self.path.name, self.case.name)
     }
@@ -82,7 +85,12 @@ impl Run {
             && match stack {
                 Stack::Ucx => on_host && path.on_ucx && case.is(Trait::Ucx),
                 Stack::Host => on_host,
-                Stack::SimulatedCuda => case.takes_gpu_memory(),
+                Stack::SimulatedCuda => {
+                    case.takes_gpu_memory() && !case.is(Trait::Rocm) && !path.has_two_vendors()
+                }
+                Stack::SimulatedRocm => {
+                    case.takes_gpu_memory() && path.on_rocm.is_some_and(|cases| cases.include(case))
+                }
             }
     }
 

@@ -10,6 +10,8 @@ pub struct Path {
     pub cases: Cases,
     /// Whether stock UCX can be run this way.
     pub on_ucx: bool,
+    /// Which of its cases run again on ROCm, whose protocols are the same as CUDA's.
+    pub on_rocm: Option<Cases>,
     /// The only paths that the reports may show.
     pub allowed: &'static [&'static str],
     /// What the reports of a bulk case must show for host memory, and for `cudaMalloc` memory.
@@ -38,6 +40,7 @@ const SHM: Path = Path {
     settings: &[],
     cases: Cases::Most,
     on_ucx: false,
+    on_rocm: None,
     allowed: &["shm", "cma", "mapped", "gpu_ipc", "gpu_bounce"],
     host_bulk: "cma",
     device_bulk: "gpu_ipc",
@@ -64,14 +67,24 @@ pub const PATHS: &[Path] = &[
         name: "self",
         options: &["--self"],
         cases: Cases::Solitary,
+        on_rocm: Some(Cases::Bulk),
         on_ucx: true,
         allowed: &["self", "mapped"],
         host_bulk: "self",
         device_bulk: "self",
         ..SHM
     },
-    Path { cases: Cases::All, on_ucx: true, ..SHM },
-    Path { name: "shm_two_gpus", options: &["--two-gpus"], ..SHM },
+    Path { cases: Cases::All, on_ucx: true, on_rocm: Some(Cases::All), ..SHM },
+    Path {
+        name: "shm_two_vendors",
+        options: &["--two-vendors"],
+        cases: Cases::Bulk,
+        on_rocm: Some(Cases::Bulk),
+        allowed: &["shm", "cma", "mapped"],
+        device_bulk: "shm",
+        ..SHM
+    },
+    Path { name: "shm_two_gpus", options: &["--two-gpus"], on_rocm: Some(Cases::Bulk), ..SHM },
     Path { name: "shm_listener", options: &["--listen", "127.0.0.1"], ..SHM },
     Path { name: "shm_cma_absent", settings: &[("UCX_TLS", "^cma")], ..SHM_WITHOUT_CMA },
     Path {
@@ -113,7 +126,7 @@ pub const PATHS: &[Path] = &[
         device_bulk: "shm",
         ..SHM
     },
-    Path { on_ucx: true, ..TCP },
+    Path { on_ucx: true, on_rocm: Some(Cases::Bulk), ..TCP },
     Path { name: "tcp_rndv", settings: &[("UCX_TLS", "tcp"), LOW_THRESHOLD], ..TCP },
     Path { name: "tcp_listener_ipv6", options: &["--listen", "::1"], ..TCP },
     Path { name: "veth_ipv4", options: &["--namespaces", "4"], settings: &[], ..TCP },
@@ -126,17 +139,28 @@ pub const PATHS: &[Path] = &[
     },
 ];
 
-impl Path {
-    pub fn runs(&self, case: &Case) -> bool {
-        match self.cases {
+impl Cases {
+    pub fn include(self, case: &Case) -> bool {
+        match self {
             Cases::All => true,
             Cases::Most => !case.is(Trait::Once),
             Cases::Solitary => !case.is(Trait::Once) && !case.is(Trait::Pair),
             Cases::Bulk => case.is(Trait::Bulk),
         }
     }
+}
+
+impl Path {
+    pub fn runs(&self, case: &Case) -> bool {
+        self.cases.include(case)
+    }
+
+    pub fn has_two_vendors(&self) -> bool {
+        self.options.contains(&"--two-vendors")
+    }
 
     pub fn needs_gpu(&self) -> bool {
-        self.options.iter().any(|option| ["--gpu", "--two-gpus"].contains(option))
+        self.has_two_vendors()
+            || self.options.iter().any(|option| ["--gpu", "--two-gpus"].contains(option))
     }
 }

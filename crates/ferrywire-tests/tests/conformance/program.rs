@@ -71,6 +71,13 @@ impl Program {
         if run.stack == Stack::SimulatedCuda {
             command.arg("--gpu").env("FERRYWIRE_SIM_STRICT", "1");
         }
+        if run.stack == Stack::SimulatedRocm {
+            command.args((!run.path.has_two_vendors()).then_some("--rocm"));
+            // With no /dev/kfd, this is what makes the library watch for a runtime that is loaded late.
+            command
+                .env("ROCM_PATH", &self.folders.simulated_driver)
+                .env("FERRYWIRE_SIM_STRICT", "1");
+        }
         let output = command.env("FERRYWIRE_REPORT", reports).output()?;
         let printed = String::from_utf8_lossy(&output.stdout);
         let skipped = printed.lines().find_map(|line| line.strip_prefix("SKIP "));
@@ -90,6 +97,9 @@ impl Program {
             Stack::Ucx => ucx.join("lib").into(),
             Stack::Host => ferrywire.into(),
             Stack::SimulatedCuda => env::join_paths([ferrywire, simulated_driver])?,
+            Stack::SimulatedRocm => {
+                env::join_paths([ferrywire, simulated_driver, &simulated_driver.join("lib")])?
+            }
         };
         let mut command = Command::new(&self.binary);
         // The developer's own settings would change the path under test.

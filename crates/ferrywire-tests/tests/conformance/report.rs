@@ -11,6 +11,8 @@ use crate::case::Trait;
 use crate::{Run, Stack};
 
 const MEMORY_KINDS: [&str; 6] = ["host", "pinned", "device", "pool", "virtual", "managed"];
+/// HIP describes pool and virtual memory as device memory.
+const ROCM_MEMORY_KINDS: [&str; 4] = ["host", "pinned", "device", "managed"];
 
 /// One report, or those of all ranks together.
 #[derive(Deserialize)]
@@ -61,8 +63,13 @@ impl Evidence {
             };
             ensure!(shown, "{proof} was not used");
         }
-        if *stack == Stack::SimulatedCuda && case.is(Trait::AnyToAny) {
-            for kind in MEMORY_KINDS {
+        let kinds = match stack {
+            Stack::SimulatedCuda => &MEMORY_KINDS[..],
+            Stack::SimulatedRocm => &ROCM_MEMORY_KINDS,
+            _ => &[],
+        };
+        if case.is(Trait::AnyToAny) {
+            for &kind in kinds {
                 ensure!(self.moved(|traffic| traffic.memory == kind), "no {kind} memory was seen");
             }
         }
@@ -79,7 +86,7 @@ impl Evidence {
         let has_scheme = path.settings.iter().any(|&(name, _)| name == "UCX_RNDV_SCHEME");
         if case.is(Trait::Bulk) && !(has_scheme && case.is(Trait::OneSided)) {
             let (memory, wanted) = match stack {
-                Stack::SimulatedCuda => ("device", path.device_bulk),
+                Stack::SimulatedCuda | Stack::SimulatedRocm => ("device", path.device_bulk),
                 _ => ("host", path.host_bulk),
             };
             let shown = self.moved(|traffic| traffic.path == wanted && traffic.memory == memory);

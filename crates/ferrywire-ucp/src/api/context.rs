@@ -3,10 +3,11 @@
 use std::ffi::{c_char, c_uint};
 
 use ferrywire_engine::config::Config;
-use ferrywire_engine::{Resource, Vendor, gpu_vendors};
+use ferrywire_engine::{MemoryKind, Resource, gpu_vendors};
 
 use crate::abi::*;
 use crate::context::Context;
+use crate::memory::memory_type;
 use crate::pointer::{Handle, Masked, Out, Stream, Text, entity_name, get, set};
 use crate::request::{ClientArea, HEADER_SIZE};
 use crate::status::{Status, fail, invalid};
@@ -108,6 +109,6 @@ extern "C" fn ucp_context_print_info(context: Handle<Context>, stream: Stream) {
 }
 
 fn memory_types() -> u64 {
-    let cuda = 1 << UCS_MEMORY_TYPE_CUDA | 1 << UCS_MEMORY_TYPE_CUDA_MANAGED;
-    1 << UCS_MEMORY_TYPE_HOST | if gpu_vendors().contains(&Vendor::Cuda) { cuda } else { 0 }
+    let of = |vendor| MemoryKind::ALL.iter().map(move |&kind| 1 << memory_type(kind, Some(vendor)));
+    gpu_vendors().into_iter().flat_map(of).fold(1 << UCS_MEMORY_TYPE_HOST, |all, one| all | one)
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 
-use ferrywire_engine::{Access, Allocation, MemoryKind, Registration, RemoteKey, config};
+use ferrywire_engine::{Access, Allocation, MemoryKind, Registration, RemoteKey, Vendor, config};
 
 use crate::abi::*;
 use crate::context::Context;
@@ -86,13 +86,19 @@ extern "C" fn ucp_mem_print_info(spec: Text, context: Handle<Context>, stream: S
         let (size, memory) = spec.split_once(',').unwrap_or((&spec, "host"));
         let len = config::parse_size(size).flatten().filter(|&len| len > 0);
         let len = len.ok_or_else(|| invalid!("{size:?} is not a size such as 4096 or 1m"))?;
-        let kind = match memory.trim().to_ascii_lowercase().as_str() {
-            "host" => MemoryKind::Host,
-            "cuda" => MemoryKind::Device,
-            "cuda-managed" => MemoryKind::Managed,
-            _ => return Err(invalid!("{memory:?} is not host, cuda or cuda-managed")),
+        let (vendor, kind) = match memory.trim().to_ascii_lowercase().as_str() {
+            "host" => (None, MemoryKind::Host),
+            "cuda" => (Some(Vendor::Cuda), MemoryKind::Device),
+            "cuda-managed" => (Some(Vendor::Cuda), MemoryKind::Managed),
+            "rocm" => (Some(Vendor::Rocm), MemoryKind::Device),
+            "rocm-managed" => (Some(Vendor::Rocm), MemoryKind::Managed),
+            _ => {
+                return Err(invalid!(
+                    "{memory:?} is not host, cuda, rocm or one of those two with -managed"
+                ));
+            }
         };
-        let allocation = Arc::new(Allocation::new(kind, None, len)?);
+        let allocation = Arc::new(Allocation::of_vendor(vendor, kind, None, len)?);
         let access = Access { read: true, write: true };
         let memory = context.get()?.engine.register_allocation(allocation, access)?;
         let (kind, address, key) = (kind.name(), memory.address(), memory.pack().len());
@@ -216,6 +222,7 @@ fn register(context: &Context, params: Masked<ucp_mem_map_params_t>) -> Outcome<
     }
 
     let memory_type = get!(params, memory_type if UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE);
+    let on_gpu = |vendor, kind| Allocation::of_vendor(Some(vendor), kind, None, len);
     let allocation = match (memory_type.unwrap_or(UCS_MEMORY_TYPE_HOST), fixed) {
         // SAFETY: by asking for a fixed address the application gives up what is mapped there.
         (UCS_MEMORY_TYPE_HOST | UCS_MEMORY_TYPE_UNKNOWN, true) => unsafe {
@@ -224,8 +231,10 @@ fn register(context: &Context, params: Masked<ucp_mem_map_params_t>) -> Outcome<
         (UCS_MEMORY_TYPE_HOST | UCS_MEMORY_TYPE_UNKNOWN, false) => {
             Allocation::new(MemoryKind::Host, None, len)
         }
-        (UCS_MEMORY_TYPE_CUDA, false) => Allocation::new(MemoryKind::Device, None, len),
-        (UCS_MEMORY_TYPE_CUDA_MANAGED, false) => Allocation::new(MemoryKind::Managed, None, len),
+        (UCS_MEMORY_TYPE_CUDA, false) => on_gpu(Vendor::Cuda, MemoryKind::Device),
+        (UCS_MEMORY_TYPE_CUDA_MANAGED, false) => on_gpu(Vendor::Cuda, MemoryKind::Managed),
+        (UCS_MEMORY_TYPE_ROCM, false) => on_gpu(Vendor::Rocm, MemoryKind::Device),
+        (UCS_MEMORY_TYPE_ROCM_MANAGED, false) => on_gpu(Vendor::Rocm, MemoryKind::Managed),
         (other, _) => {
             let place = if fixed { " at a fixed address" } else { "" };
             return Err(fail!(UCS_ERR_UNSUPPORTED, "cannot allocate memory type {other}{place}"));

@@ -86,7 +86,7 @@ extern "C" fn ucp_request_query(
             write_text(&format!("{kind:?}, {memory} memory: {status}"), text);
         }
         set!(attr, status if UCP_REQUEST_ATTR_FIELD_STATUS => request.status());
-        set!(attr, mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => memory_type(request.memory()));
+        set!(attr, mem_type if UCP_REQUEST_ATTR_FIELD_MEM_TYPE => memory_type(request.memory(), request.vendor()));
         attr.require()
     })
 }

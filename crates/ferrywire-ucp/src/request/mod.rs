@@ -12,7 +12,7 @@ use std::mem::{ManuallyDrop, transmute};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicI8, Ordering};
 
-use ferrywire_engine::{MemoryKind, OpId, Token};
+use ferrywire_engine::{MemoryKind, OpId, Token, Vendor};
 pub use lock::Guard;
 pub use pool::{ClientArea, Pool};
 
@@ -69,6 +69,7 @@ struct Header {
     status: AtomicI8,
     kind: Kind,
     memory: MemoryKind,
+    vendor: Option<Vendor>,
     owner: Cell<Owner>,
     /// Whether `stage` holds `op`.
     cancelable: Cell<bool>,
@@ -103,6 +104,7 @@ enum Owner {
 pub struct Origin {
     pub kind: Kind,
     pub memory: MemoryKind,
+    pub vendor: Option<Vendor>,
     pub param: Param,
     pub extra: Option<Box<Extra>>,
 }
@@ -144,12 +146,13 @@ impl Request {
     /// Puts the request in progress. `op` is what cancelling it means.
     #[inline(always)]
     pub fn begin(self, pool: &Pool, origin: Origin, op: Option<OpId>) {
-        let Origin { kind, memory, param, extra } = origin;
+        let Origin { kind, memory, vendor, param, extra } = origin;
         let supplied = param.has(UCP_OP_ATTR_FIELD_REQUEST);
         let header = Header {
             status: AtomicI8::new(UCS_INPROGRESS),
             kind,
             memory,
+            vendor,
             owner: Cell::new(if supplied { Owner::Caller } else { Owner::Application }),
             cancelable: Cell::new(op.is_some()),
             pool,
@@ -250,6 +253,10 @@ impl Request {
 
     pub fn memory(self) -> MemoryKind {
         self.header().memory
+    }
+
+    pub fn vendor(self) -> Option<Vendor> {
+        self.header().vendor
     }
 
     #[inline(always)]

@@ -91,7 +91,11 @@ impl Pool {
         self.chunks.borrow_mut().push(chunk);
         for request in self.area.requests(chunk) {
             let (kind, memory) = (Kind::Send, MemoryKind::Host);
-            request.begin(self, Origin { kind, memory, param: Param::NONE, extra: None }, None);
+            request.begin(
+                self,
+                Origin { kind, memory, vendor: None, param: Param::NONE, extra: None },
+                None,
+            );
             request.header().owner.set(Owner::Pool);
             if let Some(init) = self.area.init {
                 init(request.handle());

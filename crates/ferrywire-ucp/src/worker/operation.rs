@@ -35,8 +35,13 @@ impl Worker {
             }
             return None;
         };
-        let origin =
-            Origin { kind: Kind::TagReceive, memory: MemoryKind::Host, param, extra: None };
+        let origin = Origin {
+            kind: Kind::TagReceive,
+            memory: MemoryKind::Host,
+            vendor: None,
+            param,
+            extra: None,
+        };
         request.begin(&self.requests, origin, Some(op));
         Some(Reply(request.handle()))
     }
@@ -78,7 +83,7 @@ impl Worker {
         launch: impl FnOnce(&mut Engine, Token) -> Started,
     ) -> Reply {
         self.start(
-            Origin { kind: Kind::Send, memory: MemoryKind::Host, param, extra: None },
+            Origin { kind: Kind::Send, memory: MemoryKind::Host, vendor: None, param, extra: None },
             launch,
         )
     }
@@ -121,7 +126,7 @@ impl Worker {
         extra: Option<Box<Extra>>,
         launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
-        let origin = Origin { kind, memory: buffer.kind(), param, extra };
+        let origin = Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, extra };
         self.start(origin, |engine, token| launch(engine, buffer, token))
     }
 
@@ -205,7 +210,8 @@ impl Worker {
     #[inline(never)]
     fn answer_in_request(&self, kind: Kind, param: Param, status: Status) {
         if let Some(Ok(request)) = Request::supplied(param) {
-            let origin = Origin { kind, memory: MemoryKind::Host, param, extra: None };
+            let origin =
+                Origin { kind, memory: MemoryKind::Host, vendor: None, param, extra: None };
             request.begin(&self.requests, origin, None);
             request.silence();
             request.complete(status, NO_INFO);

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use ferrywire_engine::{
-    self as engine, Access, Allocation, Context, ErrorKind, MemoryKind, Registration,
+    self as engine, Access, Allocation, Context, ErrorKind, MemoryKind, Registration, Vendor,
 };
 
 use super::buffer::{Contiguous, ContiguousMut, Number};
@@ -36,10 +36,20 @@ impl Memory {
     ///
     /// Host memory ignores `device`. It holds one file descriptor, by which peers on this machine
     /// map it once it is registered; for messages a `Vec` does as well. The other kinds
-    /// initialise the GPU driver and use the primary context of that [`Gpu`](crate::Gpu).
+    /// initialise the GPU driver and use the primary context of that [`Gpu`](crate::Gpu). On a
+    /// machine with GPUs of both vendors that is NVIDIA's; [`Self::of_vendor`] chooses.
     pub fn new(kind: MemoryKind, device: u32, len: usize) -> Result<Self> {
+        Self::allocate(None, kind, device, len)
+    }
+
+    /// As [`Self::new`], on a GPU of `vendor`. ROCm has no [`MemoryKind::Virtual`] to allocate.
+    pub fn of_vendor(vendor: Vendor, kind: MemoryKind, device: u32, len: usize) -> Result<Self> {
+        Self::allocate(Some(vendor), kind, device, len)
+    }
+
+    fn allocate(vendor: Option<Vendor>, kind: MemoryKind, device: u32, len: usize) -> Result<Self> {
         let device = (kind != MemoryKind::Host).then_some(device);
-        let allocation = Allocation::new(kind, device, len).map_err(Error::engine)?;
+        let allocation = Allocation::of_vendor(vendor, kind, device, len).map_err(Error::engine)?;
         Ok(Self { allocation: Arc::new(allocation), start: 0, len })
     }
 

@@ -36,7 +36,7 @@ pub struct Sinks<R> {
 
 pub fn allocate(place: Place, device: u32, len: usize) -> Result<Memory> {
     // One byte more than nothing, which no allocator need support.
-    let memory = Memory::new(place.kind(), device, len.max(1));
+    let memory = Memory::of_vendor(place.vendor(), place.kind(), device, len.max(1));
     let mut memory = memory
         .with_context(|| format!("cannot allocate {len} bytes of {} memory", spelling(place)))?;
     memory.split_off(len)?;

@@ -62,13 +62,13 @@ impl Shown<'_> {
         match self.buffer.gpu() {
             _ if peer.path != Path::Shm => Exposure::Hidden,
             None if config.transports.cma => {
-                Exposure::Host { address, pinned: self.buffer.location().is_some() }
+                Exposure::Host { address, pinned: self.buffer.vendor() }
             }
-            Some(location) if config.transports.gpu_ipc => {
+            Some(location) if config.transports.ipc_of(location.driver.vendor()) => {
                 let Ok(context) = lanes.owning(location).map(|lane| *lane.context()) else {
                     return Exposure::Hidden;
                 };
-                let wanted = address != 0 && !peer.is_in_this_process();
+                let wanted = address != 0 && !peer.is_in_this_process() && !peer.refusals.exports;
                 let export =
                     if wanted { exports.offer(&context, location, self.len, id) } else { Ok(None) };
                 let export = export
@@ -145,7 +145,7 @@ impl Crossing<'_> {
     ) -> Result<Option<&'a mut Lane<Waiter>>> {
         let (offset, len) = (self.base + self.range.start, self.range.len());
         self.local.check(offset, len)?;
-        match (*self.remote, self.local.location()) {
+        match (self.remote.usable_by(self.local.vendor()), self.local.location()) {
             (Exposure::Host { address, .. }, _) if self.local.gpu().is_none() => {
                 self.attach(peer, (address as usize).wrapping_add(self.range.start)).map(|()| None)
             }

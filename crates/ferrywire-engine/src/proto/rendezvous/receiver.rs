@@ -28,6 +28,10 @@ impl Engine {
     /// Starts to fetch the offer that a receive has met.
     pub(in crate::proto) fn begin_transfer(&mut self, id: ReceiveId, source: Exposure) {
         let receive = &mut self.receives[id];
+        // No driver can copy between two vendors' GPUs, so those bytes are streamed even within one worker.
+        let own = || self.sends.get(SendId::from_word(receive.send));
+        let foreign = receive.buffer.gpu().is_some()
+            && own().is_some_and(|send| send.buffer.is_foreign_to(&receive.buffer));
         let usable = self
             .peers
             .get(receive.peer)
@@ -36,16 +40,22 @@ impl Engine {
         {
             Err(error) => self.end_receive(id, Err(error)),
             Ok(_) if receive.len == 0 => self.end_receive(id, Ok(())),
-            Ok(Path::Loopback) => self.loop_back(id),
+            Ok(Path::Loopback) if !foreign => self.loop_back(id),
             Ok(_) => {
+                let (peer, seen) = (receive.peer, source.usable_by(receive.buffer.vendor()));
                 let transfer = Transfer {
-                    source,
+                    source: seen,
                     tried: Tried::default(),
                     failed: false,
                     shared: false,
                     direct: None,
                 };
                 receive.transfer = Some(Box::new(transfer));
+                if matches!((source, seen), (Exposure::Gpu { .. }, Exposure::Hidden))
+                    && !std::mem::replace(&mut self.peers[peer].refusals.exports, true)
+                {
+                    self.answer(peer, Frame::Foreign);
+                }
                 self.attempt(id);
             }
         }
@@ -132,7 +142,7 @@ impl Engine {
         let sink = match transfer.source {
             // Such a sender cannot copy into a GPU, and an export that is not used can still pin memory.
             Exposure::Hidden => Exposure::Hidden,
-            Exposure::Host { pinned: false, .. } if receive.buffer.gpu().is_some() => {
+            Exposure::Host { pinned: None, .. } if receive.buffer.gpu().is_some() => {
                 Exposure::Hidden
             }
             _ => shown.expose(&mut self.lanes, &mut self.exports, receive.peer, peer, config),
@@ -140,7 +150,7 @@ impl Engine {
         let side = |exposure: Exposure| match exposure {
             Exposure::Hidden => Side { memory: Memory::Pageable, visible: false },
             Exposure::Host { address, pinned } => Side {
-                memory: if pinned { Memory::Pinned } else { Memory::Pageable },
+                memory: if pinned.is_some() { Memory::Pinned } else { Memory::Pageable },
                 visible: address != 0,
             },
             Exposure::Gpu { address, export, .. } => Side {
@@ -164,6 +174,10 @@ impl Engine {
                 && !tried.write
                 && if on_host { !refusals.cma } else { now >= refusals.gpu_write },
             may_bounce: !tried.bounce && now >= refusals.bounce,
+            bounces_any_length: receive
+                .buffer
+                .gpu()
+                .is_some_and(|at| at.driver.exports_are_scarce()),
             sender_leads: same_gpu
                 && !peer.is_in_this_process()
                 && peer.worker < self.address.worker_id(),

@@ -46,6 +46,8 @@ pub(super) struct Situation {
     pub(super) may_read: bool,
     pub(super) may_write: bool,
     pub(super) may_bounce: bool,
+    /// Whether bounce buffers stand in for small allocations, which the driver does not export.
+    pub(super) bounces_any_length: bool,
     /// Whether two processes share one GPU, and the sender is the one of them that makes the pair's copies. If they
     /// took turns, each message would wait 140 us for the GPU to change hands.
     pub(super) sender_leads: bool,
@@ -63,7 +65,12 @@ pub(super) fn select(at: &Situation) -> Plan {
         _ if pull && push && on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ if pull => Plan::Pull,
         _ if push => Plan::Push,
-        _ if at.may_bounce && on_gpus == 2 && at.len >= WORTH_BOUNCING => Plan::Bounce,
+        _ if at.may_bounce
+            && on_gpus == 2
+            && (at.len >= WORTH_BOUNCING || at.bounces_any_length) =>
+        {
+            Plan::Bounce
+        }
         _ => Plan::Stream,
     }
 }
@@ -94,6 +101,7 @@ mod tests {
             may_read: true,
             may_write: true,
             may_bounce: true,
+            bounces_any_length: false,
             sender_leads: false,
         }
     }

@@ -84,7 +84,8 @@ impl Engine {
         {
             return Some(op);
         }
-        let (peer, exposure) = (&mut self.peers[id], op.key.key().exposure);
+        let (peer, exposure) =
+            (&mut self.peers[id], op.key.key().exposure.usable_by(op.buffer.vendor()));
         match exposure {
             Exposure::Host { .. }
                 if allowed.cma && !peer.refusals.cma && op.buffer.gpu().is_none() =>
@@ -99,14 +100,14 @@ impl Engine {
                 None
             }
             // Without the peer's table, a revoked key would go unnoticed.
-            Exposure::Gpu { export: Some(export), .. }
-                if allowed.gpu_ipc
+            Exposure::Gpu { export: Some(export), device, .. }
+                if allowed.ipc_of(device.vendor)
                     && op.key.is_live().is_some()
                     && self.pace.now >= peer.refusals.gpu_read =>
             {
                 let lane = match op.buffer.location() {
                     Some(location) => self.lanes.owning(location),
-                    None => self.lanes.any(),
+                    None => self.lanes.any(device.vendor),
                 };
                 let Ok(lane) = lane else { return Some(op) };
                 let remote = match peer.is_in_this_process() {

@@ -1,10 +1,31 @@
-/* The CUDA driver, opened at run time, so that the suite builds without a toolkit. */
+/* The CUDA driver or the HIP runtime, opened at run time, so that the suite builds without a toolkit. */
 #include "harness.h"
 #include <dlfcn.h>
 
-static void *driver;
+bool rocm;
+
+static void *drivers[2];
+#define driver drivers[rocm]
+
+/* Calls go by CUDA's names. HIP's take the same arguments, and are the same after the prefix unless listed. */
+static const char *const hip_names[][2] = {
+    {"cuDeviceGetCount", "hipGetDeviceCount"},
+    {"cuCtxGetDevice", "hipGetDevice"},
+    {"cuMemAlloc_v2", "hipMalloc"},
+    {"cuMemAllocAsync", "hipMallocAsync"},
+    {"cuMemAllocManaged", "hipMallocManaged"},
+    {"cuMemHostAlloc", "hipHostMalloc"},
+    {"cuMemFree_v2", "hipFree"},
+    {"cuMemFreeAsync", "hipFreeAsync"},
+    {"cuMemFreeHost", "hipHostFree"},
+    {"cuStreamCreate", "hipStreamCreateWithFlags"},
+};
 
 static void *symbol(const char *name) {
+    char renamed[64];
+    for (size_t i = 0; rocm && i < COUNT(hip_names); i++)
+        if (!strcmp(name, hip_names[i][0])) name = hip_names[i][1];
+    if (rocm && !strncmp(name, "cu", 2)) snprintf(renamed, sizeof renamed, "hip%s", name + 2), name = renamed;
     void *found = dlsym(driver, name);
     if (!found) FAIL("the driver lacks %s", name);
     return found;
@@ -21,13 +42,15 @@ static void *symbol(const char *name) {
 static const size_t none = 0;
 
 void gpu_load(void) {
-    if (!driver && !(driver = dlopen("libcuda.so.1", RTLD_NOW))) skip("there is no CUDA driver");
+    static const char *const runtimes[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
+    for (size_t i = 0; !driver && i < COUNT(runtimes); i++) driver = dlopen(rocm ? runtimes[i] : "libcuda.so.1", RTLD_NOW);
+    if (!driver) skip(rocm ? "there is no HIP runtime" : "there is no CUDA driver");
 }
 
 int gpu_count(void) {
     int count = 0;
     gpu_load();
-    if (CALL(cuInit, 0) || CALL(cuDeviceGetCount, &count) || !count) skip("the CUDA driver finds no GPU");
+    if ((!rocm && CALL(cuInit, 0)) || CALL(cuDeviceGetCount, &count) || !count) skip("the driver finds no GPU");
     return count;
 }
 
@@ -43,13 +66,19 @@ bool gpu_is_active(int device) {
     return active;
 }
 
+/* On HIP a context stands for a device, and having none current for being on the first. */
+static void *hip_context(int device) { return (void *)(intptr_t)(device + 1); }
+static __thread bool hip_has_none;
+
 void *gpu_primary_context(int device) {
+    if (rocm) return hip_context(device);
     void *primary;
     CU(cuDevicePrimaryCtxRetain, &primary, device);
     return primary;
 }
 
 void *gpu_new_context(int device) {
+    if (rocm) return hip_context(device);
     void *made;
     CU(cuCtxCreate_v2, &made, 0, device);
     CU(cuCtxPopCurrent_v2, &made);
@@ -57,12 +86,22 @@ void *gpu_new_context(int device) {
 }
 
 void *gpu_current(void) {
+    if (rocm) {
+        int device;
+        CU(hipGetDevice, &device);
+        return hip_has_none && !device ? NULL : hip_context(device);
+    }
     void *current;
     CU(cuCtxGetCurrent, &current);
     return current;
 }
 
 void gpu_make_current(void *wanted) {
+    if (rocm) {
+        hip_has_none = !wanted;
+        CU(hipSetDevice, wanted ? (int)(intptr_t)wanted - 1 : 0);
+        return;
+    }
     /* Setting NULL pops one context only. */
     do CU(cuCtxSetCurrent, wanted);
     while (gpu_current() != wanted);
@@ -131,7 +170,9 @@ void gpu_free(kind_t kind, char *base, size_t size) {
 /* Waits for the default stream alone. Waiting for the context would hide a transfer that the
  * library reported as complete while its own stream was still copying. */
 void gpu_copy(void *destination, const void *source, size_t size) {
-    CU(cuMemcpy, destination, source, size);
+    enum { ANY_DIRECTION = 4 };
+    if (rocm) CU(hipMemcpy, destination, source, size, ANY_DIRECTION);
+    else CU(cuMemcpy, destination, source, size);
     CU(cuStreamSynchronize, NULL);
 }
 
@@ -139,7 +180,7 @@ void gpu_copy(void *destination, const void *source, size_t size) {
 static void *held_stream;
 static volatile uint32_t *gate;
 
-static bool is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
+bool gpu_is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
 
 void gpu_hold(void) {
     enum { DEVICE_MAPPED = 2, WAIT_EQUAL = 1 };
@@ -148,29 +189,48 @@ void gpu_hold(void) {
         CU(cuStreamCreate, &held_stream, 0);
     }
     *gate = 0;
-    if (is_simulated()) CU(ferrywire_sim_spin, held_stream);
-    else CU(cuStreamWaitValue32_v2, held_stream, gate, 1, WAIT_EQUAL);
+    if (gpu_is_simulated()) CU(ferrywire_sim_spin, held_stream);
+    else if (!rocm) CU(cuStreamWaitValue32_v2, held_stream, gate, 1, WAIT_EQUAL);
+    else if (CALL(hipStreamWaitValue32, held_stream, gate, 1, WAIT_EQUAL, ~0u)) skip("a stream cannot wait for a value");
 }
 
 void gpu_let_go(void) {
     enum { NOT_READY = 600 };
     EQUAL(CALL(cuStreamQuery, held_stream), NOT_READY);
     *gate = 1;
-    if (is_simulated()) ((void (*)(void))symbol("ferrywire_sim_stop_spinning"))();
+    if (gpu_is_simulated()) ((void (*)(void))symbol("ferrywire_sim_stop_spinning"))();
     CU(cuStreamSynchronize, held_stream);
 }
 
 void gpu_refuse(refusal_t what, bool refused) {
     enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, MAP_FAILED = 205 };
     static const struct {
-        const char *call;
+        const char *call[2];
         unsigned code;
     } refusals[] = {
-        [EXPORT] = {"cuIpcGetMemHandle", INVALID_VALUE},
-        [IMPORT] = {"cuIpcOpenMemHandle", MAP_FAILED},
-        [ALLOCATION] = {"cuMemAlloc", OUT_OF_MEMORY},
+        [EXPORT] = {{"cuIpcGetMemHandle", "hipIpcGetMemHandle"}, INVALID_VALUE},
+        [IMPORT] = {{"cuIpcOpenMemHandle", "hipIpcOpenMemHandle"}, MAP_FAILED},
+        [ALLOCATION] = {{"cuMemAlloc", "hipMalloc"}, OUT_OF_MEMORY},
     };
-    if (!is_simulated()) skip("only the simulated driver can be made to refuse a call");
+    if (!gpu_is_simulated()) skip("only the simulated driver can be made to refuse a call");
     void (*fail)(const char *, unsigned, uint64_t) = symbol("ferrywire_sim_fail");
-    fail(refusals[what].call, refusals[what].code, refused ? UINT64_MAX : 0);
+    fail(refusals[what].call[rocm], refusals[what].code, refused ? UINT64_MAX : 0);
+    /* What the library was refused must not turn up as the application's own last error. */
+    if (rocm) CU(hipGetLastError);
+}
+
+uint64_t gpu_calls(const char *call) {
+    if (!gpu_is_simulated()) skip("only the simulated driver counts calls");
+    return ((uint64_t (*)(const char *))symbol("ferrywire_sim_calls"))(call);
+}
+
+bool rocm_is_started(void) {
+    enum { VERSION_MAJOR = 0 };
+    uint16_t major;
+    return !CALL(hsa_system_get_info, VERSION_MAJOR, &major);
+}
+
+void rocm_reset(void) {
+    if (!dlsym(driver, "hipDeviceReset")) skip("the runtime cannot reset a device");
+    CU(hipDeviceReset);
 }

@@ -1,0 +1,367 @@
+//! AMD's HIP runtime behind [`Driver`].
+//!
+//! HIP has devices and no contexts, so a context's handle here stands for a device ordinal.
+#![allow(unsafe_code)]
+
+mod runtime;
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::{Mutex, PoisonError};
+
+use ferrywire_sys::hip::*;
+
+use super::driver::{Driver, Handle, Location, Piece, words};
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::{MemoryKind, Vendor};
+use crate::os::span::Span;
+use crate::wire::DeviceId;
+use runtime::Runtime;
+
+const NOT_STARTED: Error = Error::new(ErrorKind::NoDevice, "the HIP runtime has not been started");
+const NO_SHORTCUT: Error = Error::new(ErrorKind::Unsupported, "HIP makes only plain copies");
+
+#[derive(Default)]
+struct HipDriver {
+    runtime: Runtime,
+    /// By ordinal, for the devices that have been used.
+    lives: Mutex<Vec<Option<Life>>>,
+}
+
+/// The time between two resets of a device. `hipDeviceReset` destroys our streams and tells nobody, but it also frees
+/// all the device's memory, so one byte of that shows whether it has been called.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Life {
+    number: u64,
+    /// The byte's address and buffer id. Absent if the device was full, when a reset goes unnoticed.
+    witness: Option<(usize, u64)>,
+}
+
+pub(super) fn open() -> Option<&'static dyn Driver> {
+    Runtime::is_possible().then(|| &*Box::leak(Box::<HipDriver>::default()) as &dyn Driver)
+}
+
+/// Calls the running runtime, and names the call in the error.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr),*)) => {
+        $driver.runtime.running().ok_or(NOT_STARTED).and_then(|hip| {
+            // SAFETY: pointer arguments are references to locals of the declared types, handles come from this
+            // runtime and are not used after a reset, and the memory behind spans and pieces is valid by their rule.
+            checked(hip, stringify!($name), unsafe { (hip.$name)($($argument),*) })
+        })
+    };
+}
+
+#[allow(non_upper_case_globals)]
+fn checked(hip: &Hip, call: &'static str, code: hipError_t) -> Result<()> {
+    let kind = match code {
+        hipSuccess => return Ok(()),
+        hipErrorOutOfMemory => ErrorKind::Exhausted,
+        hipErrorNoDevice | hipErrorInvalidDevice => ErrorKind::NoDevice,
+        _ => ErrorKind::Gpu,
+    };
+    // The thread's last error is the application's too, which would blame its next kernel launch for ours.
+    // SAFETY: takes no pointer.
+    unsafe { (hip.hipGetLastError)() };
+    Err(Error::driver(kind, call, code))
+}
+
+/// Handles count from 1, as a null one would mean none.
+fn context_of(ordinal: u32) -> Handle {
+    Handle(ordinal as usize + 1)
+}
+
+fn ordinal_of(context: Handle) -> usize {
+    context.0 - 1
+}
+
+fn pointer(address: usize) -> *mut c_void {
+    address as *mut c_void
+}
+
+impl HipDriver {
+    /// The runtime writes 1, 4 or 8 bytes for each attribute, so a zeroed little-endian word suits them all. The
+    /// other ways to ask fail for host memory in some releases, and would leave that as the thread's last error.
+    fn attributes<const N: usize>(
+        &self,
+        mut names: [hipPointer_attribute; N],
+        address: usize,
+    ) -> Option<[u64; N]> {
+        let mut values = [0u64; N];
+        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        let (names, places) = (names.as_mut_ptr(), places.as_mut_ptr());
+        call!(self, hipDrvPointerGetAttributes(N as u32, names, places, pointer(address))).ok()?;
+        Some(values)
+    }
+
+    /// Zero for memory that the runtime does not know.
+    fn buffer_id(&self, address: usize) -> u64 {
+        self.attributes([HIP_POINTER_ATTRIBUTE_BUFFER_ID], address).map_or(0, |[id]| id)
+    }
+
+    fn ordinal(&self) -> Result<c_int> {
+        let mut ordinal = 0;
+        call!(self, hipGetDevice(&mut ordinal)).map(|()| ordinal)
+    }
+
+    fn new_witness(&self, context: Handle) -> Option<(usize, u64)> {
+        let saved = self.enter(context).ok()?;
+        let address = self.allocate(MemoryKind::Device, 1, Handle(0));
+        self.leave(saved);
+        address.ok().map(|address| (address, self.buffer_id(address)))
+    }
+}
+
+impl Driver for HipDriver {
+    fn vendor(&self) -> Vendor {
+        Vendor::Rocm
+    }
+
+    fn has_shortcuts(&self) -> bool {
+        false
+    }
+
+    fn exports_are_scarce(&self) -> bool {
+        true
+    }
+
+    /// The runtime cannot tell stream-ordered memory from plain device memory, and describes virtual memory as one
+    /// allocation for each physical piece. Where it then refuses an export, the bytes are staged.
+    fn locate(&'static self, address: usize) -> Option<Location> {
+        let names = [
+            HIP_POINTER_ATTRIBUTE_BUFFER_ID,
+            HIP_POINTER_ATTRIBUTE_IS_MANAGED,
+            HIP_POINTER_ATTRIBUTE_HOST_POINTER,
+            HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        ];
+        let [id, managed, on_host, device] = self.attributes(names, address)?;
+        let kind = match id {
+            0 => return None,
+            _ if managed != 0 => MemoryKind::Managed,
+            _ if on_host != 0 => MemoryKind::Pinned,
+            _ => MemoryKind::Device,
+        };
+        // Registered host memory has no base, and the size attribute has only 32 bits.
+        let (mut base, mut size) = (pointer(address), 0);
+        if kind.on_gpu() {
+            let _ = call!(self, hipMemGetAddressRange(&mut base, &mut size, pointer(address)));
+        }
+        let device = (device as i32).max(0) as u32;
+        Some(Location {
+            driver: self,
+            kind,
+            device,
+            context: Some(context_of(device)),
+            base: base as usize,
+            size,
+            id,
+            // What other users of HSA allocate, such as OpenMP, appears as one allocation that fills the address space.
+            exportable: kind == MemoryKind::Device && size <= isize::MAX as usize,
+        })
+    }
+
+    fn is_virtual_piece(&self, location: &Location) -> bool {
+        let device =
+            hipMemLocation { r#type: hipMemLocationTypeDevice, id: location.device as i32 };
+        let mut access = 0;
+        call!(self, hipMemGetAccess(&mut access, &device, pointer(location.base))).is_ok()
+            && access != 0
+    }
+
+    fn start(&self) -> Result<Vec<String>> {
+        let (hip, mut count) = (self.runtime.demand()?, 0);
+        // SAFETY: as in `call!`.
+        let code = unsafe { (hip.hipGetDeviceCount)(&mut count) };
+        if code != hipSuccess || count == 0 {
+            let cause = "the HIP runtime found no usable AMD GPU";
+            return Err(Error::driver(ErrorKind::NoDevice, cause, code));
+        }
+        let name = |device| {
+            let mut name = [0u8; 256];
+            call!(self, hipDeviceGetName(name.as_mut_ptr().cast(), 255, device))?;
+            Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+        };
+        (0..count).map(name).collect()
+    }
+
+    fn primary_context(&self, device: u32, _keep: bool) -> Result<Handle> {
+        let mut count = 0;
+        call!(self, hipGetDeviceCount(&mut count))?;
+        let missing = Error::new(ErrorKind::NoDevice, "there is no AMD GPU with that index");
+        (device < count as u32).then(|| context_of(device)).ok_or(missing)
+    }
+
+    fn current_context(&self) -> Option<Handle> {
+        self.ordinal().ok().map(|ordinal| context_of(ordinal as u32))
+    }
+
+    fn context_id(&self, context: Handle) -> Option<u64> {
+        let lives = || self.lives.lock().unwrap_or_else(PoisonError::into_inner);
+        let ordinal = ordinal_of(context);
+        let seen = lives().get(ordinal).copied().flatten();
+        let goes_on = |life: &Life| life.witness.is_none_or(|(at, id)| self.buffer_id(at) == id);
+        if let Some(life) = seen.filter(goes_on) {
+            return Some(life.number);
+        }
+        let mut lives = lives();
+        if lives.len() <= ordinal {
+            lives.resize(ordinal + 1, None);
+        }
+        // Another thread may have come first.
+        if lives[ordinal] == seen {
+            let number = seen.map_or(0, |life| life.number + 1);
+            lives[ordinal] = Some(Life { number, witness: self.new_witness(context) });
+        }
+        lives[ordinal].map(|life| life.number)
+    }
+
+    /// The state is the capture mode in the low byte and, if the device had to change, the old one's handle above it.
+    fn enter(&self, context: Handle) -> Result<u32> {
+        let (old, new) = (self.ordinal()?, ordinal_of(context) as c_int);
+        // Setting a device also moves the thread's preferred NUMA node, so it is not done needlessly.
+        if old != new {
+            call!(self, hipSetDevice(new))?;
+        }
+        let mut mode = hipStreamCaptureModeRelaxed;
+        let _ = call!(self, hipThreadExchangeStreamCaptureMode(&mut mode));
+        Ok(mode | if old == new { 0 } else { (context_of(old as u32).0 as u32) << 8 })
+    }
+
+    fn leave(&self, saved: u32) {
+        let (mut mode, old) = (saved & 0xff, Handle(saved as usize >> 8));
+        let _ = call!(self, hipThreadExchangeStreamCaptureMode(&mut mode));
+        if old != Handle(0) {
+            let _ = call!(self, hipSetDevice(ordinal_of(old) as c_int));
+        }
+    }
+
+    fn device(&self) -> Result<(u32, DeviceId)> {
+        let (ordinal, mut uuid) = (self.ordinal()?, hipUUID::default());
+        call!(self, hipDeviceGetUuid(&mut uuid, ordinal))?;
+        Ok((ordinal as u32, DeviceId { vendor: Vendor::Rocm, uuid: words(&uuid.bytes) }))
+    }
+
+    /// No event can stand for a whole device, so this fails while the null stream or one that synchronises with it
+    /// has work. The application's non-blocking streams cannot be seen.
+    fn record_context(&self, _context: Handle, _event: Handle) -> Result<()> {
+        call!(self, hipStreamQuery(null_mut()))
+    }
+
+    fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize> {
+        let mut address = null_mut();
+        match kind {
+            MemoryKind::Host | MemoryKind::Pinned => {
+                call!(self, hipHostMalloc(&mut address, len, hipHostMallocPortable))
+            }
+            MemoryKind::Device => call!(self, hipMalloc(&mut address, len)),
+            MemoryKind::Pool => call!(self, hipMallocAsync(&mut address, len, stream.raw())),
+            MemoryKind::Managed => {
+                call!(self, hipMallocManaged(&mut address, len, hipMemAttachGlobal))
+            }
+            MemoryKind::Virtual => Err(Error::new(
+                ErrorKind::Unsupported,
+                "virtual memory on ROCm can be moved, but only the application can allocate it",
+            )),
+        }?;
+        Ok(address as usize)
+    }
+
+    fn free(&self, kind: MemoryKind, span: Span, stream: Handle) {
+        let address = pointer(span.address());
+        let _ = match kind {
+            MemoryKind::Host | MemoryKind::Pinned => call!(self, hipHostFree(address)),
+            MemoryKind::Pool => call!(self, hipFreeAsync(address, stream.raw())),
+            _ => call!(self, hipFree(address)),
+        };
+    }
+
+    /// The runtime's copies take the host address, and we have no kernel that could need another.
+    fn pin(&self, span: Span) -> Result<bool> {
+        let address = pointer(span.address());
+        call!(self, hipHostRegister(address, span.len(), hipHostRegisterPortable)).map(|()| true)
+    }
+
+    fn unpin(&self, span: Span) {
+        let _ = call!(self, hipHostUnregister(pointer(span.address())));
+    }
+
+    fn export(&self, base: usize) -> Result<[u64; 8]> {
+        let mut handle = hipIpcMemHandle_t { reserved: [0; 64] };
+        call!(self, hipIpcGetMemHandle(&mut handle, pointer(base)))
+            .map(|()| words(&handle.reserved))
+    }
+
+    fn import(&self, words: [u64; 8]) -> Result<usize> {
+        let (mut address, mut handle) = (null_mut(), hipIpcMemHandle_t { reserved: [0; 64] });
+        handle.reserved.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        call!(self, hipIpcOpenMemHandle(&mut address, handle, hipIpcMemLazyEnablePeerAccess))?;
+        Ok(address as usize)
+    }
+
+    fn close_import(&self, address: usize) {
+        let _ = call!(self, hipIpcCloseMemHandle(pointer(address)));
+    }
+
+    fn create_stream(&self) -> Result<Handle> {
+        let mut stream = null_mut();
+        call!(self, hipStreamCreateWithFlags(&mut stream, hipStreamNonBlocking))
+            .map(|()| Handle::of(stream))
+    }
+
+    fn destroy_stream(&self, stream: Handle) {
+        let _ = call!(self, hipStreamDestroy(stream.raw()));
+    }
+
+    fn synchronize(&self, stream: Handle) -> Result<()> {
+        call!(self, hipStreamSynchronize(stream.raw()))
+    }
+
+    fn create_event(&self) -> Result<Handle> {
+        let mut event = null_mut();
+        call!(self, hipEventCreateWithFlags(&mut event, hipEventDisableTiming))
+            .map(|()| Handle::of(event))
+    }
+
+    fn destroy_event(&self, event: Handle) {
+        let _ = call!(self, hipEventDestroy(event.raw()));
+    }
+
+    fn record(&self, event: Handle, stream: Handle) -> Result<()> {
+        call!(self, hipEventRecord(event.raw(), stream.raw()))
+    }
+
+    fn has_happened(&self, event: Handle) -> Result<bool> {
+        let pending = Error::driver(ErrorKind::Gpu, "hipEventQuery", hipErrorNotReady);
+        match call!(self, hipEventQuery(event.raw())) {
+            Err(error) if error == pending => Ok(false),
+            answer => answer.map(|()| true),
+        }
+    }
+
+    fn zero(&self, span: Span, stream: Handle) -> Result<()> {
+        call!(self, hipMemsetAsync(pointer(span.address()), 0, span.len(), stream.raw()))
+    }
+
+    fn copy(&self, piece: Piece, stream: Handle) -> Result<()> {
+        let (to, from) = (pointer(piece.to), pointer(piece.from));
+        call!(self, hipMemcpyAsync(to, from, piece.len, hipMemcpyDefault, stream.raw()))
+    }
+
+    fn upload_two_rows(&self, _row: Piece, _pitch: usize, _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
+
+    fn copy_batch(&self, _pieces: &[Piece], _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
+
+    fn load_kernel(&self) -> Result<(Handle, Handle)> {
+        Err(NO_SHORTCUT)
+    }
+
+    fn unload_kernel(&self, _module: Handle) {}
+
+    fn launch(&self, _kernel: Handle, _pieces: &[Piece], _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
+}
