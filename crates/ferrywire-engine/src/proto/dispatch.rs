@@ -46,10 +46,12 @@ impl Engine {
         for count in 0..FRAMES_PER_TURN {
             let Some(link) = self.peers[id].link.shm_mut() else { break };
             let Some((kind, frame)) = link.next()? else { return Ok(true) };
-            if count != 0 || (!was_waiting || kind == Kind::More) {
-                link.read_ahead();
-            }
             let posted = self.posted.len();
+            if count != 0 || !was_waiting || kind == Kind::More {
+                link.read_ahead();
+            } else if posted <= 1 && frame.len() < 64 {
+                link.expect_to_write();
+            }
             self.on_frame(id, kind, frame.bytes())?;
             // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
             // first. So does one whose last receive has been filled: the next message is better left in the ring

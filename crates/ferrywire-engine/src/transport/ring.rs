@@ -1,6 +1,6 @@
 //! A ring of records with one producer and one consumer, in memory that they share.
 //!
-//! A record starts on a cache line with one header word: its position's stamp, a kind and a length. The consumer polls
+//! A record starts with one header word: its position's stamp, a kind and a length. The consumer polls
 //! that word, so a short message costs one line. Nothing is cleared between laps, and the consumer's cursor is
 //! published only now and then. Neither side trusts what the other writes: at worst it gets an error.
 //!
@@ -13,8 +13,10 @@ use std::sync::atomic::{self, AtomicU64};
 use crate::error::{Error, Result};
 
 const LINE: usize = 64;
+const HALF_LINE: usize = LINE / 2;
 /// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
-const LOOK_AHEAD: u64 = 4 * LINE as u64;
+/// Further ahead, a reader takes lines from under the writer.
+const LOOK_AHEAD: u64 = 2 * LINE as u64;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
@@ -100,8 +102,10 @@ impl Producer {
     /// The offset at which to put a record's `len` bytes, if there is room.
     #[inline(always)]
     pub(super) fn reserve<W: Words + ?Sized>(&mut self, words: &W, len: usize) -> Option<usize> {
-        let (size, left) =
-            (size_of_record(len), W::CAPACITY - self.position as usize % W::CAPACITY);
+        let (size, left) = (
+            size_of_record(self.position, len),
+            W::CAPACITY - self.position as usize % W::CAPACITY,
+        );
         let padding = if size > left { left } else { 0 };
         // One line more, for `publish` to look at.
         let end = self.position + (padding + size + LINE) as u64;
@@ -133,7 +137,7 @@ impl Producer {
 
     #[inline(always)]
     fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
-        let next = self.position + size_of_record(len) as u64;
+        let next = self.position + size_of_record(self.position, len) as u64;
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
         // always clearing, which would take that line away from the consumer.
         let next_header = words.offset_of(next) / 8;
@@ -151,6 +155,12 @@ impl Producer {
     pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
         let position = self.position + LOOK_AHEAD;
         (position < self.cursor + W::CAPACITY as u64).then(|| words.offset_of(position))
+    }
+
+    /// Where the next record will begin.
+    #[inline(always)]
+    pub(super) fn next_offset<W: Words + ?Sized>(&self, words: &W) -> usize {
+        words.offset_of(self.position)
     }
 
     /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
@@ -198,7 +208,7 @@ impl Consumer {
             if record.offset + record.len > W::HEADER + W::CAPACITY {
                 break;
             }
-            self.position += size_of_record(record.len) as u64;
+            self.position += size_of_record(self.position, record.len) as u64;
             if record.kind != PADDING {
                 return Ok(Some(record));
             }
@@ -233,15 +243,18 @@ impl Consumer {
     }
 }
 
+/// The shortest records take half a line, which halves the lines that a burst of them moves. A longer one ends on a
+/// line's end, so that the next begins on a line of its own.
 #[inline(always)]
-fn size_of_record(len: usize) -> usize {
-    (8 + len).next_multiple_of(LINE)
+fn size_of_record(position: u64, len: usize) -> usize {
+    let start = position as usize % LINE;
+    if 8 + len <= HALF_LINE { HALF_LINE } else { (start + 8 + len).next_multiple_of(LINE) - start }
 }
 
 /// Fresh memory is zero, so stamps start at 1.
 #[inline(always)]
 fn stamp(position: u64) -> u64 {
-    (position / LINE as u64 + 1) % (1 << (64 - STAMP_SHIFT))
+    (position / HALF_LINE as u64 + 1) % (1 << (64 - STAMP_SHIFT))
 }
 
 #[cfg(test)]

@@ -136,6 +136,15 @@ impl ShmLink {
         true
     }
 
+    /// For a reader that is about to answer. Taking the answer's line from the peer, which is polling it, lasts longer
+    /// than the application needs to make the answer, so it may as well start now (shm_lat_8).
+    #[inline(always)]
+    pub(crate) fn expect_to_write(&self) {
+        if let Some(ring) = &self.outbound {
+            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
+        }
+    }
+
     /// For a reader that finds frames waiting one behind another.
     #[inline(always)]
     pub(crate) fn read_ahead(&self) {

@@ -29,7 +29,8 @@ fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
     for round in 0..3000 {
         let start = producer.position + 8 + CAPACITY as u64;
         let forged = |word: u64| stamp(start + 8 * word) << STAMP_SHIFT | 1 << LEN_BITS;
-        let payload: Vec<u64> = (0..round * 37 % 1500).map(forged).collect();
+        let payload: Vec<u64> =
+            (0..round * 37 % [1500, 5][round as usize % 2]).map(forged).collect();
         send(&mut producer, &*words, &payload).unwrap();
         assert_eq!(receive(&mut consumer, &*words), Some(payload));
         assert_eq!(receive(&mut consumer, &*words), None);
@@ -93,7 +94,7 @@ mod loom_models {
             let sender = thread::spawn(move || {
                 let mut producer = Producer::default();
                 for value in 1..=5 {
-                    while send(&mut producer, &*shared, &[value]).is_none() {
+                    while send(&mut producer, &*shared, &[value; 4]).is_none() {
                         thread::yield_now();
                     }
                 }
@@ -102,7 +103,7 @@ mod loom_models {
             while expected <= 5 {
                 match receive(&mut consumer, &*words) {
                     Some(payload) => {
-                        assert_eq!(payload, [expected]);
+                        assert_eq!(payload, [expected; 4]);
                         expected += 1;
                         consumer.release(&*words);
                     }
