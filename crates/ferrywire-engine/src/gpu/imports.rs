@@ -26,6 +26,10 @@ impl Imports {
         self.0.is_empty()
     }
 
+    pub(super) fn has_any_of(&self, owner: u64) -> bool {
+        self.0.keys().any(|&(by, _)| by == owner)
+    }
+
     pub(super) fn contains(&self, owner: u64, export: &Export) -> bool {
         self.0.contains_key(&(owner, export.id))
     }

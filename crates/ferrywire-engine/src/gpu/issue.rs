@@ -5,7 +5,7 @@
 //! plain uploads of up to 24 KiB on the compute engine. An upload of two rows goes to a copy engine at any size.
 
 use super::context::GpuContext;
-use super::driver::{Driver, Handle, KERNEL_PIECES, Piece};
+use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
 use super::staging::Chunk;
 use crate::error::Result;
 
@@ -29,6 +29,13 @@ pub(crate) enum Route {
     Upload,
     /// Anything else: only the driver's general copy will do.
     Any,
+}
+
+impl Route {
+    /// The route between two buffers of this process.
+    pub(crate) fn between(a: Option<&Location>, b: Option<&Location>) -> Self {
+        if a.zip(b).is_some_and(|(a, b)| a.shares_context(b)) { Self::Device } else { Self::Any }
+    }
 }
 
 /// Copies that have not been given to the driver. They may happen in any order.

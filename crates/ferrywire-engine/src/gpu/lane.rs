@@ -162,7 +162,7 @@ impl<W> Lane<W> {
     }
 
     /// Where `len` bytes at `address` of process `owner` lie in this context.
-    pub(crate) fn import(
+    pub(super) fn import(
         &mut self,
         owner: u64,
         export: &Export,
@@ -186,6 +186,10 @@ impl<W> Lane<W> {
     /// Marks one allocation of `owner`, or all, as no longer wanted.
     pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {
         self.imports.retire(owner, export);
+    }
+
+    pub(super) fn has_imports_of(&self, owner: u64) -> bool {
+        self.imports.has_any_of(owner)
     }
 
     pub(super) fn has_imports(&self) -> bool {

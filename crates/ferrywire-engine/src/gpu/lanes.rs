@@ -2,10 +2,22 @@
 
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location};
+use super::issue::Route;
 use super::lane::Lane;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
 use crate::os::clock::Millis;
+use crate::os::span::Span;
+use crate::wire::Export;
+
+/// Bytes in another worker's GPU memory.
+pub(crate) struct Foreign {
+    pub(crate) vendor: Vendor,
+    /// The worker and its handle, unless it is in this process.
+    pub(crate) export: Option<(u64, Export)>,
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+}
 
 pub(crate) struct Lanes<W> {
     lanes: Vec<Lane<W>>,
@@ -40,7 +52,7 @@ impl<W> Lanes<W> {
     }
 
     /// A lane for copies between pageable memory and a peer's GPU, if the application has a context to run them in.
-    pub(crate) fn any(&mut self, vendor: Vendor) -> Result<&mut Lane<W>> {
+    fn any(&mut self, vendor: Vendor) -> Result<&mut Lane<W>> {
         let mut drivers =
             super::installed().drivers.iter().filter(|driver| driver.vendor() == vendor);
         let current =
@@ -48,6 +60,35 @@ impl<W> Lanes<W> {
         let context = current
             .or_else(|| self.live_contexts().find(|context| context.device.vendor == vendor));
         self.of(context.ok_or(Error::new(ErrorKind::NoDevice, "this process has no GPU context"))?)
+    }
+
+    /// Where a peer's bytes lie here, the lane that can copy between them and memory at `local`, and the route.
+    pub(crate) fn reach(
+        &mut self,
+        local: Option<&Location>,
+        foreign: &Foreign,
+        now: Millis,
+    ) -> Result<(&mut Lane<W>, Span, Route)> {
+        let own = *match local {
+            Some(location) => self.owning(location)?,
+            None => self.any(foreign.vendor)?,
+        }
+        .context();
+        let Some((owner, export)) = &foreign.export else {
+            let (span, theirs) = super::span_at(foreign.address as usize, foreign.len)?;
+            return Ok((self.of(own)?, span, Route::between(local, Some(&theirs))));
+        };
+        // A driver lets only one context of a device map a process's memory. That one then copies for the others.
+        let mut siblings = self
+            .lanes
+            .iter()
+            .filter(|lane| !lane.context().is(&own) && lane.context().device == own.device);
+        let mapper = siblings
+            .find(|lane| lane.has_imports_of(*owner) && lane.context().is_alive())
+            .map(|lane| *lane.context());
+        let lane = self.of(mapper.unwrap_or(own))?;
+        let span = lane.import(*owner, export, foreign.address, foreign.len, now)?;
+        Ok((lane, span, if mapper.is_none() { Route::Device } else { Route::Any }))
     }
 
     fn live_contexts(&self) -> impl Iterator<Item = GpuContext> {

@@ -24,7 +24,7 @@ pub(crate) use driver::{Location, Piece};
 pub(crate) use exports::Exports;
 pub(crate) use issue::Route;
 pub(crate) use lane::Lane;
-pub(crate) use lanes::Lanes;
+pub(crate) use lanes::{Foreign, Lanes};
 pub(crate) use memory::GpuMemory;
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
 
@@ -91,7 +91,7 @@ pub(crate) fn is_plain(address: usize) -> bool {
 
 /// GPU memory that another worker of this process has named by its address.
 #[allow(unsafe_code)]
-pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
+fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
     // SAFETY: it is handed out only if a driver says that it is allocated, and only that driver follows it.
     let span = unsafe { Span::new(address, len) };
     let location =

@@ -1,7 +1,7 @@
 //! Copies inside this process: staging between a GPU and the host, and from one buffer to another.
 
 use crate::error::Result;
-use crate::gpu::{Lane, Lanes, Location, Piece, Route, STAGING_BLOCK};
+use crate::gpu::{Lane, Lanes, Piece, Route, STAGING_BLOCK};
 use crate::memory::Buffer;
 use crate::os::cma::Direction;
 use crate::os::span::Span;
@@ -122,14 +122,6 @@ pub(super) fn queue_pieces(
     }
 }
 
-/// The route between two buffers of this process.
-pub(super) fn route_between(a: Option<&Location>, b: Option<&Location>) -> Route {
-    match a.zip(b) {
-        Some((a, b)) if a.shares_context(b) => Route::Device,
-        _ => Route::Any,
-    }
-}
-
 /// Copies the first `len` bytes of `from` to `base` of `to`. Between host buffers it is done on return. Otherwise it
 /// is queued on the lane returned, where the caller adds its waiter.
 pub(super) fn copy_buffer<'a>(
@@ -145,7 +137,7 @@ pub(super) fn copy_buffer<'a>(
         return Err(crate::gpu::TWO_VENDORS);
     }
     let mut lane = to.gpu().or(from.gpu()).map(|location| lanes.owning(location)).transpose()?;
-    let route = route_between(to.gpu(), from.gpu().filter(|_| from.is_uniform()));
+    let route = Route::between(to.gpu(), from.gpu().filter(|_| from.is_uniform()));
     let mut offset = base;
     for source in from.spans(0, len) {
         match &mut lane {

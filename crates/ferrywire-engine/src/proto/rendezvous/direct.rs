@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{self, Exports, Lane, Lanes, Route};
+use crate::gpu::{Exports, Foreign, Lane, Lanes};
 use crate::kinds::Path;
 use crate::memory::Buffer;
 use crate::os::clock::Millis;
 use crate::os::cma::{self, Direction, Remote};
 use crate::os::span::Span;
-use crate::proto::copy::{queue_pieces, route_between};
+use crate::proto::copy::queue_pieces;
 use crate::state::{Direct, Engine, Peer, PeerId, SendId, Waiter};
 use crate::transport::End;
 use crate::wire::Exposure;
@@ -86,6 +86,26 @@ impl Peer {
         self.link.shm().is_some_and(|link| link.same_process)
     }
 
+    /// Names `len` bytes at `address` of a GPU buffer that the peer has shown.
+    pub(in crate::proto) fn foreign(
+        &self,
+        shown: &Exposure,
+        address: u64,
+        len: usize,
+    ) -> Result<Foreign> {
+        match *shown {
+            Exposure::Gpu { device, export, .. }
+                if export.is_some() || self.is_in_this_process() =>
+            {
+                let export = export
+                    .filter(|_| !self.is_in_this_process())
+                    .map(|export| (self.worker, export));
+                Ok(Foreign { vendor: device.vendor, export, address, len })
+            }
+            _ => Err(Error::protocol("the peer named memory that it has not exported")),
+        }
+    }
+
     /// The process for cross-memory attach to name.
     pub(in crate::proto) fn pid(&self) -> Result<i32> {
         self.link.shm().and_then(|link| link.pid).ok_or(UNSEEN)
@@ -149,23 +169,10 @@ impl Crossing<'_> {
             (Exposure::Host { address, .. }, _) if self.local.gpu().is_none() => {
                 self.attach(peer, (address as usize).wrapping_add(self.range.start)).map(|()| None)
             }
-            (Exposure::Gpu { address, export, .. }, Some(location)) => {
-                let (lane, address) =
-                    (lanes.owning(location)?, address.wrapping_add(self.range.start as u64));
-                let (remote, route) = match export {
-                    _ if peer.is_in_this_process() => {
-                        let (span, theirs) = gpu::span_at(address as usize, len)?;
-                        (span, route_between(Some(location), Some(&theirs)))
-                    }
-                    Some(export) => {
-                        (lane.import(peer.worker, &export, address, len, now)?, Route::Device)
-                    }
-                    None => {
-                        return Err(Error::protocol(
-                            "the peer asked for a copy with memory that it has not exported",
-                        ));
-                    }
-                };
+            (Exposure::Gpu { address, .. }, Some(location)) => {
+                let address = address.wrapping_add(self.range.start as u64);
+                let (lane, remote, route) =
+                    lanes.reach(Some(location), &peer.foreign(self.remote, address, len)?, now)?;
                 queue_pieces(lane, self.local, offset, remote, self.direction, route);
                 Ok(Some(lane))
             }

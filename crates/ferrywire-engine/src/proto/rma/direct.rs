@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
-use crate::gpu::Route;
+use crate::error::{Error, ErrorKind, Result};
+
 use crate::kinds::Path;
 use crate::memory::{Buffer, RemoteKey};
 use crate::os::clock;
@@ -100,25 +100,18 @@ impl Engine {
                 None
             }
             // Without the peer's table, a revoked key would go unnoticed.
-            Exposure::Gpu { export: Some(export), device, .. }
+            Exposure::Gpu { export: Some(_), device, .. }
                 if allowed.ipc_of(device.vendor)
                     && op.key.is_live().is_some()
                     && self.pace.now >= peer.refusals.gpu_read =>
             {
-                let lane = match op.buffer.location() {
-                    Some(location) => self.lanes.owning(location),
-                    None => self.lanes.any(device.vendor),
-                };
-                let Ok(lane) = lane else { return Some(op) };
-                let remote = match peer.is_in_this_process() {
-                    true => crate::gpu::span_at(op.address as usize, op.len())
-                        .map(|(span, _)| (span, Route::Any)),
-                    false => lane
-                        .import(peer.worker, &export, op.address, op.len(), self.pace.now)
-                        .map(|span| (span, Route::Device)),
-                };
-                match remote {
-                    Ok((remote, route)) => {
+                let foreign = peer.foreign(&exposure, op.address, op.len());
+                match foreign.and_then(|foreign| {
+                    self.lanes.reach(op.buffer.location(), &foreign, self.pace.now)
+                }) {
+                    // A process without a GPU context is no reason to warn.
+                    Err(error) if error.kind() == ErrorKind::NoDevice => Some(op),
+                    Ok((lane, remote, route)) => {
                         queue_pieces(lane, &op.buffer, 0, remote, direction(&op), route);
                         lane.then(Waiter::Accessed(id, op.token, op.buffer), self.pace.in_progress);
                         None
