@@ -3,6 +3,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
+use std::time::{Duration, Instant};
 
 use ferrywire_sys::cuda::*;
 
@@ -14,6 +15,8 @@ use crate::wire::DeviceId;
 
 const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");
 const THREADS: usize = 256;
+/// Covers what is left of a copy when its call returns, and a change of turn on a shared GPU.
+const LAST_COPY: Duration = Duration::from_micros(500);
 
 struct CudaDriver(Cuda);
 
@@ -62,6 +65,29 @@ impl CudaDriver {
         )
         .ok()?;
         Some(values)
+    }
+
+    /// `cudaMemcpy` and `cudaMemset` may return before their bytes have landed. UCX turns that off for the buffers that
+    /// it has seen, so programs send straight after one. For a buffer seen just now, such a copy may still be running
+    /// on the default stream. That stream may also hold a kernel that waits for this very message, so the wait is short.
+    #[cold]
+    fn make_copies_block(&self, address: usize, context: u64) {
+        let (on, attribute) = (1u32, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        let set =
+            call!(self, cuPointerSetAttribute((&raw const on).cast(), attribute, address as u64));
+        let context =
+            (context != 0).then_some(Handle(context as usize)).or_else(|| self.current_context());
+        let Some(saved) =
+            context.filter(|_| set.is_ok()).and_then(|context| self.enter(context).ok())
+        else {
+            return;
+        };
+        let start = Instant::now();
+        // SAFETY: a null stream is the current context's default stream.
+        while unsafe { (self.0.cuStreamQuery)(null_mut()) } == CUDA_ERROR_NOT_READY
+            && start.elapsed() < LAST_COPY
+        {}
+        self.leave(saved);
     }
 
     fn allocate_virtual(&self, len: usize) -> Result<u64> {
@@ -135,17 +161,7 @@ impl Driver for CudaDriver {
             _ => MemoryKind::Device,
         };
         if synchronous == 0 && matches!(kind, MemoryKind::Device | MemoryKind::Pool) {
-            // A blocking copy from pageable memory may return before it has landed. Programs written for UCX send
-            // straight after one, because UCX turns that off for the buffers that it has seen.
-            let on = 1u32;
-            let _ = call!(
-                self,
-                cuPointerSetAttribute(
-                    (&raw const on).cast(),
-                    CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-                    address as u64
-                )
-            );
+            self.make_copies_block(address, context);
         }
         Some(Location {
             driver: self,

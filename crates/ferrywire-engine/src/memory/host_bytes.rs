@@ -23,10 +23,8 @@ impl HostBytes {
             && len <= isize::MAX as usize
             && (known || gpu::is_plain(address as usize));
         // SAFETY: the caller's promise.
-        plain.then(|| Self {
-            span: unsafe { Span::new(address as usize, len) },
-            kind: MemoryKind::Host,
-        })
+        let span = plain.then(|| unsafe { Span::new(address as usize, len) })?;
+        Some(Self { span, kind: MemoryKind::Host })
     }
 
     #[inline(always)]
