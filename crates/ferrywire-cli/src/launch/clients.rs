@@ -45,6 +45,9 @@ const MPICH: &[Setting] = &[
     ),
 ];
 
+/// It otherwise asks for `rc` or `posix,ib`, which rule out GPU IPC and TCP.
+const NVSHMEM: &[Setting] = &[("all", &["NVSHMEM_UCX_TLS"])];
+
 /// A real libucs acts on these as it loads, whether or not anything calls it.
 const REAL_UCX: &[Setting] = &[
     ("none", &["UCX_HANDLE_ERRORS"]),
@@ -64,7 +67,7 @@ const RANK_PREFIXES: [&str; 2] = ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_bas
 /// The settings that the user has not made.
 pub fn settings(tree: &Tree) -> Vec<(&'static str, OsString)> {
     let unset = |name: &&str| env::var_os(name).is_none();
-    let fixed = [OPEN_MPI, MPICH, REAL_UCX].into_iter().flatten();
+    let fixed = [OPEN_MPI, MPICH, NVSHMEM, REAL_UCX].into_iter().flatten();
     let fixed = fixed.filter(|(_, names)| names.iter().all(unset));
     let mut prefix = OsString::from(&tree.command);
     prefix.push(" run --");
