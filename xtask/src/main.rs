@@ -1,5 +1,6 @@
 //! The tasks that Cargo cannot do alone, run as `cargo xtask TASK`.
 
+mod clients;
 mod dist;
 mod packages;
 mod test;
@@ -13,14 +14,16 @@ use crate::dist::Profile;
 
 const USAGE: &str = "usage: cargo xtask TASK
 
-  test [WORD] install what the tests need, and run them all or those named with WORD
-  dist        build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
-  libs DIR    build the UCX libraries alone into DIR, with debug assertions";
+  test [WORD]    install what the tests need, and run them all or those named with WORD
+  clients [WORD] install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
+  dist           build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
+  libs DIR       build the UCX libraries alone into DIR, with debug assertions";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test", ref arguments @ ..] => test::test(arguments),
+        ["clients", ref words @ ..] => clients::all(words),
         ["dist"] => dist::dist(),
         ["libs", folder] => dist::libraries(Profile::Dev, Path::new(folder)),
         ["help" | "--help" | "-h"] => {

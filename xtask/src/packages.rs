@@ -8,6 +8,11 @@ use anyhow::{Context, Result};
 
 use crate::workspace::{self, run};
 
+/// The folder that packages are installed under.
+pub fn folder() -> PathBuf {
+    workspace::target().join("packages")
+}
+
 /// The folder with `include/` and `lib/` of the UCX release whose ABI Ferrywire has.
 pub fn ucx() -> Result<PathBuf> {
     Ok(wheel("libucx-cu12", "1.22.0")?.join("libucx"))
@@ -62,7 +67,7 @@ pub fn iproute2() {
 
 /// Unpacks a wheel under `target/packages`, once. The folder appears only when it is complete.
 fn wheel(name: &str, version: &str) -> Result<PathBuf> {
-    let folder = workspace::target().join(format!("packages/{name}-{version}"));
+    let folder = folder().join(format!("{name}-{version}"));
     if !folder.exists() {
         eprintln!("installing {name} {version} into {}", folder.display());
         let draft = folder.with_file_name(format!("draft{}", std::process::id()));

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::dist::{self, Profile};
-use crate::packages;
 use crate::workspace::{self, run};
+use crate::{clients, packages};
 
-/// `arguments` go to each test binary, so a word filters tests by name.
+/// `arguments` go to each test binary, so a word filters tests by name. With none, the quick
+/// selection of clients runs too.
 pub fn test(arguments: &[&str]) -> Result<()> {
     let ucx = packages::ucx()?;
     let cuda_include = packages::cuda_include()?;
     packages::iproute2();
-    let libraries = workspace::target().join("test/lib");
-    dist::libraries(Profile::Dev, &libraries)?;
+    let tree = workspace::target().join("test");
+    dist::tree(Profile::Dev, &tree)?;
     run(workspace::cargo()
         .args(["test", "--workspace", "--no-fail-fast", "--"])
         .args(arguments)
@@ -22,8 +23,12 @@ pub fn test(arguments: &[&str]) -> Result<()> {
         .env("FERRYWIRE_UCX", ucx)
         .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
         .envs(packages::hip_include().map(|folder| ("FERRYWIRE_HIP_INCLUDE", folder)))
-        .env("FERRYWIRE_LIB_DIR", libraries)
-        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))
+        .env("FERRYWIRE_LIB_DIR", tree.join("lib"))
+        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))?;
+    if arguments.is_empty() {
+        clients::quick(&tree)?;
+    }
+    Ok(())
 }
 
 /// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`.

@@ -1,0 +1,112 @@
+"""Runs jobs through `ferrywire run`, and proves from their reports which paths they took.
+
+Clients fall back silently, so no job passes on its exit status alone. A job has a deadline, none
+of the developer's settings, and a network namespace of its own where this machine allows one.
+"""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+import unittest
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from reports import Reports
+
+DIST = Path(os.environ["FERRYWIRE_DIST"])
+RUN = [DIST / "bin/ferrywire", "run", "--"]
+PROGRAMS = Path(__file__).parent / "programs"
+SAME_MACHINE = {"self", "shm", "cma", "mapped"}
+
+ENVIRONMENT = {
+    "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin",
+    "UCX_NET_DEVICES": "lo",
+    "HYDRA_IFACE": "lo",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "PRTE_MCA_prte_if_include": "lo",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    # There can be more ranks than cores.
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+slow = unittest.skipUnless(
+    os.environ.get("FERRYWIRE_CLIENTS") == "all", "left to `cargo xtask clients`"
+)
+
+
+@cache
+def own_network():
+    """Words that give the command after them a network with only loopback, if that is allowed."""
+    unshare = ["unshare", "--net"] + (["--map-root-user"] if os.geteuid() != 0 else [])
+    words = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    allowed = shutil.which("unshare") and not subprocess.call(
+        [*words, "true"], env=ENVIRONMENT, stderr=subprocess.DEVNULL
+    )
+    return words if allowed else []
+
+
+class ClientTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="ferrywire")).resolve()
+        self.addCleanup(shutil.rmtree, self.folder)
+
+    def execute(self, *command, status=0, seconds=120, **settings):
+        """Returns all that the command printed."""
+        words = [str(word) for word in (*own_network(), *command)]
+        folders = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            process = subprocess.Popen(
+                words,
+                env=ENVIRONMENT | folders | settings,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+            try:
+                ended = process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                ended = f"no end in {seconds} s"
+            finally:
+                stop(process)
+            log.seek(0)
+            output = log.read()
+        self.assertEqual(ended, status, f"{settings} {shlex.join(words)}\n{output[-20000:]}")
+        return output
+
+    def job(self, *command, senders=2, used=("shm",), allowed=SAME_MACHINE, **settings):
+        """Executes a job in which at least `senders` processes must send through Ferrywire."""
+        folder = tempfile.mkdtemp(dir=self.folder)
+        output = self.execute(*command, FERRYWIRE_REPORT=folder, **settings)
+        self.reports = Reports(folder)
+        paths = {path for path, size in self.reports.bytes_by("path").items() if size}
+        evidence = f"{self.reports}\n{output[-20000:]}"
+        self.assertGreaterEqual(self.reports.senders, senders, evidence)
+        self.assertTrue(set(used) <= paths <= set(allowed), evidence)
+        return output
+
+    def compile(self, compiler, source, *flags, **settings):
+        program = self.folder / Path(source).stem
+        self.execute(compiler, "-O1", "-Wall", PROGRAMS / source, "-o", program, *flags, **settings)
+        return program
+
+
+def stop(process):
+    """Gives a launcher time to end its ranks, which are in process groups of their own."""
+    for ending in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, ending)
+            process.wait(5)

@@ -1,0 +1,106 @@
+"""MPI and OpenSHMEM programs on the builds that users have, with the launcher on either side."""
+
+import re
+
+import packages
+from harness import PROGRAMS, RUN, ClientTest, own_network, slow
+
+
+class Mpi(ClientTest):
+    def both_ways(self, mpirun, *program):
+        for command in ([*RUN, mpirun, "-n", 2, *program], [mpirun, "-n", 2, *RUN, *program]):
+            self.assertEqual(self.job(*command), "2 ranks agree\n")
+
+    def two_networks(self, mpirun, program):
+        """The second rank is started as on another machine, with no environment to inherit."""
+        if not own_network():
+            self.skipTest("needs `ip`, and root or user namespaces")
+        script = PROGRAMS / "two_networks.sh"
+        agent = f"{script} --enter"
+        output = self.job(
+            *[script, *RUN, mpirun, "--host", "192.0.2.1,192.0.2.2", "--map-by", "node"],
+            *["-n", 2, "-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", program],
+            used=["tcp"],
+            allowed=["tcp", "self"],
+            UCX_NET_DEVICES="wire",
+            OMPI_MCA_btl_tcp_if_include="wire",
+            OMPI_MCA_oob_tcp_if_include="wire",
+            PRTE_MCA_prte_if_include="wire",
+            OMPI_MCA_plm_rsh_agent=agent,
+            PRTE_MCA_plm_ssh_agent=agent,
+        )
+        self.assertIn("2 ranks agree", output)
+
+
+class Wheels(Mpi):
+    def test_open_mpi(self):
+        tools = packages.open_mpi_wheel() / "bin"
+        self.both_ways(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c"))
+
+    def test_mpich(self):
+        tools = packages.mpich_wheel() / "bin"
+        self.both_ways(tools / "mpiexec", self.compile(tools / "mpicc", "mpi.c"))
+
+    def test_open_mpi_over_two_networks(self):
+        tools = packages.open_mpi_wheel() / "bin"
+        self.two_networks(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c"))
+
+    def test_sixteen_ranks(self):
+        tools = packages.open_mpi_wheel() / "bin"
+        program = self.compile(tools / "mpicc", "mpi.c")
+        output = self.job(*RUN, tools / "mpirun", "-n", 16, program, senders=16, seconds=300)
+        self.assertEqual(output, "16 ranks agree\n")
+        for process in self.reports.processes:
+            self.assertGreaterEqual(len({row["peer"] for row in process["traffic"]}), 15)
+
+
+@slow
+class Conda(Mpi):
+    """These find their own UCX through RPATH, and Open MPI brings UCC."""
+
+    def test_open_mpi(self):
+        tools = packages.open_mpi_conda() / "bin"
+        self.both_ways(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c", OMPI_CC="cc"))
+
+    def test_mpich(self):
+        prefix = packages.mpich_conda()
+        rpath = f"-Wl,-rpath,{prefix}/lib"
+        program = self.compile(prefix / "bin/mpicc", "mpi.c", rpath, MPICH_CC="cc")
+        self.both_ways(prefix / "bin/mpiexec", program)
+
+    def test_openshmem(self):
+        tools = packages.open_mpi_conda() / "bin"
+        program = self.compile(tools / "oshcc", "shmem.c", OSHMEM_CC="cc")
+        self.assertEqual(self.job(*RUN, tools / "oshrun", "-n", 2, program), "2 PEs agree\n")
+
+
+@slow
+class Debian(Mpi):
+    def setUp(self):
+        super().setUp()
+        packages.open_mpi_debian()
+
+    def test_c(self):
+        # By its bare name, which mpirun also looks for in the working directory.
+        self.both_ways("mpirun.openmpi", self.compile("mpicc.openmpi", "mpi.c").name)
+
+    def test_fortran(self):
+        self.both_ways("mpirun.openmpi", self.compile("mpifort.openmpi", "ring.f90"))
+
+    def test_openshmem(self):
+        program = self.compile("oshcc", "shmem.c")
+        self.assertEqual(self.job(*RUN, "oshrun", "-n", 2, program), "2 PEs agree\n")
+
+    def test_two_networks(self):
+        self.two_networks("mpirun.openmpi", self.compile("mpicc.openmpi", "mpi.c"))
+
+    def test_lammps_gives_the_thermo_output_of_ob1(self):
+        lmp = packages.lammps() / "bin/lmp"
+        job = ["mpirun.openmpi", "-n", 2, lmp, "-log", "none", "-in", PROGRAMS / "melt.lmp"]
+        expected = thermo(self.execute(*job, OMPI_MCA_pml="ob1"))
+        self.assertEqual(len(expected), 11)
+        self.assertEqual(thermo(self.job(*RUN, *job)), expected)
+
+
+def thermo(output):
+    return re.search(r"^ *Step .*?\n(.*?)^Loop time", output, re.M | re.S)[1].splitlines()

@@ -1,0 +1,33 @@
+//! Runs unmodified programs on an install tree. The tests, in `tests/clients`, install their clients.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::dist::{self, Profile};
+use crate::packages;
+use crate::workspace::{self, run};
+
+/// Every client, or those whose tests are named with one of `words`.
+pub fn all(words: &[&str]) -> Result<()> {
+    let tree = workspace::target().join("test");
+    dist::tree(Profile::Dev, &tree)?;
+    packages::iproute2();
+    let filters = words.iter().flat_map(|word| ["-k", word]);
+    run(unittest(&tree)?.args(filters).env("FERRYWIRE_CLIENTS", "all"))
+}
+
+/// The clients that pip installs in seconds.
+pub fn quick(tree: &Path) -> Result<()> {
+    run(unittest(tree)?.env("FERRYWIRE_CLIENTS", "quick"))
+}
+
+fn unittest(tree: &Path) -> Result<Command> {
+    let mut python = Command::new("python3");
+    python.args(["-m", "unittest", "discover", "--verbose"]);
+    python.current_dir(workspace::root().join("tests/clients"));
+    python.env("FERRYWIRE_DIST", tree).env("FERRYWIRE_UCX", packages::ucx()?);
+    python.env("FERRYWIRE_PACKAGES", packages::folder());
+    Ok(python)
+}
