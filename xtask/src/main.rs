@@ -1,5 +1,6 @@
 //! The tasks that Cargo cannot do alone, run as `cargo xtask TASK`.
 
+mod bench;
 mod clients;
 mod dist;
 mod packages;
@@ -16,6 +17,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   test [WORD]    install what the tests need, and run them all or those named with WORD
   clients [WORD] install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
+  bench [WORD]   measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
   dist           build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
   libs DIR       build the UCX libraries alone into DIR, with debug assertions";
 
@@ -24,6 +26,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test", ref arguments @ ..] => test::test(arguments),
         ["clients", ref words @ ..] => clients::all(words),
+        ["bench", ref arguments @ ..] => bench::bench(arguments),
         ["dist"] => dist::dist(),
         ["libs", folder] => dist::libraries(Profile::Dev, Path::new(folder)),
         ["help" | "--help" | "-h"] => {

@@ -21,7 +21,7 @@ static const char *const hip_names[][2] = {
     {"cuStreamCreate", "hipStreamCreateWithFlags"},
 };
 
-static void *symbol(const char *name) {
+void *gpu_symbol(const char *name) {
     char renamed[64];
     for (size_t i = 0; rocm && i < COUNT(hip_names); i++)
         if (!strcmp(name, hip_names[i][0])) name = hip_names[i][1];
@@ -30,14 +30,6 @@ static void *symbol(const char *name) {
     if (!found) FAIL("the driver lacks %s", name);
     return found;
 }
-
-/* These calls take only integers and pointers, so they need no prototypes. Sizes must be size_t. */
-#define CALL(name, ...) ((int (*)())symbol(#name))(__VA_ARGS__)
-#define CU(name, ...)                                   \
-    do {                                                \
-        int error_ = CALL(name, __VA_ARGS__);           \
-        if (error_) FAIL(#name " returned %d", error_); \
-    } while (0)
 
 static const size_t none = 0;
 
@@ -198,7 +190,7 @@ void gpu_let_go(void) {
     enum { NOT_READY = 600 };
     EQUAL(CALL(cuStreamQuery, held_stream), NOT_READY);
     *gate = 1;
-    if (gpu_is_simulated()) ((void (*)(void))symbol("ferrywire_sim_stop_spinning"))();
+    if (gpu_is_simulated()) ((void (*)(void))gpu_symbol("ferrywire_sim_stop_spinning"))();
     CU(cuStreamSynchronize, held_stream);
 }
 
@@ -213,7 +205,7 @@ void gpu_refuse(refusal_t what, bool refused) {
         [ALLOCATION] = {{"cuMemAlloc", "hipMalloc"}, OUT_OF_MEMORY},
     };
     if (!gpu_is_simulated()) skip("only the simulated driver can be made to refuse a call");
-    void (*fail)(const char *, unsigned, uint64_t) = symbol("ferrywire_sim_fail");
+    void (*fail)(const char *, unsigned, uint64_t) = gpu_symbol("ferrywire_sim_fail");
     fail(refusals[what].call[rocm], refusals[what].code, refused ? UINT64_MAX : 0);
     /* What the library was refused must not turn up as the application's own last error. */
     if (rocm) CU(hipGetLastError);
@@ -221,7 +213,7 @@ void gpu_refuse(refusal_t what, bool refused) {
 
 uint64_t gpu_calls(const char *call) {
     if (!gpu_is_simulated()) skip("only the simulated driver counts calls");
-    return ((uint64_t (*)(const char *))symbol("ferrywire_sim_calls"))(call);
+    return ((uint64_t (*)(const char *))gpu_symbol("ferrywire_sim_calls"))(call);
 }
 
 bool rocm_is_started(void) {

@@ -158,8 +158,19 @@ static const size_t sizes[] = {0, 1, 288, 4099, 70001, MIB + 3};
 
 extern bool rocm; /* whether this rank's calls go to HIP, and not to CUDA */
 
-enum { GPU_PIECE = 2 << 20 }; /* virtual memory is mapped in physical pieces of this size */
+#ifndef GPU_PIECE
+#define GPU_PIECE (2 << 20) /* virtual memory is mapped in physical pieces of this size */
+#endif
 
+/* These calls take only integers and pointers, so they need no prototypes. Sizes must be size_t. */
+#define CALL(name, ...) ((int (*)())gpu_symbol(#name))(__VA_ARGS__)
+#define CU(name, ...)                                   \
+    do {                                                \
+        int error_ = CALL(name, __VA_ARGS__);           \
+        if (error_) FAIL(#name " returned %d", error_); \
+    } while (0)
+
+void *gpu_symbol(const char *name);
 void gpu_load(void); /* without initialising it */
 void gpu_start(void);
 int gpu_count(void);

@@ -1,0 +1,100 @@
+"""What there is to measure. A job is one command for each contender; it prints many figures."""
+
+import csv
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+OURS, UCX, FLOOR = "ferrywire", "ucx", "floor"
+
+BUFFER_VARIANTS = ["reused", "fresh", "rewritten", "both_ways"]
+GPU_VARIANTS = ["kernel", "busy_sender", "busy_receiver"]
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    commands: dict[str, Command]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the user asked for."""
+
+    ferrywire: Path
+    ucx: Path
+    pattern: re.Pattern[str]
+    smallest: int
+    largest: int
+
+    def wants(self, name: str) -> bool:
+        return bool(self.pattern.search(name))
+
+
+def table() -> list[dict[str, str]]:
+    with (HERE / "rows.tsv").open() as file:
+        return [row | {"name": f"rows/{row['name']}"} for row in csv.DictReader(file, delimiter="\t")]
+
+
+def rows(plan: Plan) -> Iterator[Job]:
+    """Starting CUDA takes longer than a row, so GPU rows that need the same context share a run."""
+    groups = defaultdict(list)
+    for row in table():
+        if plan.wants(row["name"]):
+            test, kind, _ = row["bench"].split()
+            alone = kind == "host" or "tcp" in row["name"]
+            shared = "rows/gpu_tag_*" if test.startswith("tag") else "rows/gpu_rma_*"
+            groups[row["name"] if alone else shared].append(row)
+    for name, group in groups.items():
+        words = [word for row in group for word in (row["name"], *row["bench"].split())]
+        job = compare(plan, name, "rows", *["--gpu"] * ("gpu" in name), *words)
+        if (floor := group[0]["floor"]) != "-":
+            words = [program("floor"), name, *floor.split()]
+            job.commands[FLOOR] = Command(words, job.commands[UCX].settings)
+        yield job
+
+
+def sweeps(plan: Plan) -> Iterator[Job]:
+    for path in ["shm", "tcp", "gpu"]:
+        kind = "device" if path == "gpu" else "host"
+        for variant in BUFFER_VARIANTS + GPU_VARIANTS * (path == "gpu"):
+            if plan.wants(name := f"sweep/{path}_{variant}"):
+                sizes = str(plan.smallest), str(plan.largest)
+                yield compare(plan, name, "sweep", name, kind, variant, *sizes)
+
+
+def scale(plan: Plan) -> Iterator[Job]:
+    if plan.wants(name := "scale/memory"):
+        yield compare(plan, name, "footprint", name)
+    for test in ["shm_idle", "tcp_idle", "match_posted", "match_unexpected", "threads", "startup"]:
+        if plan.wants(name := f"scale/{test}"):
+            yield compare(plan, name, "scale", name, test.split("_")[-1])
+
+
+def compare(plan: Plan, name: str, binary: str, *arguments: str) -> Job:
+    """The same binary on each library."""
+    words = [program(binary), *arguments]
+    folders = {OURS: plan.ferrywire, UCX: plan.ucx}
+    path = {"UCX_TLS": "tcp,cuda_copy"} if "tcp" in name else {}
+    return Job(name, {who: Command(words, path | loading(at)) for who, at in folders.items()})
+
+
+def loading(folder: Path) -> dict[str, str]:
+    """UCX's CUDA modules may need the toolkit's libraries, which are seldom on the path."""
+    inherited = os.environ.get("LD_LIBRARY_PATH")
+    folders = [str(folder), inherited, "/usr/local/cuda/lib64"]
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+
+
+def program(name: str) -> str:
+    return str(HERE / "bin" / name)
