@@ -93,7 +93,7 @@ entry_points! {
     }
 
     fn hipIpcOpenMemHandle(gpu, address: Out<u64>, handle: hipIpcMemHandle_t, flags: c_uint) {
-        require(flags == hipIpcMemLazyEnablePeerAccess)?;
+        require(flags == LAZY_PEER_ACCESS[0])?;
         put(address, || gpu.import(Export::from_bytes(&handle.reserved)?))
     }
 

@@ -40,6 +40,9 @@ pub struct hipMemLocation {
     pub id: c_int,
 }
 
+/// The values that `hipIpcMemLazyEnablePeerAccess` has had: the present one, and that of ROCm 5.2.
+pub const LAZY_PEER_ACCESS: [c_uint; 2] = [1, 0];
+
 constants! {
     hipSuccess = 0,
     hipErrorInvalidValue = 1,
@@ -56,7 +59,6 @@ constants! {
     hipEventDisableTiming = 2,
     hipHostMallocPortable = 1,
     hipHostRegisterPortable = 1,
-    hipIpcMemLazyEnablePeerAccess = 1,
     hipMemAccessFlagsProtReadWrite = 3,
     hipMemAttachGlobal = 1,
     hipMemLocationTypeDevice = 1,

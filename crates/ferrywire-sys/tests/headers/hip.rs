@@ -22,6 +22,10 @@ fn declarations_match_the_headers() {
         "#define __HIP_PLATFORM_AMD__\n#include <hip/hip_runtime_api.h>\n#include <hsa/hsa.h>\n",
     );
     program += &equalities(facts, CONSTANTS);
+    let [present, old] = LAZY_PEER_ACCESS;
+    program += &format!(
+        "_Static_assert(hipIpcMemLazyEnablePeerAccess == {present} || hipIpcMemLazyEnablePeerAccess == {old}, \"\");\n"
+    );
     for (name, arguments, result) in Hip::SIGNATURES.iter().chain(Hsa::SIGNATURES) {
         let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
         let arguments = if arguments.is_empty() { "void".into() } else { arguments.join(", ") };

@@ -294,7 +294,11 @@ impl Driver for HipDriver {
     fn import(&self, words: [u64; 8]) -> Result<usize> {
         let (mut address, mut handle) = (null_mut(), hipIpcMemHandle_t { reserved: [0; 64] });
         handle.reserved.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        call!(self, hipIpcOpenMemHandle(&mut address, handle, hipIpcMemLazyEnablePeerAccess))?;
+        // A runtime accepts only its own value of the flag.
+        let [present, old] = LAZY_PEER_ACCESS;
+        let mut open = |flag| call!(self, hipIpcOpenMemHandle(&mut address, handle, flag));
+        let refused = Error::driver(ErrorKind::Gpu, "hipIpcOpenMemHandle", hipErrorInvalidValue);
+        open(present).or_else(|error| if error == refused { open(old) } else { Err(error) })?;
         Ok(address as usize)
     }
 
