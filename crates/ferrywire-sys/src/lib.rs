@@ -3,5 +3,6 @@
 pub mod cuda;
 pub mod hip;
 mod table;
+pub mod verbs;
 
 pub use table::{Library, LoadError};

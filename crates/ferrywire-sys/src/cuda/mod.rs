@@ -111,6 +111,8 @@ table! {
             ) -> CUresult;
         }
         optional {
+            /// Only RDMA needs it, and can do without.
+            fn cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, size: usize, sort: c_uint, flags: u64) -> CUresult;
             /// Since driver 12.5.
             fn cuCtxRecordEvent(context: CUcontext, event: CUevent) -> CUresult;
             /// Since driver 12.8.
