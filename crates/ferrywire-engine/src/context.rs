@@ -10,6 +10,7 @@ use crate::memory::{Allocation, Registration, Registry};
 use crate::os::host::{self, Interface};
 use crate::os::span::Span;
 use crate::report;
+use crate::verbs::{self, Port};
 
 /// Settings and registrations, shared by workers on any thread.
 pub struct Context {
@@ -17,6 +18,10 @@ pub struct Context {
     pub(crate) registry: Arc<Registry>,
     /// Those that TCP may use, best first.
     pub(crate) interfaces: Vec<Interface>,
+    /// False if the settings leave TCP only the setting up of RDMA links.
+    pub(crate) tcp_carries: bool,
+    /// The RDMA ports that may be used, fastest first.
+    pub(crate) ports: Vec<Arc<Port>>,
 }
 
 /// A way to move bytes, under the names that UCX's clients look for.
@@ -34,10 +39,22 @@ impl Context {
         report::start();
         // Opens the drivers now, rather than inside the first send.
         gpu_vendors();
-        let tcp = config.transports.tcp;
-        let interfaces =
-            if tcp { host::interfaces(|name| config.net_devices.allows(name)) } else { Vec::new() };
-        Ok(Arc::new(Self { config, registry: Arc::default(), interfaces }))
+        let (tcp, allowed) = (config.transports.tcp, |name: &str| config.net_devices.allows(name));
+        let ports = if config.transports.verbs { verbs::ports(allowed) } else { Vec::new() };
+        let mut interfaces =
+            if tcp || !ports.is_empty() { host::interfaces(allowed) } else { Vec::new() };
+        // A list of RDMA ports alone says nothing of how their links are set up.
+        let only_ports = interfaces.is_empty() && !ports.is_empty();
+        if only_ports {
+            interfaces = host::interfaces(|_| true);
+        }
+        let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
+        Ok(Arc::new(Self { config, registry, interfaces, tcp_carries, ports }))
+    }
+
+    /// Whether workers listen and dial on TCP, be it only to set up RDMA links.
+    pub(crate) fn uses_sockets(&self) -> bool {
+        self.tcp_carries || !self.ports.is_empty()
     }
 
     /// The settings in force.
@@ -61,7 +78,8 @@ impl Context {
                 (ipc, device, allowed.shm && allowed.ipc_of(vendor)),
             ]);
         }
-        for interface in &self.interfaces {
+        found.extend(self.ports.iter().map(|port| ("rc_verbs", &*port.name, true)));
+        for interface in self.interfaces.iter().filter(|_| self.tcp_carries) {
             if !found.contains(&("tcp", &interface.name, true)) {
                 found.push(("tcp", &interface.name, true));
             }

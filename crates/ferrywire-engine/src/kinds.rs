@@ -82,11 +82,15 @@ pub enum Path {
     GpuBounce,
     /// Through a TCP connection.
     Tcp,
+    /// Through RDMA cards, as messages between registered buffers of the library's.
+    Verbs,
+    /// RDMA reads or writes on the peer's own buffer.
+    VerbsRdma,
 }
 
 impl Path {
     /// In the order of declaration, which is also their numbering between peers.
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Loopback,
         Self::Shm,
         Self::Cma,
@@ -94,6 +98,8 @@ impl Path {
         Self::GpuIpc,
         Self::GpuBounce,
         Self::Tcp,
+        Self::Verbs,
+        Self::VerbsRdma,
     ];
 
     /// The name used in reports.
@@ -106,6 +112,8 @@ impl Path {
             Self::GpuIpc => "gpu_ipc",
             Self::GpuBounce => "gpu_bounce",
             Self::Tcp => "tcp",
+            Self::Verbs => "verbs",
+            Self::VerbsRdma => "verbs_rdma",
         }
     }
 }

@@ -13,6 +13,7 @@ mod wire;
 
 mod gpu;
 mod report;
+mod verbs;
 
 mod memory;
 

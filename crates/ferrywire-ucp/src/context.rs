@@ -16,8 +16,9 @@ pub struct Context {
     pub client_area: ClientArea,
     pub thread_mode: c_uint,
     pub name: Option<String>,
-    /// The device that `ucp_ep_query` names for TCP, which is known only if there is just one.
+    /// The devices that `ucp_ep_query` names for TCP and RDMA. Each is known only if there is just one.
     tcp_device: CString,
+    rdma_device: CString,
 }
 
 impl Named for Context {
@@ -36,11 +37,13 @@ impl Context {
         name: Option<String>,
     ) -> Outcome<Self> {
         let engine = engine::Context::new(config)?;
-        let mut resources = engine.resources();
-        resources.retain(|resource| resource.transport == "tcp");
-        let device = if let [only] = &resources[..] { &only.device } else { "any" };
-        let tcp_device = CString::new(device).unwrap_or_default();
-        Ok(Self { engine, client_area, thread_mode, name, tcp_device })
+        let [tcp_device, rdma_device] = ["tcp", "rc_verbs"].map(|transport| {
+            let mut resources = engine.resources();
+            resources.retain(|resource| resource.transport == transport);
+            let device = if let [only] = &resources[..] { &only.device } else { "any" };
+            CString::new(device).unwrap_or_default()
+        });
+        Ok(Self { engine, client_area, thread_mode, name, tcp_device, rdma_device })
     }
 
     /// UCX's names for the transport and the device of a link.
@@ -48,6 +51,7 @@ impl Context {
         match link {
             Path::Loopback => (c"self", c"memory"),
             Path::Tcp => (c"tcp", &self.tcp_device),
+            Path::Verbs => (c"rc_verbs", &self.rdma_device),
             _ => (c"posix", c"memory"),
         }
     }

@@ -1,10 +1,12 @@
 //! A GPU context of the application's, which may be reset or destroyed at any time between our calls.
 
 use std::ops::Deref;
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::span::Span;
 use crate::wire::DeviceId;
 
 const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was reset or destroyed");
@@ -54,6 +56,14 @@ impl GpuContext {
 
     pub(super) fn enter(&self) -> Result<Current> {
         if self.is_alive() { Current::new(self.driver, self.handle) } else { Err(GONE) }
+    }
+
+    /// A dma-buf that holds `span`, and where in it that begins.
+    pub(crate) fn dma_buf(&self, span: Span) -> Result<(OwnedFd, usize)> {
+        let page = rustix::param::page_size();
+        let offset = span.address() % page;
+        let len = (offset + span.len()).next_multiple_of(page);
+        Ok((self.enter()?.dma_buf(span.address() - offset, len)?, offset))
     }
 
     /// Whether the context has no work left, so that a driver call that waits for its kernels returns.

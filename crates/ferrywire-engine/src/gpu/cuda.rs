@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -290,6 +291,18 @@ impl Driver for CudaDriver {
     fn export(&self, base: usize) -> Result<[u64; 8]> {
         let mut handle = CUipcMemHandle::default();
         call!(self, cuIpcGetMemHandle(&mut handle, base as u64)).map(|()| words(&handle.reserved))
+    }
+
+    fn dma_buf(&self, address: usize, len: usize) -> Result<OwnedFd> {
+        let (mut file, sort) = (-1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        // SAFETY: as in `call!`. On success the driver has written a descriptor that nobody else owns.
+        unsafe {
+            let code =
+                self.0.cuMemGetHandleForAddressRange.map_or(CUDA_ERROR_NOT_SUPPORTED, |get| {
+                    get((&raw mut file).cast(), address as u64, len, sort, 0)
+                });
+            checked("cuMemGetHandleForAddressRange", code).map(|()| OwnedFd::from_raw_fd(file))
+        }
     }
 
     fn import(&self, words: [u64; 8]) -> Result<usize> {

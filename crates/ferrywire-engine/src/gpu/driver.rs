@@ -1,6 +1,8 @@
 //! What the engine needs from a vendor's driver. Nothing above this file knows the vendor.
 
-use crate::error::Result;
+use std::os::fd::OwnedFd;
+
+use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
 use crate::wire::DeviceId;
@@ -133,6 +135,11 @@ pub(crate) trait Driver: Send + Sync {
     fn unpin(&self, span: Span);
 
     fn export(&self, base: usize) -> Result<[u64; 8]>;
+
+    /// A dma-buf for whole host pages of device memory, through which a network card can reach them.
+    fn dma_buf(&self, _address: usize, _len: usize) -> Result<OwnedFd> {
+        Err(Error::new(ErrorKind::Unsupported, "the GPU driver makes no dma-buf"))
+    }
 
     fn import(&self, handle: [u64; 8]) -> Result<usize>;
 

@@ -91,7 +91,7 @@ pub(crate) fn is_plain(address: usize) -> bool {
 
 /// GPU memory that another worker of this process has named by its address.
 #[allow(unsafe_code)]
-fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
+pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
     // SAFETY: it is handed out only if a driver says that it is allocated, and only that driver follows it.
     let span = unsafe { Span::new(address, len) };
     let location =

@@ -208,6 +208,15 @@ impl Buffer {
         Self::located(span, region.location).with(Owner::Registration(region))
     }
 
+    /// The registration behind a buffer made by [`Self::registered`].
+    pub(crate) fn region(&self) -> Option<&Arc<Region>> {
+        if let Owner::Registration(region) = &self.detail.as_ref()?.owner {
+            Some(region)
+        } else {
+            None
+        }
+    }
+
     /// The bytes of a buffer made by [`Self::owned`].
     pub(crate) fn into_vec(self) -> Vec<u8> {
         match self.detail.map(|detail| detail.owner) {

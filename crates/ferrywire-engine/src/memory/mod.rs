@@ -3,12 +3,14 @@
 mod allocation;
 mod buffer;
 mod host_bytes;
+mod pinning;
 mod registry;
 mod remote_key;
 
 pub use allocation::Allocation;
 pub use buffer::Buffer;
 pub use host_bytes::HostBytes;
+pub(crate) use pinning::{Lease, Pinner, WORTH_PINNING, Wanted};
 pub use registry::Registration;
 pub(crate) use registry::{Region, Registry};
 pub use remote_key::RemoteKey;

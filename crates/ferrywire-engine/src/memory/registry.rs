@@ -3,6 +3,7 @@
 //! Each registration has a slot and a random secret, which its key carries. While it lasts, the secret also stands in
 //! a table that local peers can read, so that they notice a revoked key without this process's help.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{
     AtomicBool,
     Ordering::{Acquire, Release, SeqCst},
@@ -10,6 +11,7 @@ use std::sync::atomic::{
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::allocation::Allocation;
+use super::pinning::RegionPins;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
@@ -33,6 +35,9 @@ pub(crate) struct Registry {
 struct Slots {
     regions: Vec<Option<Arc<Region>>>,
     free: Vec<u32>,
+    /// By first byte and slot, how many registrations had been made before each.
+    ages: BTreeMap<(usize, u32), u64>,
+    made: u64,
 }
 
 struct Table {
@@ -45,9 +50,10 @@ struct Table {
 
 /// Registered memory, as the workers that serve it see it.
 pub(crate) struct Region {
-    span: Span,
+    pub(super) span: Span,
     pub(super) location: Option<Location>,
-    key: Key,
+    pub(super) key: Key,
+    pub(super) pins: RegionPins,
     revoked: AtomicBool,
     _allocation: Option<Arc<Allocation>>,
 }
@@ -107,6 +113,7 @@ impl Registry {
             span,
             location,
             key,
+            pins: RegionPins::default(),
             revoked: AtomicBool::new(false),
             _allocation: allocation,
         });
@@ -114,11 +121,24 @@ impl Registry {
             slots.regions.push(None);
         }
         slots.regions[slot as usize] = Some(region.clone());
+        let Slots { ages, made, .. } = &mut *slots;
+        ages.insert((span.address(), slot), std::mem::replace(made, *made + 1));
         Ok(Registration { region, registry: self.clone(), exposure: OnceLock::new() })
     }
 
     pub(crate) fn find(&self, slot: u32) -> Option<Arc<Region>> {
         self.lock().regions.get(slot as usize)?.clone()
+    }
+
+    /// The newest of the few registrations that begin nearest before `span`, and hold it.
+    pub(super) fn holding(&self, span: Span) -> Option<Arc<Region>> {
+        let slots = self.lock();
+        let nearest = slots.ages.range(..=(span.address(), u32::MAX)).rev().take(8);
+        let holding = nearest.filter_map(|(&(start, slot), age)| {
+            let region = slots.regions[slot as usize].as_ref()?;
+            region.span.get(span.address() - start, span.len()).map(|_| (age, region))
+        });
+        holding.max_by_key(|&(age, _)| age).map(|(_, region)| region.clone())
     }
 
     /// Called with the slots locked, so that only one is made.
@@ -220,6 +240,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         let slot = self.region.key.start.slot;
         self.region.revoked.store(true, Release);
+        self.region.pins.clear();
         if let Some(table) =
             self.registry.table.get().filter(|table| table.creator == std::process::id())
         {
@@ -227,6 +248,7 @@ impl Drop for Registration {
         }
         let mut slots = self.registry.lock();
         slots.regions[slot as usize] = None;
+        slots.ages.remove(&(self.region.span.address(), slot));
         slots.free.push(slot);
     }
 }

@@ -12,8 +12,8 @@ use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerF
 use super::clock::Millis;
 use crate::error::{Error, Result};
 
-/// The label of the poller's own descriptors, which only end a sleep.
-const OWN: u64 = u64::MAX;
+/// The label of the descriptors that only end a sleep.
+pub(crate) const OWN: u64 = u64::MAX;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
 pub(crate) struct Poller {

@@ -15,7 +15,7 @@ impl Peer {
     /// More than the link can hold in flight, so that credit alone never stalls a receiver that keeps up.
     #[inline]
     fn window(&self) -> usize {
-        if self.path == Path::Tcp { 8 << 20 } else { 1 << 20 }
+        if matches!(self.path, Path::Tcp | Path::Verbs) { 8 << 20 } else { 1 << 20 }
     }
 
     #[inline]

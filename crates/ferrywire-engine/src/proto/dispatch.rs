@@ -105,7 +105,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn on_frame(&mut self, id: PeerId, kind: Kind, bytes: &[u8]) -> Result<()> {
+    pub(super) fn on_frame(&mut self, id: PeerId, kind: Kind, bytes: &[u8]) -> Result<()> {
         let mut reader = Reader(bytes);
         match kind {
             Kind::Tag => {
@@ -186,6 +186,7 @@ impl Engine {
             Frame::Flush => self.on_flush(id),
             Frame::Flushed { result } => self.on_flushed(id, result)?,
             Frame::Closed { ordinal, forced } => self.on_closed(id, ordinal, forced),
+            Frame::Rdma { notice } => self.on_notice(id, notice)?,
         }
         Ok(())
     }

@@ -19,5 +19,6 @@ mod short;
 mod stream;
 mod tag;
 mod transmit;
+mod verbs;
 
 pub use active::AmOptions;

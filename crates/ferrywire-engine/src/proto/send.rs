@@ -56,6 +56,7 @@ impl Send {
             receive: 0,
             cursor: 0,
             staged: VecDeque::new(),
+            lease: None,
         }
     }
 }
@@ -80,6 +81,7 @@ impl Engine {
         let threshold = self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
+            Path::Verbs => self.card_threshold(send),
             _ => rendezvous_shm(),
         });
         match send.protocol {
@@ -141,7 +143,9 @@ impl Engine {
     fn write_fragment(&mut self, peer_id: PeerId, id: SendId) -> Step {
         let (peer, send) = (&mut self.peers[peer_id], &mut self.sends[id]);
         let most = match peer.backlog.len() {
-            _ if peer.path == Path::Tcp || send.endpoint.is_none() => usize::MAX,
+            _ if matches!(peer.path, Path::Tcp | Path::Verbs) || send.endpoint.is_none() => {
+                usize::MAX
+            }
             1 => (send.len / 4).clamp(FRAGMENT, MAX_PAYLOAD),
             // The reader is behind, so the copies overlap anyway.
             _ => MAX_PAYLOAD,

@@ -172,11 +172,13 @@ impl Engine {
         }
     }
 
-    /// Writes a TCP link's queue to its socket.
+    /// Writes a link's queue to its socket or card.
     fn drain_link(&mut self, id: PeerId) -> bool {
         let peer = &mut self.peers[id];
         let before = peer.link.written();
-        let Link::Tcp(link) = &mut peer.link else { return false };
+        let Link::Tcp(link) = &mut peer.link else {
+            return self.cards.in_use && self.drain_to_card(id);
+        };
         let result = link.transmit();
         let written = peer.link.written();
         if written != before {
@@ -184,15 +186,20 @@ impl Engine {
             // An answer is likely.
             self.heat(id);
         }
+        self.release_written(id, written);
+        if let Err(error) = result {
+            self.doom(id, error, String::new());
+        }
+        written != before
+    }
+
+    /// Does what waited for the link to reach the mark `written`.
+    pub(super) fn release_written(&mut self, id: PeerId, written: u64) {
         while self.peers[id].unwritten.front().is_some_and(|&(mark, _)| mark <= written) {
             if let Some((_, after)) = self.peers[id].unwritten.pop_front() {
                 self.after(id, after, Ok(()));
             }
         }
-        if let Err(error) = result {
-            self.doom(id, error, String::new());
-        }
-        written != before
     }
 
     /// Fails everything that waits its turn.

@@ -4,6 +4,7 @@
 //! failure calls `doom`. And an operation completes only when it has an outcome and nothing holds its buffer.
 #![forbid(unsafe_code)]
 
+mod cards;
 mod door;
 mod endpoint;
 mod event;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Weak};
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
+pub(crate) use cards::{Cards, Errand};
 pub use door::ConnectionRequest;
 pub(crate) use door::{Door, Source, Stage, Visitor};
 pub(crate) use endpoint::{Endpoint, Owner, StreamReceive};
@@ -54,6 +56,8 @@ pub struct Engine {
     pub(crate) bounce: BouncePool<PeerId>,
 
     pub(crate) peers: SlotMap<PeerId, Peer>,
+    /// After the peers, so that their queue pairs have stopped.
+    pub(crate) cards: Cards,
     /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
     pub(crate) directory: HashMap<u64, PeerId>,
     pub(crate) endpoints: SlotMap<EndpointId, Endpoint>,

@@ -7,7 +7,7 @@ use super::event::{Completion, Token};
 use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Result;
 use crate::kinds::{MemoryKind, Path};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Lease};
 use crate::wire::frame::Claim;
 use crate::wire::{Envelope, Exposure};
 
@@ -95,6 +95,8 @@ pub(crate) struct Send {
     pub(crate) cursor: usize,
     /// Downloads from the GPU, in order, that the link has not taken.
     pub(crate) staged: VecDeque<Staged>,
+    /// Keeps an offered buffer registered with RDMA cards.
+    pub(crate) lease: Option<Box<Lease>>,
 }
 
 pub(crate) enum Phase {
@@ -159,6 +161,8 @@ pub(crate) struct Transfer {
     /// Whether the sender may be writing to the buffer, which counts as a hold.
     pub(crate) shared: bool,
     pub(crate) direct: Option<Direct>,
+    /// Keeps the buffer open to the sender's RDMA writes.
+    pub(crate) lease: Option<Lease>,
 }
 
 /// The ways of moving a payload that have failed for it.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::cards::CardKeys;
 use super::event::{ActiveMessage, Token};
 use super::ids::{EndpointId, GroupId, MessageId, ReceiveId, SendId};
 use crate::error::Error;
@@ -144,6 +145,7 @@ pub(crate) struct Rma {
     pub(crate) table: Option<(FileName, Option<Arc<Mapping>>)>,
     /// The guard that cross-memory attach last found in place, and when.
     pub(crate) verified: Option<(Guard, Millis)>,
+    pub(crate) card_keys: CardKeys,
 
     /// The peer's puts that are landing here.
     pub(crate) landing: usize,

@@ -2,6 +2,7 @@
 
 use super::shm::ShmLink;
 use super::tcp::{Dial, TcpLink};
+use super::verbs::{Pairing, VerbsLink};
 use crate::error::Result;
 use crate::memory::Buffer;
 use crate::os::span::Span;
@@ -15,6 +16,9 @@ pub(crate) enum Link {
     Dialling(Box<Dial>),
     Shm(ShmLink),
     Tcp(Box<TcpLink>),
+    /// A TCP connection through which RDMA is being tried.
+    Pairing(Box<Pairing>),
+    Verbs(Box<VerbsLink>),
 }
 
 /// A frame to write: its header, an active message's header, and a payload.
@@ -66,14 +70,18 @@ impl Link {
     pub(crate) fn can_write(&self) -> bool {
         match self {
             Self::Shm(link) => link.can_write(),
-            Self::Tcp(_) => true,
-            Self::Down | Self::Dialling(_) => false,
+            Self::Tcp(_) | Self::Verbs(_) => true,
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
         }
+    }
+
+    pub(crate) fn uses_cards(&self) -> bool {
+        matches!(self, Self::Pairing(_) | Self::Verbs(_))
     }
 
     /// The longest payload that one `write` takes.
     pub(crate) fn max_payload(&self) -> usize {
-        if matches!(self, Self::Tcp(_)) { usize::MAX } else { MAX_PAYLOAD }
+        if matches!(self, Self::Tcp(_) | Self::Verbs(_)) { usize::MAX } else { MAX_PAYLOAD }
     }
 
     /// Takes the whole frame, or nothing if there is no room. The link may read the payload until [`Self::written`]
@@ -83,20 +91,29 @@ impl Link {
         match self {
             Self::Shm(link) => link.write(frame),
             Self::Tcp(link) => link.write(frame),
-            Self::Down | Self::Dialling(_) => false,
+            Self::Verbs(link) => link.write(frame),
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
         }
     }
 
     /// A mark for everything that `write` has taken.
     #[inline]
     pub(crate) fn queued(&self) -> u64 {
-        if let Self::Tcp(link) = self { link.queued() } else { 0 }
+        match self {
+            Self::Tcp(link) => link.queued(),
+            Self::Verbs(link) => link.queued(),
+            _ => 0,
+        }
     }
 
     /// The mark up to which frames will arrive with no more help from this side.
     #[inline]
     pub(crate) fn written(&self) -> u64 {
-        if let Self::Tcp(link) = self { link.written() } else { 0 }
+        match self {
+            Self::Tcp(link) => link.written(),
+            Self::Verbs(link) => link.written(),
+            _ => 0,
+        }
     }
 
     /// The next frame that has arrived. Its bytes stay valid until the link is next read.
@@ -105,7 +122,8 @@ impl Link {
         match self {
             Self::Shm(link) => link.next(),
             Self::Tcp(link) => link.next(),
-            Self::Down | Self::Dialling(_) => Ok(None),
+            // An RDMA link's frames come through its port's completion queue.
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) | Self::Verbs(_) => Ok(None),
         }
     }
 
@@ -114,7 +132,7 @@ impl Link {
         match self {
             Self::Shm(link) => link.ask_for_room(),
             Self::Tcp(link) => link.ask_for_room(),
-            Self::Down | Self::Dialling(_) => {}
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) | Self::Verbs(_) => {}
         }
     }
 }

@@ -5,6 +5,7 @@ mod link;
 mod ring;
 mod shm;
 pub(crate) mod tcp;
+pub(crate) mod verbs;
 
 pub(crate) use claims::End;
 pub(crate) use link::{Link, Outbound, Payload};

@@ -33,9 +33,11 @@ pub(crate) struct Identity {
     pub(crate) namespace: u64,
     /// Whether it listens for shared-memory peers.
     pub(crate) local: bool,
+    /// Whether it has an RDMA port.
+    pub(crate) card: bool,
 }
 
-wire_struct!(Identity { worker, secret, namespace, local });
+wire_struct!(Identity { worker, secret, namespace, local, card });
 
 impl Address {
     /// How many bytes [`Self::encoded_len`] needs.
@@ -110,7 +112,8 @@ mod tests {
     use super::*;
 
     fn sample() -> Address {
-        let identity = Identity { worker: 7, secret: [1, 2], namespace: 3, local: true };
+        let identity =
+            Identity { worker: 7, secret: [1, 2], namespace: 3, local: true, card: true };
         Address {
             identity,
             sockets: vec!["127.0.0.1:80".parse().unwrap(), "[::1]:81".parse().unwrap()],

@@ -1,5 +1,6 @@
-//! What a worker tells a local peer about a buffer, so that the peer can copy to or from it directly.
+//! What a worker tells a peer about a buffer, so that the peer can copy to or from it directly.
 
+use super::verbs::PerRail;
 use super::words::{wire_enum, wire_struct};
 use crate::kinds::Vendor;
 
@@ -20,6 +21,8 @@ wire_enum! {
         /// `pinned` names the driver that has locked the memory.
         2 Host { address: u64, pinned: Option<Vendor> },
         3 Gpu { address: u64, device: DeviceId, export: Option<Export> },
+        /// Memory of any kind that is registered with the cards of an RDMA link.
+        4 Card { address: u64, keys: PerRail },
     }
 }
 

@@ -3,6 +3,7 @@
 //! A link gives each frame a [`Kind`] and a length. Operations are named by their owner's ids, which carry a
 //! generation: a frame for an operation that has ended finds nothing.
 
+use super::verbs::Notice;
 use super::words::{wire_enum, wire_struct};
 use super::{Envelope, Exposure, Target};
 use crate::error::{Error, Result};
@@ -101,6 +102,7 @@ wire_enum! {
         17 Closed { ordinal: u32, forced: bool },
         /// The receiver's GPU is of another vendor than an offer's, so exports are wasted on it.
         30 Foreign,
+        32 Rdma { notice: Notice },
     }
 }
 

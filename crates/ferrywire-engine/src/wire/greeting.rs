@@ -5,6 +5,7 @@
 
 use super::VERSION;
 use super::address::Identity;
+use super::verbs::Note;
 use super::words::{Reader, Writer, wire_enum};
 use crate::error::{Error, Result};
 use crate::os::cma::Guard;
@@ -24,12 +25,14 @@ wire_enum! {
         2 Hello { from: u64, to: u64, nonce: u64 },
         3 Answer { nonce: u64, proof: Proof },
         /// The dialler has chosen this socket. Frames follow.
-        4 Confirm { proof: Proof },
+        4 Confirm { proof: Proof, card: bool },
         /// Client to listener.
         5 Knock { client: Identity, channel: u64, client_id: u64 },
         /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
-        6 Welcome { worker: u64, local: bool },
+        6 Welcome { worker: u64, local: bool, card: bool },
         7 Rejected,
+        /// Comes before the frames if both sides have said that they have an RDMA `card`.
+        8 Pairing { note: Note },
     }
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod frame;
 pub(crate) mod greeting;
 pub(crate) mod key;
 mod sealed;
+pub(crate) mod verbs;
 pub(crate) mod words;
 
 pub use envelope::MAX_AM_HEADER;

@@ -48,7 +48,7 @@ impl Engine {
         // One IPv4 or IPv6 loopback address serves every peer in this namespace, whichever devices are named.
         ips.retain(|ip| !ip.is_loopback());
         ips.truncate(Address::MAX_SOCKETS - 1);
-        if !allowed.tcp {
+        if !self.context.uses_sockets() {
             return Ok(());
         }
         if self.context.config().net_devices.is_all() && !ips.is_empty() {

@@ -50,7 +50,7 @@ impl Engine {
         let id = self.peers.insert(Peer {
             private: true,
             listed_as: Some(channel),
-            ..Peer::new(0, Path::Tcp)
+            ..Peer::new(0, self.network_path(true).unwrap_or(Path::Tcp))
         });
         let knock = Greeting::Knock { client: self.address.identity, channel, client_id };
         let mut dial =
@@ -87,16 +87,17 @@ impl Engine {
             let _ = self.dial_local(id, &request.client, request.channel);
         }
         let local = self.peers[id].link.can_write();
-        if !local && !self.context.config().transports.tcp {
+        if !local && self.network_path(request.client.card).is_none() {
             return Err(Error::new(
                 ErrorKind::Unreachable,
                 "the client is on another host, and UCX_TLS leaves out tcp",
             ));
         }
         // A client that has its ring may have hung up already, and one that has died is noticed on the link.
-        let _ = greeter.write(&Greeting::Welcome { worker: self.address.worker_id(), local });
+        let Identity { worker, card, .. } = self.address.identity;
+        let _ = greeter.write(&Greeting::Welcome { worker, local, card });
         if !local {
-            self.link_socket(id, greeter);
+            self.link_network(id, greeter, request.client.card, false);
         }
         Ok(())
     }
@@ -133,7 +134,14 @@ impl Engine {
         self.events.push_back(Event::ConnectionRequest(listener, Box::new(request)));
     }
 
-    pub(super) fn on_welcome(&mut self, id: PeerId, greeter: Greeter, worker: u64, local: bool) {
+    pub(super) fn on_welcome(
+        &mut self,
+        id: PeerId,
+        greeter: Greeter,
+        worker: u64,
+        local: bool,
+        card: bool,
+    ) {
         self.name_server(id, worker);
         if local {
             // Its ring was posted first, and waits at our door.
@@ -141,7 +149,7 @@ impl Engine {
             self.peers[id].path = Path::Shm;
             self.pace.turns_to_poll = 0;
         } else {
-            self.link_socket(id, greeter);
+            self.link_network(id, greeter, card, true);
         }
     }
 

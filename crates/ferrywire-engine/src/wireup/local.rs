@@ -94,7 +94,7 @@ impl Engine {
         let id = self.peer_named(worker, Path::Shm);
         self.on_local_sockets(id);
         if self.peers[id].link.shm().is_some_and(ShmLink::can_read)
-            || matches!(self.peers[id].link, Link::Tcp(_))
+            || matches!(self.peers[id].link, Link::Tcp(_) | Link::Pairing(_) | Link::Verbs(_))
         {
             self.doom(id, Error::PEER_GONE, String::new());
         }

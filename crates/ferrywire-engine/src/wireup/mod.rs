@@ -8,12 +8,18 @@ mod doors;
 mod listener;
 mod local;
 mod tcp;
+mod verbs;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::state::{Engine, Peer, PeerId};
 use crate::transport::{Link, ShmLink};
 use crate::wire::address::Address;
+
+const NO_PATH: Error = Error::new(
+    ErrorKind::Unreachable,
+    "no path leads to the peer: check UCX_TLS and UCX_NET_DEVICES on both sides",
+);
 
 impl Engine {
     /// The link that `address` is expected to get.
@@ -24,12 +30,10 @@ impl Engine {
             Ok(Path::Loopback)
         } else if own.local && theirs.local && self.may_be_local(address) {
             Ok(Path::Shm)
-        } else if !self.sockets_of(address).is_empty() {
-            Ok(Path::Tcp)
         } else {
-            let cause =
-                "no path leads to the peer: check UCX_TLS and UCX_NET_DEVICES on both sides";
-            Err(Error::new(ErrorKind::Unreachable, cause))
+            self.network_path(theirs.card)
+                .filter(|_| !self.sockets_of(address).is_empty())
+                .ok_or(NO_PATH)
         }
     }
 
@@ -80,7 +84,7 @@ impl Engine {
                     dialled => dialled,
                 }
             }
-            (Link::Down, Path::Tcp, Some(address)) => self.dial_tcp(id, &address),
+            (Link::Down, Path::Tcp | Path::Verbs, Some(address)) => self.dial_tcp(id, &address),
             _ => Ok(()),
         }
     }

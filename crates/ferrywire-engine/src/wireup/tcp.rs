@@ -27,12 +27,12 @@ impl Engine {
             .sockets
             .iter()
             .copied()
-            .filter(|socket| self.context.config().transports.tcp && wanted(socket))
+            .filter(|socket| self.context.uses_sockets() && wanted(socket))
             .collect()
     }
 
     pub(super) fn dial_tcp(&mut self, id: PeerId, address: &Address) -> Result<()> {
-        self.peers[id].path = Path::Tcp;
+        self.peers[id].path = self.network_path(address.identity.card).unwrap_or(Path::Tcp);
         // Its own connection is about to be confirmed, or to be dropped.
         if self
             .visitor_from(address.worker_id(), |stage| matches!(stage, Stage::Answered { .. }))
@@ -82,13 +82,15 @@ impl Engine {
             Dialled::Pending => return self.keep_dialling(id),
             Dialled::Answered(greeter, Greeting::Answer { nonce, .. }) => {
                 let proof = prove(secret.unwrap_or_default(), Purpose::Confirm, own, nonce);
-                match greeter.write(&Greeting::Confirm { proof }) {
-                    Ok(_) => return self.link_socket(id, greeter),
+                let theirs = peer.address.as_ref().is_some_and(|address| address.identity.card);
+                match greeter.write(&Greeting::Confirm { proof, card: self.address.identity.card })
+                {
+                    Ok(_) => return self.link_network(id, greeter, theirs, true),
                     Err(error) => (error, String::new()),
                 }
             }
-            Dialled::Answered(greeter, Greeting::Welcome { worker, local }) => {
-                return self.on_welcome(id, greeter, worker, local);
+            Dialled::Answered(greeter, Greeting::Welcome { worker, local, card }) => {
+                return self.on_welcome(id, greeter, worker, local, card);
             }
             Dialled::Answered(..) => (
                 Error::new(ErrorKind::Rejected, "the listener rejected the connection"),
@@ -132,15 +134,15 @@ impl Engine {
                 self.answer_hello(id, from, nonce)
             }
             (Stage::Parked { from, nonce }, None) => self.answer_hello(id, from, nonce),
-            (Stage::Answered { from, nonce }, Some(Greeting::Confirm { proof }))
+            (Stage::Answered { from, nonce }, Some(Greeting::Confirm { proof, card }))
                 if same(proof, prove(own.secret, Purpose::Confirm, from, nonce)) =>
             {
                 let peer = self.peer_named(from, Path::Tcp);
-                if matches!(self.peers[peer].link, Link::Shm(_) | Link::Tcp(_)) {
+                if !matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
                     return Err(Error::protocol("a worker confirmed a second connection"));
                 }
                 if let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) {
-                    self.link_socket(peer, greeter);
+                    self.link_network(peer, greeter, card, false);
                 }
                 Ok(())
             }
@@ -169,7 +171,7 @@ impl Engine {
         let waits = peer.is_some_and(|peer| match peer.link {
             Link::Down => false,
             Link::Dialling(_) => own.worker < from,
-            Link::Shm(_) | Link::Tcp(_) => true,
+            Link::Shm(_) | Link::Tcp(_) | Link::Pairing(_) | Link::Verbs(_) => true,
         });
         if let (false, Some(Visitor::Tcp { greeter, stage, .. })) =
             (waits, self.visitors.get_mut(id))

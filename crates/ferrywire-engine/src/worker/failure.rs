@@ -33,6 +33,7 @@ impl Engine {
             };
             log::log!(level, "lost peer {:016x}: {error} {detail}", self.peers[id].worker);
             self.peers[id].failure_detail = detail;
+            self.cut_cards(id, error);
             self.cut_link(id);
             self.fail_operations(id, error);
         }
@@ -56,6 +57,8 @@ impl Engine {
             .receives
             .iter()
             .filter(|&(id, receive)| named(receive.peer) && is_shared(self, id))
+            // A card's writes stop with its queue pair.
+            .filter(|(_, receive)| receive.path != Some(Path::VerbsRdma))
             .map(|(id, _)| id)
             .collect();
         shared.iter().for_each(|&id| self.end_receive(id, Err(Error::CANCELED)));

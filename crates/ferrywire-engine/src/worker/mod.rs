@@ -29,13 +29,14 @@ impl Engine {
     /// A worker that listens for peers wherever the settings allow.
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
-        let identity =
-            Identity { worker, secret, namespace: host::network_namespace(), local: false };
+        let (namespace, card) = (host::network_namespace(), !context.ports.is_empty());
+        let identity = Identity { worker, secret, namespace, local: false, card };
         let mut engine = Self {
             lanes: Default::default(),
             exports: Default::default(),
             bounce: Default::default(),
             peers: SlotMap::default(),
+            cards: Default::default(),
             directory: HashMap::new(),
             endpoints: SlotMap::default(),
             doors: SlotMap::default(),
@@ -67,6 +68,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         let deadline = Instant::now() + LINGER;
         self.stop_writers(None, deadline);
+        self.leave_cards(deadline);
         // Closing a socket that has unread bytes, or gets more, discards what the other host has not acknowledged.
         for peer in self.peers.values_mut() {
             let Link::Tcp(link) = &mut peer.link else { continue };

@@ -49,7 +49,7 @@ impl Engine {
             | work.pushing.len()
             | work.streams.len()
             | work.doomed.len();
-        listed != 0 || self.lanes.is_busy()
+        listed != 0 || self.lanes.is_busy() | self.cards.in_use
     }
 
     #[inline(never)]
@@ -60,6 +60,7 @@ impl Engine {
             self.advance_pulls();
             self.advance_pushes();
         }
+        moved |= self.cards.in_use && self.advance_cards();
         while let Some(endpoint) = self.work.streams.pop() {
             self.advance_stream(endpoint);
         }
@@ -98,9 +99,13 @@ impl Engine {
         }
         let all_polled = self.work.hot.len() == self.pace.links
             && self.visitors.is_empty()
-            && self.work.dialling.is_empty();
-        self.pace.turns_to_poll =
-            if all_polled && self.pace.links != 0 { POLL_SELDOM } else { POLL_OFTEN };
+            && self.work.dialling.is_empty()
+            && self.cards.pairing.is_empty();
+        self.pace.turns_to_poll = if all_polled && (self.pace.links != 0 || self.cards.in_use) {
+            POLL_SELDOM
+        } else {
+            POLL_OFTEN
+        };
         moved || self.events.len() != events
     }
 
@@ -113,6 +118,7 @@ impl Engine {
                 self.work.woken.retain(|&woken| woken != id);
                 return self.read_link(id);
             }
+            Some(Link::Pairing(_) | Link::Verbs(_)) => self.on_card_socket(id),
             Some(Link::Down) | None => {}
         }
         false
@@ -132,6 +138,7 @@ impl Engine {
             self.pace.next_tidy = self.pace.now + TIDY;
             self.lanes.tidy(self.pace.now);
             self.bounce.tidy(self.pace.now);
+            self.cards.pinner.tidy(self.pace.now);
             self.check_hosts();
         }
     }

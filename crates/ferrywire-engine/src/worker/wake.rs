@@ -42,6 +42,7 @@ impl Engine {
         for &id in &self.work.busy {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
         }
+        self.cards.arm();
         // Room may have been made just before it was asked for.
         self.pace.in_progress = true;
         let moved = self.do_work();
@@ -78,6 +79,7 @@ impl Engine {
             .filter(|_| self.peers.values().any(|peer| peer.unacknowledged));
         [
             self.pace.recheck_at.map(|_| RECHECK),
+            self.cards.needs_time().then_some(TIDY),
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
             (self.lanes.has_imports() || !self.bounce.is_empty() || !self.visitors.is_empty())
                 .then_some(TIDY),

@@ -21,6 +21,9 @@ const UNSEEN: Error =
 impl Engine {
     pub(in crate::proto) fn expose_source(&mut self, id: SendId) -> Exposure {
         let send = &self.sends[id];
+        if self.peers[send.peer].path == Path::Verbs {
+            return self.expose_to_card(id);
+        }
         let shown = Shown { buffer: &send.buffer, offset: 0, len: send.len };
         let exposure = shown.expose(
             &mut self.lanes,

@@ -49,6 +49,7 @@ impl Engine {
                     failed: false,
                     shared: false,
                     direct: None,
+                    lease: None,
                 };
                 receive.transfer = Some(Box::new(transfer));
                 if matches!((source, seen), (Exposure::Gpu { .. }, Exposure::Hidden))
@@ -83,7 +84,10 @@ impl Engine {
     }
 
     /// Starts the best plan that has not failed.
-    pub(super) fn attempt(&mut self, id: ReceiveId) {
+    pub(in crate::proto) fn attempt(&mut self, id: ReceiveId) {
+        if self.cards.in_use && self.attempt_by_card(id) {
+            return;
+        }
         let Some((sink, situation)) = self.situation(id) else { return };
         self.retire_exports();
         let receive = &mut self.receives[id];
@@ -141,14 +145,16 @@ impl Engine {
         let shown = Shown { buffer: &receive.buffer, offset: receive.base, len: receive.len };
         let sink = match transfer.source {
             // Such a sender cannot copy into a GPU, and an export that is not used can still pin memory.
-            Exposure::Hidden => Exposure::Hidden,
+            Exposure::Hidden | Exposure::Card { .. } => Exposure::Hidden,
             Exposure::Host { pinned: None, .. } if receive.buffer.gpu().is_some() => {
                 Exposure::Hidden
             }
             _ => shown.expose(&mut self.lanes, &mut self.exports, receive.peer, peer, config),
         };
         let side = |exposure: Exposure| match exposure {
-            Exposure::Hidden => Side { memory: Memory::Pageable, visible: false },
+            Exposure::Hidden | Exposure::Card { .. } => {
+                Side { memory: Memory::Pageable, visible: false }
+            }
             Exposure::Host { address, pinned } => Side {
                 memory: if pinned.is_some() { Memory::Pinned } else { Memory::Pageable },
                 visible: address != 0,

@@ -41,6 +41,10 @@ impl Engine {
         send.phase = match method {
             Method::Stream => Phase::Streaming,
             Method::Bounce => Phase::Bouncing,
+            Method::Write { sink: Exposure::Card { address, keys }, .. } => {
+                self.write_by_card(id, address, keys);
+                return Ok(());
+            }
             Method::Write { sink, claim } => {
                 send.phase = Phase::Writing(Box::new(Direct {
                     remote: sink,

@@ -28,6 +28,11 @@ impl Engine {
         let pid = match self.peers[id].path {
             Path::Loopback => Some(std::process::id() as i32),
             Path::Shm => self.ensure_link(id).and_then(|()| self.peers[id].pid()).ok(),
+            Path::Verbs => {
+                // Asked for now, so that the first access need not wait for the target.
+                self.card_keys(id, key.start);
+                None
+            }
             _ => None,
         };
         let Some((pid, name)) = pid.zip(key.table) else { return RemoteKey::decode(packed) };
@@ -77,6 +82,9 @@ impl Engine {
 
     /// Starts a put or get on the peer's own buffer, or hands it back.
     pub(super) fn access_directly(&mut self, id: PeerId, op: AccessOp) -> Option<AccessOp> {
+        if self.peers[id].path == Path::Verbs {
+            return self.access_by_card(id, op);
+        }
         let allowed = self.context.config().transports;
         if self.peers[id].path != Path::Shm
             || matches!(op.kind, AccessKind::Atomic(_))

@@ -133,7 +133,7 @@ impl Engine {
     }
 
     /// Has the target make the access.
-    pub(super) fn send_access(&mut self, id: PeerId, op: AccessOp) {
+    pub(in crate::proto) fn send_access(&mut self, id: PeerId, op: AccessOp) {
         let (target, len, token) = (op.key.target(op.address), op.len(), op.token);
         let peer = &mut self.peers[id];
         peer.rma.unconfirmed |= op.kind == AccessKind::Put || op.buffer.is_empty();

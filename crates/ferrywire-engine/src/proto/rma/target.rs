@@ -17,7 +17,7 @@ use crate::wire::{Envelope, Target};
 static GPU_ATOMICS: Mutex<()> = Mutex::new(());
 
 impl Engine {
-    fn open_target(
+    pub(in crate::proto) fn open_target(
         &mut self,
         target: Target,
         len: usize,

@@ -1,0 +1,213 @@
+//! Registers the application's memory with RDMA cards, and never keeps a registration that could go stale.
+//!
+//! Nothing tells us when host memory is unmapped, so it stays registered only as long as the application vouches for
+//! it: for one transfer, or until its own registration ends. A GPU allocation is remembered by its buffer id, which is
+//! never used twice.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::buffer::Buffer;
+use super::registry::{Region, Registry};
+use crate::error::{Error, Result};
+use crate::gpu::Location;
+use crate::kinds::{MemoryKind, Path};
+use crate::os::clock::Millis;
+use crate::os::span::Span;
+use crate::report::Ledger;
+use crate::verbs::{Keys, Pin, Port, Rights};
+use crate::wire::verbs::{PerRail, RAILS};
+
+/// Registering costs tens of microseconds, which copying at 10 GB/s reaches at about this length.
+pub(crate) const WORTH_PINNING: usize = 256 << 10;
+/// Each further rail costs as much again.
+const WORTH_STRIPING: usize = 2 << 20;
+/// How long a sort of memory is left alone after a refusal, and how long a GPU allocation stays registered unused.
+/// That bounds how long freed memory stays allocated.
+const PAUSE: Millis = 1000;
+const MAX_ALLOCATIONS: usize = 64;
+
+/// The keys to one buffer on each rail. They work while this lives, unless the application's registration ends.
+#[derive(Default)]
+pub(crate) struct Lease {
+    pub(crate) local: PerRail,
+    pub(crate) remote: PerRail,
+    pins: [Option<Arc<Pin>>; RAILS],
+}
+
+impl Lease {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.local == PerRail::default()
+    }
+}
+
+/// What a transfer asks for.
+pub(crate) struct Wanted<'a> {
+    pub(crate) buffer: &'a Buffer,
+    /// The part of it that is used.
+    pub(crate) span: Span,
+    pub(crate) rights: Rights,
+    /// Whether to register host memory even where copying it would be cheaper.
+    pub(crate) forced: bool,
+}
+
+/// A registration's pins by port, each made at its first use.
+#[derive(Default)]
+pub(super) struct RegionPins(Mutex<Vec<(usize, Result<Pin>)>>);
+
+impl RegionPins {
+    /// Called once the region is marked as revoked.
+    pub(super) fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+impl Region {
+    /// The keys on `port`, which allow peers what the registration does.
+    pub(crate) fn keys(&self, port: &Port) -> Result<Keys> {
+        let mut pins = self.pins.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_revoked() {
+            return Err(Error::REVOKED);
+        }
+        let at = pins.iter().position(|&(index, _)| index == port.index).unwrap_or_else(|| {
+            pins.push((port.index, Pin::new(port, self.span, self.gpu(), self.rights())));
+            pins.len() - 1
+        });
+        pins[at].1.as_ref().map(|pin| pin.keys).map_err(|&error| error)
+    }
+
+    fn rights(&self) -> Rights {
+        Rights::of(self.key.access)
+    }
+
+    /// Whether a card could use it at all. Managed memory moves under the card's feet.
+    pub(crate) fn is_pinnable(&self) -> bool {
+        self.span.len() != 0 && self.location.is_none_or(|at| at.kind != MemoryKind::Managed)
+    }
+}
+
+impl Registry {
+    /// The application's registration that a transfer can use, if any.
+    pub(crate) fn reusable(&self, wanted: &Wanted<'_>) -> Option<Arc<Region>> {
+        let id = |location: Option<&Location>| location.map(|location| location.id);
+        let region = wanted.buffer.region().cloned().or_else(|| self.holding(wanted.span))?;
+        let same = id(region.gpu()) == id(wanted.buffer.gpu());
+        (same && region.rights().covers(wanted.rights)).then_some(region)
+    }
+}
+
+/// One worker's registrations of memory that the application has not registered.
+#[derive(Default)]
+pub(crate) struct Pinner {
+    allocations: Vec<Remembered>,
+    /// Until when each kind of memory is left alone.
+    paused: [Millis; MemoryKind::ALL.len()],
+}
+
+struct Remembered {
+    id: u64,
+    port: usize,
+    rights: Rights,
+    pin: Arc<Pin>,
+    used: Millis,
+}
+
+impl Pinner {
+    /// Keys on as many of `ports` as are worth having and can be had. Refusals go in `ledger`.
+    pub(crate) fn lease(
+        &mut self,
+        registry: &Registry,
+        ports: [Option<&Port>; RAILS],
+        wanted: &Wanted<'_>,
+        ledger: &Ledger,
+        now: Millis,
+    ) -> Lease {
+        let (mut lease, kind, len) = (Lease::default(), wanted.buffer.kind(), wanted.span.len());
+        if kind == MemoryKind::Managed {
+            return lease;
+        }
+        let region = registry.reusable(wanted);
+        for (rail, port) in ports.into_iter().enumerate() {
+            let Some(port) = port else { continue };
+            let mut keys = region.as_ref().map(|region| region.keys(port));
+            let worth = match lease.is_empty() {
+                true => len >= WORTH_PINNING || wanted.forced || kind.on_gpu(),
+                false => len >= WORTH_STRIPING,
+            };
+            // A peer's access must end when the registration does, so it gets no pin of its own.
+            let may = wanted.buffer.region().is_none() && now >= self.paused[kind as usize];
+            if !matches!(keys, Some(Ok(_))) && worth && may {
+                let pinned = self.pin(port, wanted, now);
+                keys = Some(pinned.map(|pin| lease.pins[rail].insert(pin).keys));
+            }
+            match keys {
+                Some(Ok(keys)) => {
+                    (lease.local.0[rail], lease.remote.0[rail]) =
+                        (Some(keys.local), Some(keys.remote));
+                }
+                Some(Err(error)) if error != Error::REVOKED => {
+                    ledger.fall_back(Path::VerbsRdma, error)
+                }
+                _ => {}
+            }
+        }
+        lease
+    }
+
+    fn pin(&mut self, port: &Port, wanted: &Wanted<'_>, now: Millis) -> Result<Arc<Pin>> {
+        let gpu = wanted.buffer.gpu();
+        // Pool and virtual memory can change its pages and keep its id.
+        let whole = gpu.filter(|location| location.kind == MemoryKind::Device);
+        if let Some(Ok(pin)) =
+            whole.map(|whole| self.pin_allocation(port, whole, wanted.rights, now))
+        {
+            return Ok(pin);
+        }
+        // What is remembered may be what fills the card's tables or the GPU's aperture.
+        let pin = || Pin::new(port, wanted.span, gpu, wanted.rights);
+        let evict = |all: &mut Vec<Remembered>| !std::mem::take(all).is_empty();
+        let pinned =
+            pin().or_else(|error| if evict(&mut self.allocations) { pin() } else { Err(error) });
+        pinned
+            .map(Arc::new)
+            .inspect_err(|_| self.paused[wanted.buffer.kind() as usize] = now + PAUSE)
+    }
+
+    fn pin_allocation(
+        &mut self,
+        port: &Port,
+        at: &Location,
+        rights: Rights,
+        now: Millis,
+    ) -> Result<Arc<Pin>> {
+        let fits = |known: &&mut Remembered| {
+            (known.id, known.port) == (at.id, port.index) && known.rights.covers(rights)
+        };
+        if let Some(known) = self.allocations.iter_mut().find(fits) {
+            known.used = now;
+            return Ok(known.pin.clone());
+        }
+        let (whole, _) = crate::gpu::span_at(at.base, at.size)?;
+        let pin = Arc::new(Pin::new(port, whole, Some(at), rights)?);
+        if self.allocations.len() == MAX_ALLOCATIONS {
+            self.allocations.sort_by_key(|known| std::cmp::Reverse(known.used));
+            self.allocations.pop();
+        }
+        self.allocations.push(Remembered {
+            id: at.id,
+            port: port.index,
+            rights,
+            pin: pin.clone(),
+            used: now,
+        });
+        Ok(pin)
+    }
+
+    pub(crate) fn remembers_any(&self) -> bool {
+        !self.allocations.is_empty()
+    }
+
+    /// Lets go of the GPU allocations that have not been used lately.
+    pub(crate) fn tidy(&mut self, now: Millis) {
+        self.allocations.retain(|known| now < known.used + PAUSE);
+    }
+}

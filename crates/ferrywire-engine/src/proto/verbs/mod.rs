@@ -1,0 +1,276 @@
+//! Drives RDMA links: acts on the cards' completions, and gives them what the links have queued.
+//!
+//! A read or write is only ever a shortcut. When one cannot be made or fails, its transfer or access goes through the
+//! link as it would over TCP, and whatever error there is to report comes from there.
+
+mod access;
+mod transfer;
+
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Path;
+use crate::memory::Lease;
+use crate::state::{Engine, Errand, Id, PeerId};
+use crate::transport::Link;
+use crate::transport::verbs::{Job, LONGEST_TAGGED, take_frame};
+use crate::verbs::Completion;
+use crate::wire::frame::Frame;
+use crate::wire::verbs::Notice;
+
+/// A job this long is not kept waiting for others to be chained with.
+const WORTH_A_DOORBELL: usize = 64 << 10;
+const _: () = assert!(super::send::FRAGMENT <= LONGEST_TAGGED);
+
+impl Engine {
+    /// One turn for the cards. True if anything had completed.
+    pub(crate) fn advance_cards(&mut self) -> bool {
+        let moved = self.poll_cards();
+        let mut index = 0;
+        while let Some(&id) = self.cards.pairing.get(index) {
+            if matches!(&self.peers[id].link, Link::Pairing(pairing) if pairing.is_probing()) {
+                self.pair(id, !moved);
+            }
+            index += 1;
+        }
+        moved
+    }
+
+    fn poll_cards(&mut self) -> bool {
+        let (mut completions, mut moved) = (std::mem::take(&mut self.cards.completions), false);
+        for index in 0..self.cards.stations.len() {
+            let station = &mut self.cards.stations[index];
+            let mut result = station.completions.poll(&mut completions);
+            if completions.is_empty() {
+                station.bury(self.pace.now);
+            }
+            for completion in completions.drain(..) {
+                result = result.and(self.on_completion(index, completion));
+                moved = true;
+            }
+            if let Err(error) = result {
+                let linked = self.peers.iter().filter(|(_, peer)| peer.link.uses_cards());
+                let linked: Vec<_> = linked.map(|(id, _)| id).collect();
+                linked.into_iter().for_each(|id| self.doom(id, error, String::new()));
+            }
+        }
+        self.cards.completions = completions;
+        moved
+    }
+
+    /// An error is the whole card's.
+    fn on_completion(&mut self, index: usize, completion: Completion) -> Result<()> {
+        let (Completion::Received { queue, .. } | Completion::Sent { queue, .. }) = completion;
+        let station = &self.cards.stations[index];
+        let id = station.owner(queue).map(PeerId::from_word).unwrap_or_default();
+        let (handled, recycled) = match completion {
+            Completion::Sent { serial, count, result, .. } => {
+                (self.on_sent(id, serial, count, result), Ok(()))
+            }
+            Completion::Received { buffer, len, immediate, result, .. } => {
+                let Some(pool) = &station.pool else { return Ok(()) };
+                let segment = pool.span(buffer).part(0, len);
+                let handled = result.and_then(|()| self.on_segment(id, segment.bytes(), immediate));
+                let pool = self.cards.stations[index].pool.as_mut();
+                (handled, pool.map_or(Ok(()), |pool| pool.recycle(buffer)))
+            }
+        };
+        handled.unwrap_or_else(|error| self.doom(id, error, String::new()));
+        recycled
+    }
+
+    fn on_segment(&mut self, id: PeerId, mut bytes: &[u8], credits: u32) -> Result<()> {
+        let trusted = |error: Error| error.kind() != ErrorKind::Protocol;
+        let peer = self.peers.get_mut(id).filter(|peer| peer.failure.is_none_or(trusted));
+        match peer.filter(|_| !self.cards.ending).map(|peer| &mut peer.link) {
+            Some(Link::Verbs(link)) => {
+                link.on_segment(bytes.len(), credits);
+                if link.owes_credits() {
+                    self.mark_busy(id);
+                }
+            }
+            Some(Link::Pairing(pairing)) => return pairing.on_early_segment(bytes, credits),
+            _ => return Ok(()),
+        }
+        while !bytes.is_empty() {
+            let (kind, frame) = take_frame(&mut bytes)?;
+            self.on_frame(id, kind, frame)?;
+        }
+        Ok(())
+    }
+
+    fn on_sent(&mut self, id: PeerId, serial: u32, count: u32, result: Result<()>) -> Result<()> {
+        let stations = &mut self.cards.stations;
+        match self.peers.get_mut(id).map(|peer| &mut peer.link) {
+            Some(Link::Verbs(link)) if link.sends_on(serial) => {
+                result?;
+                link.on_sent(stations, count);
+            }
+            Some(Link::Verbs(link)) if !self.cards.ending => {
+                link.rails.on_ended(stations, serial, count, result);
+                self.follow_rails(id);
+            }
+            Some(Link::Pairing(pairing)) if result.is_ok() => {
+                pairing.on_probe_answered(serial, count)
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The socket of an RDMA link, or of one that is being paired, can be read.
+    pub(crate) fn on_card_socket(&mut self, id: PeerId) {
+        match &self.peers[id].link {
+            Link::Verbs(link) => {
+                link.check_socket().unwrap_or_else(|error| self.doom(id, error, String::new()));
+            }
+            _ => self.pair(id, false),
+        }
+    }
+
+    fn pair(&mut self, id: PeerId, idle: bool) {
+        let replayed = self.advance_pairing(id, idle).and_then(|early| {
+            early.iter().try_for_each(|(bytes, credits)| self.on_segment(id, bytes, *credits))
+        });
+        replayed.unwrap_or_else(|error| self.doom(id, error, String::new()));
+    }
+
+    /// Gives the card what a peer's link has queued. True if any frames went.
+    pub(super) fn drain_to_card(&mut self, id: PeerId) -> bool {
+        let (peer, stations) = (&mut self.peers[id], &mut self.cards.stations);
+        let before = peer.link.written();
+        let Link::Verbs(link) = &mut peer.link else { return false };
+        let result = link.transmit(stations);
+        let (issuing, owing) = (link.rails.is_waiting(), link.owes_credits());
+        if issuing {
+            link.rails.issue(stations);
+        }
+        let waiting = link.rails.is_waiting();
+        let written = peer.link.written();
+        self.release_written(id, written);
+        if issuing {
+            self.follow_rails(id);
+        }
+        if waiting || owing {
+            self.mark_busy(id);
+        }
+        result.unwrap_or_else(|error| self.doom(id, error, String::new()));
+        written != before
+    }
+
+    fn can_carry(&self, id: PeerId, job: &Job) -> bool {
+        matches!(&self.peers[id].link, Link::Verbs(link) if link.rails.can_carry(job))
+    }
+
+    /// As with frames, a lone job goes to the card at once, and those that follow it are chained.
+    fn start_errand(&mut self, id: PeerId, job: Job, errand: Errand, lease: Lease) {
+        let peer = &mut self.peers[id];
+        let Link::Verbs(link) = &mut peer.link else { return };
+        let long = job.local.len() >= WORTH_A_DOORBELL;
+        link.rails.start(Job { ticket: self.cards.errands.insert((errand, lease)).word(), ..job });
+        if !self.pace.in_progress && (!std::mem::replace(&mut peer.burst, true) || long) {
+            self.drain_to_card(id);
+        }
+        self.mark_busy(id);
+    }
+
+    /// Passes on what a peer's rails have to say. The peer hears of a broken queue pair before anything is tried again
+    /// another way, so that it has shut out stray writes by then.
+    fn follow_rails(&mut self, id: PeerId) {
+        while let Link::Verbs(link) = &mut self.peers[id].link {
+            if let Some(notice) = link.rails.next_notice() {
+                self.answer(id, Frame::Rdma { notice });
+            } else if let Some((ticket, result)) = link.rails.next_finished() {
+                self.end_errand(id, ticket, result);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn end_errand(&mut self, id: PeerId, ticket: u64, result: Result<()>) {
+        let Some((errand, _)) = self.cards.errands.remove(Id::from_word(ticket)) else { return };
+        let peer = &self.peers[id];
+        // A revoked key, and the jobs that were queued behind it, are no reason to warn.
+        let expected = |error: &Error| {
+            matches!(error.kind(), ErrorKind::InvalidKey | ErrorKind::ConnectionReset)
+        };
+        if let Some(error) = result.err().filter(|error| peer.failure.is_none() && !expected(error))
+        {
+            peer.ledger.fall_back(Path::VerbsRdma, error);
+        }
+        match errand {
+            Errand::Read(receive) => self.on_read(receive, result),
+            Errand::Write(send) => self.on_written(send, result),
+            Errand::Access(op) => self.on_card_accessed(id, op, result),
+        }
+    }
+
+    pub(super) fn on_notice(&mut self, id: PeerId, notice: Notice) -> Result<()> {
+        let Link::Verbs(link) = &mut self.peers[id].link else {
+            return Err(Error::protocol("the peer spoke of RDMA on a link that has none"));
+        };
+        match notice {
+            Notice::AskKeys { target } => self.on_ask_keys(id, target),
+            Notice::Keys { target, keys } => self.on_keys(id, target, keys),
+            Notice::Renew { rail, queue } => {
+                link.rails.on_renew(&mut self.cards.stations, rail, queue)
+            }
+            Notice::Renewed { rail } => link.rails.on_renewed(rail),
+        }
+        self.follow_rails(id);
+        Ok(())
+    }
+
+    /// Waits until a peer's card has all that was sent to it, since a queue pair that ends takes the rest with it.
+    fn await_delivery(&mut self, id: PeerId, deadline: Instant) {
+        while let Link::Verbs(link) = &mut self.peers[id].link
+            && link.await_delivery() == Ok(true)
+            && link.check_socket().is_ok()
+            && Instant::now() < deadline
+        {
+            if !self.poll_cards() {
+                std::thread::yield_now();
+            }
+        }
+    }
+
+    /// The same for every peer of a worker that is ending, and so acts on nothing that arrives.
+    pub(crate) fn leave_cards(&mut self, deadline: Instant) {
+        if !self.cards.stations.first().is_some_and(|station| station.port.is_ours()) {
+            return;
+        }
+        self.cards.ending = true;
+        self.peers
+            .keys()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.await_delivery(id, deadline));
+    }
+
+    /// Ends a doomed peer's RDMA link, if it has one, and its reads and writes.
+    pub(crate) fn cut_cards(&mut self, id: PeerId, error: Error) {
+        // Each turn takes a few completions, and a live peer must not keep us reading.
+        const LAST_POLLS: usize = 1024;
+        // For the sends that had completed before a forced close.
+        const LAST_WORDS: Duration = Duration::from_millis(100);
+        if !self.peers[id].link.uses_cards() {
+            return;
+        }
+        if error.kind() == ErrorKind::Canceled {
+            self.await_delivery(id, Instant::now() + LAST_WORDS);
+        }
+        (0..LAST_POLLS).take_while(|_| self.poll_cards()).count();
+        self.cards.pairing.retain(|&other| other != id);
+        match std::mem::take(&mut self.peers[id].link) {
+            Link::Pairing(mut pairing) => pairing.release(&mut self.cards.stations, self.pace.now),
+            Link::Verbs(link) => {
+                let mut rails = link.close(&mut self.cards.stations, error, self.pace.now);
+                while let Some((ticket, result)) = rails.next_finished() {
+                    self.end_errand(id, ticket, result);
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Packs frames into segments, and finds them there again.
+//!
+//! A segment is a run of records: four bytes of length and kind, then a frame. No header is ever cut, so the receiver
+//! reads each frame where the card put it. A long payload continues in `More` records.
+
+use std::collections::VecDeque;
+
+use super::SEGMENT;
+use crate::error::{Error, Result};
+use crate::os::span::Span;
+use crate::transport::link::{Outbound, Payload};
+use crate::wire::frame::{Kind, MAX_FRAME, MAX_PAYLOAD};
+
+const HEADER: usize = 4;
+const KIND_SHIFT: u32 = 24;
+/// A payload up to this long is copied at once, and never cut.
+const COPIED: usize = 64;
+/// No frame is taken while this much waits, so that an urgent one is never far from the front.
+const LIMIT: u64 = 256 << 10;
+/// The longest payload of a `Tag` frame, which cannot be continued.
+pub(crate) const LONGEST_TAGGED: usize = SEGMENT - HEADER - 8;
+const _: () = assert!(HEADER + (MAX_FRAME - MAX_PAYLOAD) + COPIED <= SEGMENT);
+
+/// Frames that the card has not been given.
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// Headers and copied payloads. Those before `start` are packed.
+    bytes: Vec<u8>,
+    start: usize,
+    records: VecDeque<Record>,
+    /// Marks that count the bytes of records as they were taken.
+    pub(super) queued: u64,
+    pub(super) packed: u64,
+}
+
+/// The next `own` of the outbox's bytes, and then `lent`.
+struct Record {
+    kind: Kind,
+    own: usize,
+    lent: Span,
+}
+
+impl Outbox {
+    pub(super) fn push(&mut self, frame: &Outbound<'_>) -> bool {
+        if self.waiting() as u64 >= LIMIT {
+            return false;
+        }
+        let lent = frame.payload.filter(|payload| {
+            payload.len > COPIED
+                && (frame.kind != Kind::Tag || payload.buffer.contiguous().is_some())
+        });
+        let Some(payload) = lent else {
+            self.append(frame, Span::EMPTY);
+            return true;
+        };
+        const MORE: Outbound<'_> =
+            Outbound { kind: Kind::More, head: &[], extra: &[], payload: None };
+        let mut head = Outbound { payload: None, ..*frame };
+        // Memory that a peer is getting is not lent, for the application may unmap it before the card has room.
+        if payload.buffer.region().is_some() {
+            self.append(&head, Span::EMPTY);
+            for done in (0..payload.len).step_by(SEGMENT - HEADER) {
+                let (offset, len) =
+                    (payload.offset + done, (payload.len - done).min(SEGMENT - HEADER));
+                let payload = Some(Payload { offset, len, ..payload });
+                self.append(&Outbound { payload, ..MORE }, Span::EMPTY);
+            }
+            return true;
+        }
+        for span in payload.buffer.spans(payload.offset, payload.len) {
+            self.append(&head, span);
+            head = MORE;
+        }
+        true
+    }
+
+    fn append(&mut self, frame: &Outbound<'_>, lent: Span) {
+        let (end, own) = (self.bytes.len(), frame.len());
+        self.bytes.resize(end + own, 0);
+        frame.copy_to(Span::of_vec(&mut self.bytes).part(end, own));
+        self.records.push_back(Record { kind: frame.kind, own, lent });
+        self.queued += (HEADER + own + lent.len()) as u64;
+    }
+
+    /// How long one segment would have to be to hold everything.
+    #[inline]
+    pub(super) fn waiting(&self) -> usize {
+        (self.queued - self.packed) as usize
+    }
+
+    /// Fills the start of `space`, and returns that part.
+    pub(super) fn pack(&mut self, space: Span) -> Span {
+        let mut used = 0;
+        while let Some(Record { kind, own, lent }) = self.records.front_mut() {
+            let Some(room) = (space.len() - used).checked_sub(HEADER + *own) else { break };
+            let taken = lent.len().min(room);
+            if taken < lent.len() && (*kind == Kind::Tag || taken == 0) {
+                break;
+            }
+            let len = *own + taken;
+            let record = space.part(used, HEADER + len);
+            record.write(&((*kind as u32) << KIND_SHIFT | len as u32).to_le_bytes());
+            record.part(HEADER, *own).write(&self.bytes[self.start..][..*own]);
+            record.part(HEADER + *own, taken).write(lent.part(0, taken).bytes());
+            (used, self.start) = (used + record.len(), self.start + *own);
+            self.packed += len as u64;
+            if taken < lent.len() {
+                (*kind, *own, *lent) = (Kind::More, 0, lent.part(taken, lent.len() - taken));
+            } else {
+                self.packed += HEADER as u64;
+                self.records.pop_front();
+            }
+        }
+        if self.start >= self.bytes.len() / 2 {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+        }
+        space.part(0, used)
+    }
+}
+
+/// Takes the first frame off a segment that is not empty.
+#[inline]
+pub(crate) fn take_frame<'a>(segment: &mut &'a [u8]) -> Result<(Kind, &'a [u8])> {
+    const CUT: Error = Error::protocol("the peer sent a frame that overruns its segment");
+    let (header, body) = segment.split_first_chunk().ok_or(CUT)?;
+    let header = u32::from_le_bytes(*header);
+    let (frame, rest) = body.split_at_checked((header % (1 << KIND_SHIFT)) as usize).ok_or(CUT)?;
+    *segment = rest;
+    Ok((Kind::from_byte((header >> KIND_SHIFT) as u8)?, frame))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::memory::Buffer;
+
+    proptest! {
+        #[test]
+        fn frames_come_out_as_they_went_in(
+            shapes in prop::collection::vec((any::<bool>(), 0..8100usize, 0..20_000usize), 1..8),
+        ) {
+            let (mut outbox, mut sent, mut buffers) = (Outbox::default(), Vec::new(), Vec::new());
+            for (tagged, extra, len) in shapes {
+                let (kind, extra, len) =
+                    if tagged { (Kind::Tag, 0, len % LONGEST_TAGGED) } else { (Kind::Frame, extra, len) };
+                let bytes: Vec<u8> = (0..8 + extra + len).map(|at| (at % 251) as u8).collect();
+                let buffer = Buffer::owned(bytes.clone());
+                let payload = Some(Payload { buffer: &buffer, offset: 8 + extra, len });
+                let frame = Outbound { kind, head: &bytes[..8], extra: &bytes[8..8 + extra], payload };
+                prop_assert!(outbox.push(&frame));
+                sent.push((kind, if tagged { bytes.len() } else { 8 + extra }, bytes));
+                buffers.push(buffer);
+            }
+            let (mut space, mut got) = (vec![0; SEGMENT], Vec::<(Kind, usize, Vec<u8>)>::new());
+            while outbox.waiting() != 0 {
+                let segment = outbox.pack(Span::of_vec(&mut space));
+                let mut rest = segment.bytes();
+                prop_assert!(!rest.is_empty());
+                while !rest.is_empty() {
+                    match take_frame(&mut rest).unwrap() {
+                        (Kind::More, bytes) => got.last_mut().unwrap().2.extend(bytes),
+                        (kind, bytes) => got.push((kind, bytes.len(), bytes.to_vec())),
+                    }
+                }
+            }
+            prop_assert_eq!(got.len(), sent.len());
+            for ((kind, first, bytes), (wanted, uncut, whole)) in got.into_iter().zip(sent) {
+                prop_assert!(kind == wanted && first >= uncut && bytes == whole);
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_segment_is_an_error() {
+        for mut segment in [&[1, 0, 0][..], &[9, 0, 0, 1, 7], &[1, 0, 0, 99, 7]] {
+            assert!(take_frame(&mut segment).is_err());
+        }
+    }
+}

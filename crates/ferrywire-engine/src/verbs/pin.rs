@@ -1,0 +1,133 @@
+//! Memory that is registered with a card. Once a [`Pin`] is dropped, the card no longer touches it.
+
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use ferrywire_sys::verbs::*;
+use rustix::process::{Resource, getrlimit};
+
+use super::Object;
+use super::port::{Card, Port};
+use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{GpuContext, Location};
+use crate::kinds::Access;
+use crate::os::span::Span;
+
+pub(crate) const LOCK_LIMIT: Error = Error::new(
+    ErrorKind::Exhausted,
+    "the locked-memory limit (ulimit -l) is too low to register memory with the RDMA card",
+);
+const NO_GPU_DIRECT: Error = Error::new(
+    ErrorKind::Unsupported,
+    "the RDMA card cannot register this GPU memory, by dma-buf or through a peer-memory module",
+);
+
+/// What the card may do with memory, beyond reading it for this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rights {
+    /// Write what this process reads from a peer.
+    pub(crate) fill: bool,
+    pub(crate) remote: Access,
+}
+
+impl Rights {
+    pub(crate) const SOURCE: Self = Self::of(Access { read: false, write: false });
+    pub(crate) const SINK: Self = Self { fill: true, ..Self::SOURCE };
+
+    pub(crate) const fn of(remote: Access) -> Self {
+        Self { fill: remote.write, remote }
+    }
+
+    pub(crate) fn covers(self, wanted: Self) -> bool {
+        (self.fill || !wanted.fill) && self.remote.covers(wanted.remote)
+    }
+
+    fn flags(self) -> i32 {
+        let flag = |set: bool, flag: u32| if set { flag as i32 } else { 0 };
+        flag(self.fill, IBV_ACCESS_LOCAL_WRITE)
+            | flag(self.remote.read, IBV_ACCESS_REMOTE_READ)
+            | flag(self.remote.write, IBV_ACCESS_REMOTE_WRITE)
+    }
+}
+
+/// Name a registration to the card, in this process's requests and in a peer's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Keys {
+    pub(crate) local: u32,
+    pub(crate) remote: u32,
+}
+
+pub(crate) struct Pin {
+    region: Object<ibv_mr>,
+    card: Arc<Card>,
+    pub(crate) keys: Keys,
+}
+
+impl Pin {
+    /// Locks host memory.
+    pub(crate) fn locked(port: &Port, span: Span, rights: Rights) -> Result<Self> {
+        Self::plain(port, span, rights.flags()).map_err(|error| {
+            let limited = getrlimit(Resource::Memlock).current.is_some();
+            let over = matches!(error.errno(), Some(libc::ENOMEM | libc::EPERM));
+            if limited && over { LOCK_LIMIT } else { error }
+        })
+    }
+
+    /// Registers the application's memory. `gpu` is its location, if only the driver may touch it.
+    pub(crate) fn new(
+        port: &Port,
+        span: Span,
+        gpu: Option<&Location>,
+        rights: Rights,
+    ) -> Result<Self> {
+        if span.len() as u64 > port.card.limits.max_mr_size {
+            let cause = "the buffer is longer than the RDMA card can register";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+        if let Some(location) = gpu {
+            return Self::dma_buf(port, span, location, rights)
+                .or_else(|_| Self::plain(port, span, rights.flags()))
+                .map_err(|_| NO_GPU_DIRECT);
+        }
+        // Second, because a card takes far longer over a page fault than the kernel over locking the page.
+        Self::locked(port, span, rights).or_else(|error| {
+            let flags = rights.flags() | IBV_ACCESS_ON_DEMAND as i32;
+            let paged = port.card.pages_on_demand.then(|| Self::plain(port, span, flags).ok());
+            paged.flatten().ok_or(error)
+        })
+    }
+
+    fn plain(port: &Port, span: Span, flags: i32) -> Result<Self> {
+        let (card, address) = (&port.card, span.address() as *mut _);
+        // SAFETY: the kernel checks the range, and whoever holds the span keeps it valid while the card may use it.
+        Self::own(card, unsafe {
+            (card.verbs.ibv_reg_mr)(card.domain.raw(), address, span.len(), flags)
+        })
+    }
+
+    fn dma_buf(port: &Port, span: Span, location: &Location, rights: Rights) -> Result<Self> {
+        let register = port.card.verbs.ibv_reg_dmabuf_mr.ok_or(NO_GPU_DIRECT)?;
+        let (file, offset) = GpuContext::owning(location)?.dma_buf(span)?;
+        let (domain, address) = (port.card.domain.raw(), span.address() as u64);
+        // SAFETY: as in `plain`. The registration holds its own reference to the file.
+        Self::own(&port.card, unsafe {
+            register(domain, offset as u64, span.len(), address, file.as_raw_fd(), rights.flags())
+        })
+    }
+
+    fn own(card: &Arc<Card>, region: *mut ibv_mr) -> Result<Self> {
+        let region = Object::made("registering memory with the RDMA card", region)?;
+        // SAFETY: the library has just filled it in.
+        let keys = unsafe { Keys { local: (*region.raw()).lkey, remote: (*region.raw()).rkey } };
+        Ok(Self { region, card: card.clone(), keys })
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        if self.card.is_ours() {
+            // SAFETY: this value owns the registration. A request that still names it fails.
+            unsafe { (self.card.verbs.ibv_dereg_mr)(self.region.raw()) };
+        }
+    }
+}
