@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 
 import jobs
+import mpi
+import plots
 import tables
 from jobs import HERE, OURS, Job, Plan
 from results import Results
@@ -39,7 +41,7 @@ def main() -> int:
             parser.error("--smallest is above --largest")
         folders = options.lib.resolve(), options.ucx.resolve()
         plan = Plan(*folders, options.pattern, options.smallest, options.largest)
-        chosen = [*jobs.rows(plan), *jobs.sweeps(plan), *jobs.scale(plan)]
+        chosen = [*jobs.rows(plan), *jobs.sweeps(plan), *jobs.scale(plan), *mpi.jobs(plan)]
         if not chosen:
             parser.error(f"no job matches {options.pattern.pattern}; --list names them")
         if options.list:
@@ -51,6 +53,8 @@ def main() -> int:
             if options.out:
                 results.save(options.out)
     tables.show(results, options.brief)
+    if options.plots:
+        plots.write(results, options.plots)
     failed = any(problem["contender"] == OURS for problem in results.problems)
     return int(failed or not results.points)
 
@@ -94,7 +98,9 @@ def _machine() -> dict[str, str]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("pattern", nargs="?", default="", type=regex, help="run what matches, as in 'sweep/shm|gpu'")
+    add(
+        "pattern", nargs="?", default="", type=regex, help="run what matches, as in 'sweep/shm|gpu'"
+    )
     add("--list", action="store_true", help="name the jobs instead of running them")
     add("--rounds", type=positive, default=5, metavar="N", help="runs of each contender (5)")
     add("--smallest", type=size, default=1, metavar="SIZE", help="where sweeps start (1)")
@@ -104,6 +110,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--ucx", type=Path, default=HERE / "ucx", metavar="DIR", help="UCX's libraries")
     add("--out", type=Path, metavar="FILE", help="save every sample as JSON")
     add("--read", type=Path, action="append", metavar="FILE", help="show saved samples instead")
+    add("--plots", type=Path, metavar="DIR", help="draw each sweep as an SVG file")
     add("--brief", action="store_true", help="show only the summary of each sweep")
     return parser
 

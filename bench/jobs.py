@@ -43,7 +43,9 @@ class Plan:
 
 def table() -> list[dict[str, str]]:
     with (HERE / "rows.tsv").open() as file:
-        return [row | {"name": f"rows/{row['name']}"} for row in csv.DictReader(file, delimiter="\t")]
+        return [
+            row | {"name": f"rows/{row['name']}"} for row in csv.DictReader(file, delimiter="\t")
+        ]
 
 
 def rows(plan: Plan) -> Iterator[Job]:

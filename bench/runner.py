@@ -31,14 +31,17 @@ class Outcome:
 
 def run(command: Command, seconds: float) -> Outcome:
     with tempfile.TemporaryFile("a+", errors="replace") as log:
-        process = subprocess.Popen(
-            command.words,
-            env=os.environ | {"UCX_NET_DEVICES": "lo"} | command.settings,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
+        try:
+            process = subprocess.Popen(
+                command.words,
+                env=os.environ | {"UCX_NET_DEVICES": "lo"} | command.settings,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        except OSError as error:
+            return Outcome([], str(error), skipped=False)
         try:
             status = process.wait(seconds)
         except subprocess.TimeoutExpired:
@@ -51,7 +54,7 @@ def run(command: Command, seconds: float) -> Outcome:
     figures = [Figure(name, int(x), float(value), unit) for name, x, value, unit in fields]
     if status == 0 and figures:
         return Outcome(figures, None, skipped=False)
-    others = [line.strip() for line in lines if line.strip() and not line.startswith("figure ")]
+    others = [line.strip() for line in lines if line.strip("- ") and not line.startswith("figure ")]
     verdicts = [line for line in others if line.startswith(("FAIL", "SKIP"))]
     ending = f"no end in {seconds:g} s" if status is None else f"exit status {status}"
     problem = verdicts[0] if verdicts else "; ".join([ending, *others[:3]])

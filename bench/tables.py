@@ -30,20 +30,22 @@ def _rows(points: list[Point]) -> None:
     if not points:
         return
     bars = {row["name"]: float(row["bar"]) for row in jobs.table()}
-    print(f"\n{'':30}{OURS:>10}{UCX:>10}{FLOOR:>10} {'':7}{'speed-up':>9}{'bar':>6}")
+    print(f"\n{'':30}{OURS:>10}{UCX:>10}{FLOOR:>10} {'':7}{'speed-up':>11}{'bar':>6}")
     met = 0
     for point in points:
         speedup, bar = point.speedup(UCX), bars[point.name]
         verdict = "no ratio" if speedup is None else "short" if speedup < bar else ""
         met += not verdict
         values = _values(point, [OURS, UCX, FLOOR])
-        print(f"{point.name:30}{values} {point.unit:7}{_ratio(speedup)}{bar:6g}  {verdict}".rstrip())
+        print(
+            f"{point.name:30}{values} {point.unit:7}{_ratio(speedup)}{bar:6g}  {verdict}".rstrip()
+        )
     print(f"{met} of {len(points)} rows meet the bar")
 
 
 def _scale(points: list[Point]) -> None:
     if points:
-        print(f"\n{'':24}{'count':>6}{OURS:>10}{UCX:>10} {'':7}{'ratio':>9}")
+        print(f"\n{'':24}{'count':>6}{OURS:>10}{UCX:>10} {'':7}{'ratio':>11}")
     for point in points:
         values, ratio = _values(point, [OURS, UCX]), _ratio(point.speedup(UCX))
         print(f"{point.name:24}{point.x or '':>6}{values} {point.unit:7}{ratio}")
@@ -52,11 +54,13 @@ def _scale(points: list[Point]) -> None:
 def _sweep(name: str, points: list[Point], brief: bool) -> None:
     everyone = contenders(points)
     peers = everyone[1:]
-    cliffs = {after.x: step for before, after in pairwise(points) if (step := _cliff(before, after))}
+    cliffs = {
+        after.x: step for before, after in pairwise(points) if (step := _cliff(before, after))
+    }
     print(f"\n{name} ({points[0].unit})")
     if not brief:
         print(*(f"{word:>10}" for word in ["bytes", *everyone]), sep="", end="")
-        print(*(f"{'/' + peer[:7]:>9}" for peer in peers), sep="")
+        print(*(f"{'/' + peer:>11}" for peer in peers), sep="")
         for point in points:
             ratios = "".join(_ratio(point.speedup(peer)) for peer in peers)
             flags = "  behind" * _is_behind(point, UCX) + "  cliff" * (point.x in cliffs)
@@ -98,4 +102,4 @@ def _values(point: Point, whose: list[str]) -> str:
 
 
 def _ratio(ratio: float | None) -> str:
-    return f"{'-':>9}" if ratio is None else f"{ratio:9.2f}"
+    return f"{'-':>11}" if ratio is None else f"{ratio:11.2f}"

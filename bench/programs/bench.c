@@ -105,25 +105,12 @@ void end_pair(void) {
     _exit(EXIT_SUCCESS);
 }
 
-/* The time of the slower rank. */
-static double timed(void (*step)(void), long steps) {
+double timed(void (*step)(void), long steps) {
     barrier();
     double start = now();
     for (long i = 0; i < steps; i++) step();
     uint64_t here = (now() - start) * 1e9, there = swap_number(here);
     return (here > there ? here : there) * 1e-9;
-}
-
-double seconds_per_step(void (*step)(void), budget_t budget) {
-    /* The first steps fault pages in, and set up what the library caches. */
-    if (timed(step, 1) < budget.most_seconds) timed(step, 2);
-    long steps = 1;
-    double spent, batches[MOST_BATCHES];
-    while ((spent = timed(step, steps)) < budget.batch_seconds) steps *= 2;
-    batches[0] = spent;
-    int count = 1;
-    while (count < budget.batches && spent < budget.most_seconds) spent += batches[count++] = timed(step, steps);
-    return median(batches, count) / steps;
 }
 
 void pair_figure(const char *name, size_t x, double value, const char *unit) {

@@ -5,15 +5,7 @@
  * A program prints a figure only after it has checked the bytes behind it. */
 #pragma once
 #include "../../tests/c/harness/harness.h"
-#include "report.h"
-
-typedef struct {
-    double batch_seconds; /* a batch repeats the step until it lasts this long */
-    int batches;
-    double most_seconds; /* slow steps get fewer batches */
-} budget_t;
-
-enum { MOST_BATCHES = 15 };
+#include "measure.h"
 
 kind_t kind_named(const char *name);
 buffer_t aligned(kind_t kind, size_t size); /* not yet written */
@@ -27,7 +19,6 @@ ucp_ep_h open_endpoint(ucp_worker_h local, const void *address);
 void connect_pair(uint64_t features);
 __attribute__((noreturn)) void end_pair(void);
 
-double seconds_per_step(void (*step)(void), budget_t budget); /* both ranks call it, and get one answer */
 void pair_figure(const char *name, size_t x, double value, const char *unit); /* both ranks call it */
 
 static inline bool in_progress(ucs_status_ptr_t request) {

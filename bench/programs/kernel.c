@@ -30,6 +30,7 @@ static buffer_t counter;
 static uint64_t launches;
 
 void load_kernel(void) {
+    if (gpu_is_simulated()) skip("the simulated driver runs no device code");
     void *module;
     CU(cuModuleLoadData, &module, ptx);
     CU(cuModuleGetFunction, &function, module, "work");

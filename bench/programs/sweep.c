@@ -4,11 +4,7 @@
 #include "bench.h"
 #include "kernel.h"
 
-enum { MOST_IN_FLIGHT = 64, SHIFT = 256, SHIFTS = 7, STALE = 12345, BUSY_NANOSECONDS = 500000 };
-
-#define WINDOW_BYTES (32 * MIB)
-
-static const budget_t budget = {.batch_seconds = 0.0015, .batches = 5, .most_seconds = 0.012};
+enum { SHIFT = 256, SHIFTS = 7, STALE = 12345, BUSY_NANOSECONDS = 500000 };
 
 static enum { REUSED, FRESH, REWRITTEN, BOTH_WAYS, KERNEL, BUSY_SENDER, BUSY_RECEIVER, VARIANTS } variant;
 static const char *const variant_names[] = {"reused", "fresh",       "rewritten",    "both_ways",
@@ -23,7 +19,7 @@ static struct slot {
     buffer_t out, in;
     unsigned sends, receives;
     ucs_status_ptr_t sending, receiving;
-} slots[MOST_IN_FLIGHT];
+} slots[WINDOW_MESSAGES];
 
 static bool source_changes(void) { return variant == FRESH || variant == REWRITTEN; }
 
@@ -80,7 +76,7 @@ static double seconds_checked(void (*step)(void), int window) {
         slots[i].in = slice(incoming, i * size, size);
         store(slots[i].in, pattern.data + STALE);
     }
-    double seconds = seconds_per_step(step, budget);
+    double seconds = seconds_per_step(step, point_budget);
     for (int i = 0; i < in_flight; i++) {
         if (slots[i].receives) EXPECT(slots[i].in, position(slots[i].receives));
         if (variant == FRESH && slots[i].in.data) release(slots[i].in);
@@ -90,30 +86,20 @@ static double seconds_checked(void (*step)(void), int window) {
     return seconds;
 }
 
-/* The window shrinks gradually, so that it makes no cliff of its own. */
-static int window_size(void) {
-    size_t most = variant == FRESH || variant == KERNEL ? 4 : MOST_IN_FLIGHT, fitting = WINDOW_BYTES / size;
-    return fitting > most ? most : fitting ? fitting : 1;
-}
-
 static void measure(const char *latency, const char *bandwidth) {
+    /* An allocation or a kernel for each message makes a full window take too long. */
+    int window = window_for(size, variant == FRESH || variant == KERNEL ? 4 : WINDOW_MESSAGES);
     if (variant == BUSY_SENDER || variant == BUSY_RECEIVER) {
         pair_figure(latency, size, seconds_checked(stream_window, 1) * 1e6, "us");
     } else if (variant == BOTH_WAYS) {
         pair_figure(latency, size, seconds_checked(exchange_window, 1) * 1e6, "us");
-        double seconds = seconds_checked(exchange_window, window_size());
+        double seconds = seconds_checked(exchange_window, window);
         pair_figure(bandwidth, size, 2 * in_flight * size / seconds / 1e9, "GB/s");
     } else {
         pair_figure(latency, size, seconds_checked(round_trip, 1) / 2 * 1e6, "us");
-        double seconds = seconds_checked(stream_window, window_size());
+        double seconds = seconds_checked(stream_window, window);
         pair_figure(bandwidth, size, in_flight * size / seconds / 1e9, "GB/s");
     }
-}
-
-/* Powers of two, and an odd size between each two of them up to 64 MiB, above which they cost seconds. */
-static size_t next_size(void) {
-    size_t power = (size_t)1 << (63 - __builtin_clzll(size));
-    return size == power && size > 1 && size < 64 * MIB ? (size + size / 2) | 1 : 2 * power;
 }
 
 int main(int argc, char **argv) {
@@ -132,7 +118,7 @@ int main(int argc, char **argv) {
     fill(pattern = aligned(kind, largest + STALE), 0);
     outgoing = aligned(kind, room);
     incoming = aligned(kind, room);
-    for (size = 1; size <= largest; size = next_size())
+    for (size = 1; size <= largest; size = next_size(size))
         if (size >= smallest) measure(latency, bandwidth);
     end_pair();
 }

@@ -6,10 +6,10 @@ use anyhow::Result;
 
 use crate::dist::{self, Profile};
 use crate::workspace::{self, run};
-use crate::{clients, packages};
+use crate::{bench, clients, packages};
 
 /// `arguments` go to each test binary, so a word filters tests by name. With none, the quick
-/// selection of clients runs too.
+/// selection of clients and a smoke test of the measuring tools run too.
 pub fn test(arguments: &[&str]) -> Result<()> {
     let ucx = packages::ucx()?;
     let cuda_include = packages::cuda_include()?;
@@ -27,6 +27,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
         .env("FERRYWIRE_SIM_DIR", simulated_driver()?))?;
     if arguments.is_empty() {
         clients::quick(&tree)?;
+        bench::smoke_test(&tree.join("lib"))?;
     }
     Ok(())
 }

@@ -1,0 +1,74 @@
+"""One MPI program on each way that Open MPI and MPICH have between two ranks of a machine."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+
+from jobs import HERE, OURS, UCX, Command, Job, Plan, loading, program
+
+INTERFACE = "PRTE_MCA_prte_if_include"
+
+# Launchers stay on loopback, and leave pinning to the program, which respects the caller's cores.
+LAUNCH = {
+    "HYDRA_IFACE": "lo",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,sm",
+    "OMPI_MCA_mpi_yield_when_idle": "0",
+    INTERFACE: os.environ.get(INTERFACE, "lo"),
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
+# Each setting rules the other ways out, so that a job fails rather than measure one of them.
+PEERS = {
+    "openmpi": {
+        UCX: {
+            "OMPI_MCA_pml": "ucx",
+            "OMPI_MCA_pml_ucx_tls": "any",
+            "OMPI_MCA_pml_ucx_devices": "any",
+        },
+        "ob1": {"OMPI_MCA_pml": "ob1"},
+    },
+    "mpich": {
+        UCX: {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"},
+        "libfabric": {
+            "MPIR_CVAR_CH4_NETMOD": "ofi",
+            "MPIR_CVAR_NOLOCAL": "1",
+            "FI_PROVIDER": "shm",
+        },
+        "ch4_shm": {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "0"},
+    },
+}
+
+
+def jobs(plan: Plan) -> Iterator[Job]:
+    """A packed folder has no MPI, and so no jobs."""
+    run = [str(plan.ferrywire.parent / "bin/ferrywire"), "run", "--"]
+    for library, peers in PEERS.items():
+        launcher = (HERE / library).resolve() / "bin/mpiexec"
+        if plan.wants(name := f"mpi/{library}") and launcher.exists():
+            sizes = str(plan.smallest), str(plan.largest)
+            words = [str(launcher), "-n", "2", program(library), name, *sizes]
+            alone = _own_network()
+            stock = LAUNCH | loading(plan.ucx)
+            others = {
+                who: Command(alone + words, stock | settings) for who, settings in peers.items()
+            }
+            yield Job(name, {OURS: Command(alone + run + words, LAUNCH), **others})
+
+
+def _own_network() -> list[str]:
+    """Open MPI's launcher takes loopback only where there is no other interface."""
+    script = 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"'
+    words = [
+        "unshare",
+        "--net",
+        *["--map-root-user"] * (os.geteuid() != 0),
+        "sh",
+        "-c",
+        script,
+        "-",
+    ]
+    refused = subprocess.call(["env", *words, "true"], stderr=subprocess.DEVNULL, timeout=30)
+    return [] if refused else words
