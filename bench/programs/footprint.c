@@ -86,10 +86,10 @@ static void run_rank(void) {
     ucp_ep_h endpoints[RANKS];
     for (int other = 0; other < RANKS; other++)
         if (other != rank) endpoints[other] = open_endpoint(worker, board->addresses[other]);
-    /* Enough small messages to go round a ring, and then each larger protocol. */
-    all_to_all(endpoints, 4 * KIB, 64);
-    all_to_all(endpoints, 64 * KIB, 4);
-    all_to_all(endpoints, MIB, 1);
+    /* Many small messages, to reach far into each ring, and then the larger protocols. */
+    all_to_all(endpoints, 4 * KIB, 32);
+    all_to_all(endpoints, 64 * KIB, 2);
+    all_to_all(endpoints, 256 * KIB, 1);
     meet();
     while (board->turn != rank) usleep(1000);
     count_mappings();

@@ -86,6 +86,8 @@ fn pack(folder: &Path, ferrywire: &Path, ucx: Option<PathBuf>) -> Result<()> {
         }
     };
     copy_all(&ucx, &folder.join("ucx"), LIBRARIES.iter().chain(&UCX_MODULES))?;
+    // Debugging sections are most of the folder otherwise. Profiles keep their symbols.
+    run(Command::new("strip").arg("--strip-debug").arg(folder.join("ucx/libucp.so.0")))?;
     copy_all(ferrywire, &folder.join("lib"), &LIBRARIES)?;
     for entry in fs::read_dir(workspace::root().join("bench"))? {
         let entry = entry?;
