@@ -98,7 +98,7 @@ pub fn code(result: Result) -> CUresult {
         Error::InvalidDevice => CUDA_ERROR_INVALID_DEVICE,
         Error::InvalidImage => CUDA_ERROR_INVALID_IMAGE,
         Error::InvalidContext => CUDA_ERROR_INVALID_CONTEXT,
-        Error::AlreadyMapped => CUDA_ERROR_ALREADY_MAPPED,
+
         Error::OperatingSystem => CUDA_ERROR_OPERATING_SYSTEM,
         Error::InvalidHandle => CUDA_ERROR_INVALID_HANDLE,
         Error::NotFound => CUDA_ERROR_NOT_FOUND,

@@ -92,7 +92,8 @@ impl Gpu {
         })
     }
 
-    /// Opening again in the same context counts a reference. A device may hold only one mapping.
+    /// Opening again in the same context counts a reference. Only one context of a device may map memory of
+    /// one process at a time.
     pub fn import(&mut self, export: Export) -> Result<u64> {
         let (context, device) = (self.current()?, self.current_device()?);
         if export.process == u64::from(std::process::id()) {
@@ -100,19 +101,26 @@ impl Gpu {
         }
         let mut held = None;
         for region in self.regions.values_mut() {
-            let Kind::Imported { key, opens } = &mut region.kind else { continue };
-            if *key != export.inode {
+            let Kind::Imported { process, key, opens } = &mut region.kind else { continue };
+            if *process == export.process
+                && region.device == device
+                && region.context != Some(context)
+            {
+                return Err(Error::InvalidHandle);
+            } else if *key != export.inode {
                 continue;
             } else if region.context == Some(context) {
                 *opens += 1;
                 return Ok(region.start);
-            } else if region.device == device {
-                return Err(Error::AlreadyMapped);
             }
             held = region.backing.clone();
         }
         let backing = held.map_or_else(|| export.open(), Ok)?;
-        self.place(Kind::Imported { key: export.inode, opens: 1 }, context, backing)
+        self.place(
+            Kind::Imported { process: export.process, key: export.inode, opens: 1 },
+            context,
+            backing,
+        )
     }
 
     pub fn close_import(&mut self, start: u64) -> Result {

@@ -18,6 +18,7 @@ pub enum Kind {
     Device,
     /// Another process's device memory. `key` names the allocation on this machine.
     Imported {
+        process: u64,
         key: u64,
         opens: u32,
     },

@@ -42,7 +42,6 @@ pub enum Error {
     InvalidDevice,
     InvalidImage,
     InvalidContext,
-    AlreadyMapped,
     OperatingSystem,
     InvalidHandle,
     NotFound,

@@ -103,7 +103,7 @@ fn a_device_maps_a_handle_once_and_only_intact() {
         open(handle);
         let mut second = CUcontext::default();
         assert_eq!(application_call("cuCtxCreate_v2", [&raw mut second as usize, 0, 0]), 0);
-        refused!(CUDA_ERROR_ALREADY_MAPPED, cuIpcOpenMemHandle(&mut 0, handle, 1));
+        refused!(CUDA_ERROR_INVALID_HANDLE, cuIpcOpenMemHandle(&mut 0, handle, 1));
         start(1);
         assert_eq!(read(open(handle), 6), b"shared");
         handle.reserved[33] ^= 1;
