@@ -35,7 +35,7 @@ pub use gpu::{GpuInfo, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::AmOptions;
+pub use proto::{AmOptions, ShortReceive};
 pub use report::Traffic;
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,

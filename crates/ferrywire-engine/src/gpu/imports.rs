@@ -72,6 +72,10 @@ impl Imports {
         named.for_each(|(_, import)| import.expires = 0);
     }
 
+    pub(super) fn unused_bytes(&self, now: Millis) -> usize {
+        self.0.values().filter(|import| import.expires <= now).map(|import| import.span.len()).sum()
+    }
+
     pub(super) fn has_unused(&self, now: Millis) -> bool {
         self.0.values().any(|import| import.expires <= now)
     }

@@ -14,7 +14,7 @@ pub(super) const SHORT_UPLOAD: usize = 24 << 10;
 /// From this many pieces, one kernel beats a copy each (2 us) even if it must wait for the compute engine's turn.
 const WORTH_A_TURN: usize = 96;
 /// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
-const LONGEST_MISALIGNED: usize = 1 << 20;
+const LONGEST_MISALIGNED: usize = 16 << 20;
 /// Loading the kernel takes up to 80 ms, so it waits until this many copies could have used it.
 const KERNEL_AFTER: usize = 64;
 

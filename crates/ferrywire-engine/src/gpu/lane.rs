@@ -19,6 +19,8 @@ use crate::wire::Export;
 /// A batch goes out by itself at this size, so that the GPU works while the caller posts more.
 const FULL_PIECES: usize = 128;
 const FULL_STAGED_BYTES: usize = 256 << 10;
+/// How much memory that its owners have freed may stay mapped while more is mapped.
+const MOST_UNUSED_BYTES: usize = 512 << 20;
 
 pub(crate) struct Lane<W> {
     context: GpuContext,
@@ -171,8 +173,10 @@ impl<W> Lane<W> {
         now: Millis,
     ) -> Result<Span> {
         if !self.imports.contains(owner, export) {
-            // Freed memory goes back before more is mapped, so that a loop that allocates cannot pile it up.
-            self.close_unused_imports(now);
+            // Closing costs a change of turn, so freed memory may wait for the next tidying, but not pile up.
+            if self.imports.unused_bytes(now) >= MOST_UNUSED_BYTES {
+                self.close_unused_imports(now);
+            }
             if self.imports.open(&self.context, owner, export).is_err() {
                 // The driver refuses while an earlier allocation at the same place is still mapped.
                 self.imports.retire(owner, None);

@@ -22,3 +22,4 @@ mod transmit;
 mod verbs;
 
 pub use active::AmOptions;
+pub use short::ShortReceive;

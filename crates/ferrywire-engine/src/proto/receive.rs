@@ -26,15 +26,11 @@ impl Engine {
     /// Receives a claimed message, or an active message's rendezvous payload.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, token: Token) -> Started {
         // The common case needs no operation.
-        if let Some(held) = self.store.get_mut(message).filter(|held| held.send == 0)
-            && let Some((bytes, span)) = held.whole().zip(buffer.simple())
+        if let Some((tag, span)) =
+            self.store.get_mut(message).map(|held| held.tag).zip(buffer.simple())
+            && let Some(len) = self.take_whole(message, span)
         {
-            span.write(&bytes[..bytes.len().min(span.len())]);
-            let completion = Completion::received(held.tag, held.len, span.len());
-            if let Some(Held { body: Body::Eager(bytes), .. }) = self.take_held(message) {
-                self.store.recycle(bytes);
-            }
-            return Started::Done(completion);
+            return Started::Done(Completion { result: Ok(()), tag, len });
         }
         self.started(token, |engine| {
             engine

@@ -12,8 +12,8 @@ use crate::state::{
     SendId,
 };
 use crate::transport::{Outbound, Payload};
-use crate::wire::Envelope;
 use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
+use crate::wire::{Envelope, Exposure};
 
 /// The longest payload that crosses a ring in one piece. Of a longer one, the reader copies a piece out while the next
 /// goes in. Each piece costs it a cache miss that nothing hides, so the pieces grow with the payload.
@@ -28,7 +28,7 @@ const STAGED_AHEAD: usize = 256;
 /// The same on a ring. For 64 KiB, two copies through it take 0.6 of the time of cross-memory attach on an EPYC, and
 /// twice the time on a Xeon (shm_lat_64k).
 fn rendezvous_shm() -> usize {
-    if host::is_amd() { 192 << 10 } else { 24 << 10 }
+    if host::is_amd() { 192 << 10 } else { 12 << 10 }
 }
 
 impl Send {
@@ -129,6 +129,9 @@ impl Engine {
 
     fn write_offer(&mut self, peer: PeerId, id: SendId) -> Step {
         let source = self.expose_source(id);
+        if matches!(source, Exposure::Gpu { .. }) {
+            self.peers[peer].gpu_offered_at = self.pace.now;
+        }
         let send = &mut self.sends[id];
         let offer =
             Frame::Offer { envelope: send.envelope, len: send.len, send: id.word(), source };

@@ -8,13 +8,29 @@ use super::send::FRAGMENT;
 use crate::error::{Error, Result};
 use crate::kinds::Path;
 use crate::memory::{Buffer, HostBytes};
+use crate::os::span::Span;
 use crate::state::{
-    Completion, EndpointId, Engine, Event, Op, OpId, Peer, PeerId, PostedReceive, Received, Token,
+    Completion, EndpointId, Engine, Event, MessageId, Op, OpId, Peer, PeerId, PostedReceive,
+    Received, Token,
 };
 use crate::transport::{Outbound, Payload};
 use crate::wire::frame::{Frame, Kind, ShortActive};
 use crate::wire::words::Writer;
 use crate::wire::{Envelope, MAX_AM_HEADER};
+
+/// What came of [`Engine::try_receive_tag`].
+#[derive(Clone, Copy, Debug)]
+pub enum ShortReceive {
+    /// No message waited. An event will follow.
+    Posted(OpId),
+    /// The message has been received, and no event follows.
+    Done {
+        /// The sender's tag.
+        tag: u64,
+        /// The length in bytes.
+        len: usize,
+    },
+}
 
 impl Engine {
     /// True if the message has been sent, so that no request is needed. If not, call [`Self::send_tag`].
@@ -59,23 +75,36 @@ impl Engine {
         })
     }
 
-    /// Posts a receive if no message waits for it. If one does, call [`Self::receive_tag`].
+    /// Posts a receive, or takes the message that waits for it if that is here whole and fits. Otherwise call
+    /// [`Self::receive_tag`].
     #[inline(always)]
-    pub fn try_post_tag(
+    pub fn try_receive_tag(
         &mut self,
         tag: u64,
         mask: u64,
         bytes: HostBytes,
         token: Token,
-    ) -> Option<OpId> {
-        if self.unexpected.find(tag, mask).is_some() {
-            return None;
+    ) -> Option<ShortReceive> {
+        if let Some((_, tag, message)) = self.unexpected.find(tag, mask) {
+            return self
+                .take_whole(message, bytes.span())
+                .map(|len| ShortReceive::Done { tag, len });
         }
-        Some(OpId(Op::Posted(self.posted.post(
-            tag,
-            mask,
-            PostedReceive { buffer: bytes.into(), token },
-        ))))
+        let receive = PostedReceive { buffer: bytes.into(), token };
+        Some(ShortReceive::Posted(OpId(Op::Posted(self.posted.post(tag, mask, receive)))))
+    }
+
+    /// Copies a waiting message out of the store, if that is all that receiving it takes. Returns its length.
+    #[inline(never)]
+    pub(super) fn take_whole(&mut self, message: MessageId, into: Span) -> Option<usize> {
+        let held =
+            self.store.get_mut(message).filter(|held| held.send == 0 && held.len <= into.len())?;
+        into.write(held.whole()?);
+        let (len, position) = (held.len, held.position);
+        position.into_iter().for_each(|position| self.unexpected.remove(position));
+        self.store.discard(message);
+        self.lift_throttles();
+        Some(len)
     }
 
     /// The oldest event, if it is a short receive that went well. [`Self::next_event`] gives these too.

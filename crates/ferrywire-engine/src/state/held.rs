@@ -73,6 +73,14 @@ impl Store {
         Some(held)
     }
 
+    /// Removes a message whose payload has been copied out, and keeps its memory for another.
+    #[inline]
+    pub(crate) fn discard(&mut self, id: MessageId) {
+        if let Some(Held { body: Body::Eager(bytes), .. }) = self.remove(id) {
+            self.recycle(bytes);
+        }
+    }
+
     #[inline]
     pub(crate) fn get_mut(&mut self, id: MessageId) -> Option<&mut Held> {
         self.messages.get_mut(id).map(|(held, _)| held)

@@ -1,7 +1,6 @@
 //! Sends and receives in flight.
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use super::event::{Completion, Token};
 use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
@@ -121,8 +120,8 @@ pub(crate) struct Direct {
     /// Without a claim, this side copies everything from `cursor` on.
     pub(crate) claim: Option<Claim>,
     pub(crate) cursor: usize,
-    /// The other side has until then to take the work.
-    pub(crate) not_before: Option<Instant>,
+    /// Whether the other side is given some time to take the work.
+    pub(crate) delegated: bool,
 }
 
 pub(crate) struct PostedReceive {

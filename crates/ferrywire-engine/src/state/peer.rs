@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 
@@ -47,6 +48,9 @@ pub(crate) struct Peer {
     pub(crate) offers: HashMap<u64, MessageId>,
     pub(crate) rma: Rma,
     pub(crate) refusals: Refusals,
+    /// When we last offered it a GPU buffer, and when we take over the copies that were left to it.
+    pub(crate) gpu_offered_at: Millis,
+    pub(crate) takeover_at: Option<Instant>,
 
     /// Whether it is listed as busy, as hot, and whether its link has carried anything since the last tick.
     pub(crate) busy: bool,
@@ -204,6 +208,8 @@ impl Peer {
             offers: HashMap::new(),
             rma: Rma::default(),
             refusals: Refusals::default(),
+            gpu_offered_at: 0,
+            takeover_at: None,
             busy: false,
             hot: false,
             active: false,

@@ -7,10 +7,10 @@ use ferrywire_engine::{EndpointId, MessageId, Started};
 
 use crate::abi::*;
 use crate::datatype::Data;
-use crate::pointer::{Handle, Out, Param, get};
+use crate::pointer::{Handle, Out, Param};
 use crate::request::Kind;
 use crate::status::{Reply, Status, invalid};
-use crate::worker::{Endpoint, Worker};
+use crate::worker::{Endpoint, Worker, offer_info};
 
 /// The handle of a message that a probe has seen and left in place. It cannot be received by it.
 const NOT_REMOVED: u64 = 1;
@@ -68,7 +68,7 @@ pub(super) extern "C" fn ucp_tag_recv_nbx(
     };
     let _guard = worker.lock();
     if let Some(bytes) = data.short(count, param)
-        && let Some(reply) = worker.post_tag(tag, mask, bytes, param)
+        && let Some(reply) = worker.receive_short(tag, mask, bytes, param)
     {
         return reply;
     }
@@ -110,7 +110,7 @@ pub(super) extern "C" fn ucp_tag_msg_recv_nbx(
             return Ok(worker.answer(Kind::TagReceive, param, status));
         }
         Ok(worker.receive(Kind::TagReceive, (data, count), param, |engine, buffer, token| {
-            offer_info(param, engine.receive_message(MessageId::from_bits(message), buffer, token))
+            with_info(param, engine.receive_message(MessageId::from_bits(message), buffer, token))
         }))
     })
 }
@@ -118,7 +118,7 @@ pub(super) extern "C" fn ucp_tag_msg_recv_nbx(
 #[inline(never)]
 fn receive(worker: &Worker, data: (Data, usize), tag: u64, mask: u64, param: Param) -> Reply {
     worker.receive(Kind::TagReceive, data, param, |engine, buffer, token| {
-        offer_info(param, engine.receive_tag(tag, mask, buffer, token))
+        with_info(param, engine.receive_tag(tag, mask, buffer, token))
     })
 }
 
@@ -136,15 +136,10 @@ fn send(
     })
 }
 
-/// Tells the caller of a receive that completed at once what it got.
 #[inline(always)]
-fn offer_info(param: Param, started: Started) -> Started {
-    if let Started::Done(done) = &started
-        && let Some(info) = get!(param, recv_info if UCP_OP_ATTR_FIELD_RECV_INFO)
-    {
-        // SAFETY: UCP's contract.
-        let info = unsafe { Out::from_raw(info) };
-        info.offer(ucp_tag_recv_info_t { sender_tag: done.tag, length: done.len });
+fn with_info(param: Param, started: Started) -> Started {
+    if let Started::Done(done) = &started {
+        offer_info(param, done);
     }
     started
 }

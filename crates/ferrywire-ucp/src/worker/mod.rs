@@ -17,7 +17,7 @@ pub use endpoint::{Endpoint, Greeter, Listener};
 use ferrywire_engine::{EndpointId, Engine, Event, ListenerId};
 use hashbrown::HashMap;
 pub use inbox::{Handler, Payload};
-pub use operation::done;
+pub use operation::{done, offer_info};
 pub use wakeup::EventSet;
 
 use self::inbox::Inbox;

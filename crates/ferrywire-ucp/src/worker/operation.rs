@@ -3,13 +3,15 @@
 //! Only a tag receive may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
-use ferrywire_engine::{Buffer, Completion, Engine, Event, HostBytes, MemoryKind, Started, Token};
+use ferrywire_engine::{
+    Buffer, Completion, Engine, Event, HostBytes, MemoryKind, ShortReceive, Started, Token,
+};
 
 use super::Worker;
 use super::progress::{COPY_TOKEN, conclude};
 use crate::abi::*;
 use crate::datatype::{Data, Datatype};
-use crate::pointer::{Param, array};
+use crate::pointer::{Out, Param, array, get};
 use crate::request::{Extra, Kind, NO_INFO, Origin, Request};
 use crate::status::{Outcome, Reply, Status};
 
@@ -24,17 +26,28 @@ pub fn done() -> Started {
     Started::Done(Completion { result: Ok(()), tag: 0, len: 0 })
 }
 
+/// Tells the caller of a tag receive that completed at once what it got.
+#[inline(always)]
+pub fn offer_info(param: Param, done: &Completion) {
+    if let Some(info) = get!(param, recv_info if UCP_OP_ATTR_FIELD_RECV_INFO) {
+        // SAFETY: UCP's contract.
+        let info = unsafe { Out::from_raw(info) };
+        info.offer(ucp_tag_recv_info_t { sender_tag: done.tag, length: done.len });
+    }
+}
+
 impl Worker {
     /// The short path of a tag receive. `None` leaves it to [`Self::receive`].
     #[inline(always)]
-    pub fn post_tag(&self, tag: u64, mask: u64, bytes: HostBytes, param: Param) -> Option<Reply> {
+    pub fn receive_short(
+        &self,
+        tag: u64,
+        mask: u64,
+        bytes: HostBytes,
+        param: Param,
+    ) -> Option<Reply> {
         let request = Request::supplied(param).unwrap_or_else(|| self.requests.take()).ok()?;
-        let Some(op) = self.engine().try_post_tag(tag, mask, bytes, request.token()) else {
-            if !param.has(UCP_OP_ATTR_FIELD_REQUEST) {
-                self.requests.put(request);
-            }
-            return None;
-        };
+        let received = self.engine().try_receive_tag(tag, mask, bytes, request.token());
         let origin = Origin {
             kind: Kind::TagReceive,
             memory: MemoryKind::Host,
@@ -42,7 +55,19 @@ impl Worker {
             param,
             extra: None,
         };
-        request.begin(&self.requests, origin, Some(op));
+        match received {
+            Some(ShortReceive::Posted(op)) => request.begin(&self.requests, origin, Some(op)),
+            Some(ShortReceive::Done { tag, len }) => {
+                let done = Completion { result: Ok(()), tag, len };
+                offer_info(param, &done);
+                return Some(self.finish_at_once(request, origin, done));
+            }
+            None if param.has(UCP_OP_ATTR_FIELD_REQUEST) => return None,
+            None => {
+                self.requests.put(request);
+                return None;
+            }
+        }
         Some(Reply(request.handle()))
     }
 

@@ -7,6 +7,7 @@ use super::select::{Memory, Plan, Side, Situation, select};
 use super::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
+use crate::os::clock::Millis;
 use crate::os::cma::Direction;
 use crate::proto::copy::copy_buffer;
 use crate::state::{Direct, Engine, Id, PeerId, ReceiveId, SendId, Sink, Transfer, Tried, Waiter};
@@ -14,8 +15,12 @@ use crate::transport::End;
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
 
-/// How long a leading sender has to start a delegated copy. Taking over costs the GPU a change of turn.
-const PATIENCE: Duration = Duration::from_micros(100);
+/// How long after its last offer a leading sender has to start its copies. Taking over costs the GPU two changes of
+/// turn, which is wasted on a sender that is only posting more, or waiting for a short kernel.
+const PATIENCE: Duration = Duration::from_millis(1);
+/// GPU traffic counts as going both ways for this long after we last offered the peer a GPU buffer.
+const BOTH_WAYS: Millis = 20;
+
 /// The chunks of a split transfer. While a system call is a large part of a copy they are halves, or whole messages
 /// if this one is not `alone`. Then they are short enough that neither side waits long for the other's last.
 fn chunk_of(len: usize, alone: bool) -> usize {
@@ -104,9 +109,12 @@ impl Engine {
             plan = if claim.is_some() { plan } else { Plan::Pull };
         }
         let pulls = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate);
-        let not_before = (plan == Plan::Delegate).then(|| Instant::now() + PATIENCE);
+        let delegated = plan == Plan::Delegate;
+        if delegated {
+            self.peers[peer].takeover_at = Some(Instant::now() + PATIENCE);
+        }
         transfer.direct =
-            pulls.then_some(Direct { remote: transfer.source, claim, cursor: 0, not_before });
+            pulls.then_some(Direct { remote: transfer.source, claim, cursor: 0, delegated });
         transfer.shared = matches!(plan, Plan::Push | Plan::Split | Plan::Delegate);
         transfer.failed = false;
         receive.life.holds += u32::from(transfer.shared);
@@ -186,7 +194,9 @@ impl Engine {
                 .is_some_and(|at| at.driver.exports_are_scarce()),
             sender_leads: same_gpu
                 && !peer.is_in_this_process()
-                && peer.worker < self.address.worker_id(),
+                && (now > peer.gpu_offered_at + BOTH_WAYS
+                    || peer.worker < self.address.worker_id()),
+            both_are_busy: !self.sends.is_empty(),
         };
         Some((sink, situation))
     }
@@ -213,10 +223,10 @@ impl Engine {
             else {
                 return false;
             };
-            if direct.not_before.is_some_and(|time| Instant::now() < time) {
+            let peer = &self.peers[receive.peer];
+            if direct.delegated && peer.takeover_at.is_some_and(|time| Instant::now() < time) {
                 return true;
             }
-            let peer = &self.peers[receive.peer];
             let Some(range) = direct.next(peer, receive.len, End::Front) else { return false };
             let (len, remote) = (range.len(), &direct.remote);
             copied += len;

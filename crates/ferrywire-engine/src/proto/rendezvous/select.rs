@@ -4,6 +4,8 @@ use crate::config::Scheme;
 
 /// From here on, two cores that each copy half finish sooner than one, despite the frame that asks for help.
 const WORTH_SPLITTING: usize = 24 << 10;
+/// The same when both have work. Shorter copies gain more from staying in one core's cache.
+const WORTH_BALANCING: usize = 8 << 20;
 /// From here on, two device copies and the changes of turn around them beat staging through the host.
 const WORTH_BOUNCING: usize = 1 << 20;
 
@@ -49,19 +51,23 @@ pub(super) struct Situation {
     /// Whether bounce buffers stand in for small allocations, which the driver does not export.
     pub(super) bounces_any_length: bool,
     /// Whether two processes share one GPU, and the sender is the one of them that makes the pair's copies. If they
-    /// took turns, each message would wait 140 us for the GPU to change hands.
+    /// took turns, each message would wait 140 us for the GPU to change hands. While traffic goes one way the sender
+    /// leads, since it has just used the GPU to make the data. Otherwise the lower worker id does.
     pub(super) sender_leads: bool,
+    /// Whether the receiver is sending too, so that the other core probably has copying of its own to do.
+    pub(super) both_are_busy: bool,
 }
 
 pub(super) fn select(at: &Situation) -> Plan {
     let pull = at.may_read && can_copy(at.sink, at.source);
     let push = at.may_write && can_copy(at.source, at.sink);
     let on_gpus = [at.source, at.sink].iter().filter(|side| side.memory == Memory::Gpu).count();
+    let worth_splitting = if at.both_are_busy { WORTH_BALANCING } else { WORTH_SPLITTING };
     match at.scheme {
         Scheme::Stream => Plan::Stream,
         Scheme::Get if pull => Plan::Pull,
         Scheme::Put if push => Plan::Push,
-        _ if pull && push && on_gpus == 0 && at.len >= WORTH_SPLITTING => Plan::Split,
+        _ if pull && push && on_gpus == 0 && at.len >= worth_splitting => Plan::Split,
         _ if pull && push && on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ if pull => Plan::Pull,
         _ if push => Plan::Push,
@@ -103,6 +109,7 @@ mod tests {
             may_bounce: true,
             bounces_any_length: false,
             sender_leads: false,
+            both_are_busy: false,
         }
     }
 

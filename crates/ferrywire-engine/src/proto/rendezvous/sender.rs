@@ -50,7 +50,7 @@ impl Engine {
                     remote: sink,
                     claim,
                     cursor: 0,
-                    not_before: None,
+                    delegated: false,
                 }));
                 if self.push(id) {
                     self.work.pushing.push(id);
