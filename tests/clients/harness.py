@@ -57,6 +57,10 @@ def own_network():
     return words if allowed else []
 
 
+# Open MPI 5's launcher will not use loopback where there is any other interface.
+in_own_network = unittest.skipUnless(own_network(), "needs `ip`, and root or user namespaces")
+
+
 class ClientTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp(prefix="ferrywire")).resolve()

@@ -3,7 +3,7 @@
 import re
 
 import packages
-from harness import PROGRAMS, RUN, ClientTest, own_network, slow
+from harness import PROGRAMS, RUN, ClientTest, in_own_network, slow
 
 
 class Mpi(ClientTest):
@@ -13,8 +13,6 @@ class Mpi(ClientTest):
 
     def two_networks(self, mpirun, program):
         """The second rank is started as on another machine, with no environment to inherit."""
-        if not own_network():
-            self.skipTest("needs `ip`, and root or user namespaces")
         script = PROGRAMS / "two_networks.sh"
         agent = f"{script} --enter"
         output = self.job(
@@ -33,6 +31,7 @@ class Mpi(ClientTest):
 
 
 class Wheels(Mpi):
+    @in_own_network
     def test_open_mpi(self):
         tools = packages.open_mpi_wheel() / "bin"
         self.both_ways(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c"))
@@ -41,10 +40,12 @@ class Wheels(Mpi):
         tools = packages.mpich_wheel() / "bin"
         self.both_ways(tools / "mpiexec", self.compile(tools / "mpicc", "mpi.c"))
 
+    @in_own_network
     def test_open_mpi_over_two_networks(self):
         tools = packages.open_mpi_wheel() / "bin"
         self.two_networks(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c"))
 
+    @in_own_network
     def test_sixteen_ranks(self):
         tools = packages.open_mpi_wheel() / "bin"
         program = self.compile(tools / "mpicc", "mpi.c")
@@ -58,6 +59,7 @@ class Wheels(Mpi):
 class Conda(Mpi):
     """These find their own UCX through RPATH, and Open MPI brings UCC."""
 
+    @in_own_network
     def test_open_mpi(self):
         tools = packages.open_mpi_conda() / "bin"
         self.both_ways(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c", OMPI_CC="cc"))
@@ -68,6 +70,7 @@ class Conda(Mpi):
         program = self.compile(prefix / "bin/mpicc", "mpi.c", rpath, MPICH_CC="cc")
         self.both_ways(prefix / "bin/mpiexec", program)
 
+    @in_own_network
     def test_openshmem(self):
         tools = packages.open_mpi_conda() / "bin"
         program = self.compile(tools / "oshcc", "shmem.c", OSHMEM_CC="cc")
@@ -91,6 +94,7 @@ class Debian(Mpi):
         program = self.compile("oshcc", "shmem.c")
         self.assertEqual(self.job(*RUN, "oshrun", "-n", 2, program), "2 PEs agree\n")
 
+    @in_own_network
     def test_two_networks(self):
         self.two_networks("mpirun.openmpi", self.compile("mpicc.openmpi", "mpi.c"))
 
