@@ -16,10 +16,13 @@ void fork_ranks(void) {
     if (options.self) return;
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+    pid_t parent = getpid();
     CHECK((child = fork()) >= 0);
     rank = child == 0;
     peer = !rank;
     if (rank) prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* Rank 0 may have skipped before that took effect. */
+    if (rank && getppid() != parent) _exit(0);
     channel = ends[rank];
     close(ends[peer]);
 }
