@@ -1,5 +1,6 @@
 //! What the workers of one application share: settings and registered memory.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use crate::config::Config;
@@ -11,6 +12,7 @@ use crate::os::host::{self, Interface};
 use crate::os::span::Span;
 use crate::report;
 use crate::verbs::{self, Port};
+use crate::wire::greeting::{Secret, derive_secret};
 
 /// Settings and registrations, shared by workers on any thread.
 pub struct Context {
@@ -22,6 +24,8 @@ pub struct Context {
     pub(crate) tcp_carries: bool,
     /// The RDMA ports that may be used, fastest first.
     pub(crate) ports: Vec<Arc<Port>>,
+    /// What listeners and their clients must both know.
+    pub(crate) shared_secret: Option<Secret>,
 }
 
 /// A way to move bytes, under the names that UCX's clients look for.
@@ -49,7 +53,10 @@ impl Context {
             interfaces = host::interfaces(|_| true);
         }
         let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
-        Ok(Arc::new(Self { config, registry, interfaces, tcp_carries, ports }))
+        // Not through the settings, so that no program can leave it out by building its own.
+        let file = std::env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
+        let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
+Ok(Arc::new(Self { config, shared_secret, registry, interfaces, tcp_carries, ports }))
     }
 
     /// Whether workers listen and dial on TCP, be it only to set up RDMA links.
@@ -129,6 +136,20 @@ impl Context {
         let span = allocation.span().get(offset, len).ok_or(outside)?;
         self.registry.register(span, Some(allocation), access)
     }
+}
+
+fn read_secret(file: &std::path::Path) -> Result<Secret> {
+    const LONGEST: usize = 4096;
+    let mut text = Vec::new();
+    std::fs::File::open(file)
+        .and_then(|file| file.take(LONGEST as u64 + 1).read_to_end(&mut text))
+        .map_err(|error| Error::os("reading the file that FERRYWIRE_SECRET_FILE names", error))?;
+    if text.trim_ascii().len() < 16 || text.len() > LONGEST {
+        return Err(Error::argument(
+            "the file that FERRYWIRE_SECRET_FILE names must hold 16 to 4,096 bytes",
+        ));
+    }
+    Ok(derive_secret(text.trim_ascii()))
 }
 
 impl Drop for Context {

@@ -43,10 +43,39 @@ struct Book {
     ledgers: Vec<Arc<Ledger>>,
 }
 
+impl Book {
+    /// Keeps one closed ledger for each peer, so that a peer that connects again and again takes no more room.
+    fn merge_closed(&mut self) {
+        let mut kept = BTreeMap::<u64, Arc<Ledger>>::new();
+        self.ledgers.retain_mut(|ledger| {
+            if Arc::get_mut(ledger).is_none() {
+                return true;
+            }
+            let first = kept.entry(ledger.peer.load(Relaxed)).or_insert_with(|| ledger.clone());
+            if Arc::ptr_eq(first, ledger) {
+                return true;
+            }
+            let [sums, parts] =
+                [&*first, &*ledger].map(|of| of.counts.as_flattened().as_flattened());
+            sums.iter()
+                .zip(parts)
+                .for_each(|(sum, part)| _ = sum.fetch_add(part.load(Relaxed), Relaxed));
+            for &(path, cause, count) in lock(&ledger.fallbacks).iter() {
+                first.add_fallbacks(path, cause, count);
+            }
+            false
+        });
+        self.ledgers.reserve(self.ledgers.len());
+    }
+}
+
 impl Ledger {
     pub(crate) fn open(peer: u64) -> Arc<Self> {
         let ledger = Arc::new(Self { peer: peer.into(), ..Self::default() });
         if let Some(mut book) = book() {
+            if book.ledgers.len() == book.ledgers.capacity() {
+                book.merge_closed();
+            }
             book.ledgers.push(ledger.clone());
         }
         ledger
@@ -67,14 +96,18 @@ impl Ledger {
     /// Notes that `path` was passed over because of `cause`.
     #[cold]
     pub(crate) fn fall_back(&self, path: Path, cause: Error) {
-        let mut fallbacks = lock(&self.fallbacks);
-        match fallbacks.iter_mut().find(|(at, why, _)| (*at, *why) == (path, cause)) {
-            Some((_, _, count)) => *count += 1,
-            None => {
-                fallbacks.push((path, cause, 1));
-                warn_once(path, cause);
-            }
+        if self.add_fallbacks(path, cause, 1) {
+            warn_once(path, cause);
         }
+    }
+
+    /// True if they are the first.
+    fn add_fallbacks(&self, path: Path, cause: Error, more: u64) -> bool {
+        let mut fallbacks = lock(&self.fallbacks);
+        let known = fallbacks.iter_mut().find(|(at, why, _)| (*at, *why) == (path, cause));
+        let first = known.map(|(_, _, count)| *count += more).is_none();
+        fallbacks.extend(first.then_some((path, cause, more)));
+        first
     }
 
     pub(crate) fn traffic(&self) -> Vec<Traffic> {
@@ -100,6 +133,12 @@ pub(crate) fn warn_once(path: Path, cause: Error) {
         drop(said);
         log::warn!("taking a slower path than {}: {cause}", path.name());
     }
+}
+
+/// Warns, once in the process, that connections wait for descriptors.
+pub(crate) fn warn_starved() {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    SAID.call_once(|| log::warn!("peers cannot connect until descriptors are free: see ulimit -n"));
 }
 
 /// Makes sure that a process that reports does so at exit, even if it never has a peer.

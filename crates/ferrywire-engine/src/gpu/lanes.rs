@@ -124,6 +124,11 @@ impl<W> Lanes<W> {
         self.lanes.iter_mut().for_each(Lane::submit);
     }
 
+    /// Blocks until every copy has ended. The waiters hear how from [`Self::poll`].
+    pub(crate) fn finish(&mut self) {
+        self.lanes.iter_mut().for_each(|lane| _ = lane.finish());
+    }
+
     /// Collects the waiters of the batches that have finished.
     pub(crate) fn poll(&mut self, done: &mut Vec<(W, Result<()>)>) {
         self.lanes.iter_mut().for_each(|lane| lane.poll(done));

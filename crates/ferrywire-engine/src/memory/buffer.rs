@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::host_bytes::HostBytes;
-use super::registry::Region;
+use super::registry::{Entered, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, Chunk, Location};
 use crate::kinds::{MemoryKind, Vendor};
@@ -280,6 +280,12 @@ impl Buffer {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Keeps another thread from revoking the buffer's registration until the answer is dropped.
+    #[inline]
+    pub(crate) fn enter(&self) -> Result<Option<Entered<'_>>> {
+        self.region().map(|region| region.enter()).transpose()
     }
 
     /// The pieces that make up `len` bytes at `offset`, in order.

@@ -13,4 +13,5 @@ pub use host_bytes::HostBytes;
 pub(crate) use pinning::{Lease, Pinner, WORTH_PINNING, Wanted};
 pub use registry::Registration;
 pub(crate) use registry::{Region, Registry};
+pub(crate) use remote_key::KeyInUse;
 pub use remote_key::RemoteKey;

@@ -1,14 +1,14 @@
 //! Memory that is open to peers.
 //!
 //! Each registration has a slot and a random secret, which its key carries. While it lasts, the secret also stands in
-//! a table that local peers can read, so that they notice a revoked key without this process's help.
+//! a table that local peers can read, so that they notice a revoked key without this process's help. Beside it stands
+//! a count of their accesses that are under way. A user raises the count and then reads the secret, and the owner
+//! clears the secret and then reads the count, so one of them sees the other.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{
-    AtomicBool,
-    Ordering::{Acquire, Release, SeqCst},
-};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::allocation::Allocation;
 use super::pinning::RegionPins;
@@ -23,6 +23,8 @@ use crate::wire::{Exposure, Target};
 
 /// Registrations in one context at one time. Only the table's pages in use take memory.
 const SLOTS: usize = 1 << 20;
+/// How long a revocation waits for accesses under way. Their initiator may be paused, or dead.
+const PATIENCE: Duration = Duration::from_secs(1);
 
 /// A context's registrations.
 #[derive(Default)]
@@ -44,8 +46,6 @@ struct Table {
     secrets: Mapping,
     name: Option<FileName>,
     _file: SharedFile,
-    /// A forked child shares the table, and must not revoke its parent's keys.
-    creator: u32,
 }
 
 /// Registered memory, as the workers that serve it see it.
@@ -55,14 +55,32 @@ pub(crate) struct Region {
     pub(super) key: Key,
     pub(super) pins: RegionPins,
     revoked: AtomicBool,
+    /// This process's threads that are touching the memory for a peer.
+    users: AtomicU64,
     _allocation: Option<Arc<Allocation>>,
 }
 
-/// Keeps memory open to the peers that have its key. Dropping it revokes the key.
+/// Keeps memory open to the peers that have its key. Dropping it revokes the key, and waits up to a second for the
+/// accesses that are under way.
 pub struct Registration {
     region: Arc<Region>,
     registry: Arc<Registry>,
     exposure: OnceLock<Exposure>,
+}
+
+/// See [`Region::enter`].
+pub(crate) struct Entered<'a>(&'a Region);
+
+impl Drop for Entered<'_> {
+    fn drop(&mut self) {
+        self.0.users.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A slot's secret, and the count of peers' accesses.
+#[inline]
+pub(super) fn table_entry(table: &Mapping, slot: u32) -> Option<&[AtomicU64; 2]> {
+    table.words().as_chunks().0.get(slot as usize)
 }
 
 impl Registry {
@@ -91,7 +109,7 @@ impl Registry {
         let mut slots = self.lock();
         let table = self.table()?;
         let slot = slots.free.pop().unwrap_or(slots.regions.len() as u32);
-        let entry = table.secrets.words().get(slot as usize);
+        let entry = table_entry(&table.secrets, slot).map(|[secret, _]| secret);
         let entry = entry.ok_or(Error::new(
             ErrorKind::Exhausted,
             "a context holds at most 1,048,576 registrations",
@@ -115,6 +133,7 @@ impl Registry {
             key,
             pins: RegionPins::default(),
             revoked: AtomicBool::new(false),
+            users: AtomicU64::new(0),
             _allocation: allocation,
         });
         if slot as usize == slots.regions.len() {
@@ -146,13 +165,8 @@ impl Registry {
         if let Some(table) = self.table.get() {
             return Ok(table);
         }
-        let file = SharedFile::create("ferrywire-keys", SLOTS * 8)?;
-        let table = Table {
-            secrets: file.map(true)?,
-            name: file.name().ok(),
-            _file: file,
-            creator: std::process::id(),
-        };
+        let file = SharedFile::create("ferrywire-keys", SLOTS * 16)?;
+        let table = Table { secrets: file.map_uninherited()?, name: file.name().ok(), _file: file };
         Ok(self.table.get_or_init(|| table))
     }
 
@@ -163,7 +177,13 @@ impl Registry {
 
 impl Region {
     pub(crate) fn is_revoked(&self) -> bool {
-        self.revoked.load(Acquire)
+        self.revoked.load(SeqCst)
+    }
+
+    /// Holds a revocation up until the answer is dropped, which must be within the same call into the engine.
+    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
+        self.users.fetch_add(1, SeqCst);
+        Some(Entered(self)).filter(|_| !self.is_revoked()).ok_or(Error::REVOKED)
     }
 
     /// The location, if only the driver may touch the memory.
@@ -239,12 +259,19 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         let slot = self.region.key.start.slot;
-        self.region.revoked.store(true, Release);
+        self.region.revoked.store(true, SeqCst);
         self.region.pins.clear();
-        if let Some(table) =
-            self.registry.table.get().filter(|table| table.creator == std::process::id())
-        {
-            table.secrets.words()[slot as usize].store(0, SeqCst);
+        let entry = self.registry.table.get().and_then(|table| table_entry(&table.secrets, slot));
+        let Some([secret, peers]) = entry else { return };
+        secret.store(0, SeqCst);
+        let mut deadline = None;
+        while peers.load(SeqCst) != 0 || self.region.users.load(SeqCst) != 0 {
+            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
+                // The slot is never used again, and memory that the library allocated is never freed.
+                log::warn!("a key was revoked while a peer that has stalled or died was using it");
+                return std::mem::forget(self.region.clone());
+            }
+            std::thread::sleep(Duration::from_micros(50));
         }
         let mut slots = self.registry.lock();
         slots.regions[slot as usize] = None;

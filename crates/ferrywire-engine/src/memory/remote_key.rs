@@ -1,8 +1,9 @@
 //! A peer's registration, with whatever of it is mapped in this process.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use super::registry::table_entry;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
 use crate::os::cma::Guard;
@@ -21,6 +22,20 @@ struct Opened {
     table: Option<Arc<Mapping>>,
     /// The memory itself. It is mapped only if the table is.
     memory: Option<Mapping>,
+}
+
+/// See [`RemoteKey::enter`].
+pub(crate) struct KeyInUse {
+    table: Arc<Mapping>,
+    slot: u32,
+}
+
+impl Drop for KeyInUse {
+    fn drop(&mut self) {
+        if let Some([_, users]) = table_entry(&self.table, self.slot) {
+            users.fetch_sub(1, SeqCst);
+        }
+    }
 }
 
 impl RemoteKey {
@@ -88,17 +103,22 @@ impl RemoteKey {
     #[inline]
     pub(crate) fn is_live(&self) -> Option<bool> {
         let Target { slot, secret, .. } = self.0.key.start;
-        Some(
-            self.0
-                .table
-                .as_ref()?
-                .words()
-                .get(slot as usize)
-                .is_some_and(|entry| entry.load(Relaxed) == secret),
-        )
+        let entry = table_entry(self.0.table.as_ref()?, slot);
+        Some(entry.is_some_and(|[entry, _]| entry.load(Relaxed) == secret))
     }
 
-    /// The same question, for cross-memory attach to ask.
+    /// Keeps the owner from releasing the memory until the answer is dropped. `None` if the key is revoked, or if
+    /// that cannot be seen from here.
+    pub(crate) fn enter(&self) -> Option<KeyInUse> {
+        let Target { slot, secret, .. } = self.0.key.start;
+        let table = self.0.table.as_ref()?;
+        let [entry, users] = table_entry(table, slot)?;
+        // Pairs with `Registration::drop`.
+        users.fetch_add(1, SeqCst);
+        Some(KeyInUse { table: table.clone(), slot }).filter(|_| entry.load(SeqCst) == secret)
+    }
+
+    /// Whether the registration still stands, for cross-memory attach to ask.
     pub(crate) fn guard(&self) -> Guard {
         Guard { address: self.0.key.entry, value: self.0.key.start.secret }
     }

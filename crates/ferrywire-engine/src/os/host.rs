@@ -22,15 +22,31 @@ pub(crate) fn random() -> Result<u64> {
 
 /// A word that is equal for processes in one network namespace of one running kernel, or 0 if `/proc` does not say.
 pub(crate) fn network_namespace() -> u64 {
-    let (Ok(boot), Ok(namespace)) =
-        (fs::read("/proc/sys/kernel/random/boot_id"), fs::metadata("/proc/thread-self/ns/net"))
-    else {
+    in_namespace("net", &[])
+}
+
+/// The user that this process runs as.
+pub(crate) fn own_user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// A word that is equal where a user id means the same user, or 0 if `/proc` does not say.
+pub(crate) fn user_word(user: u32) -> u64 {
+    in_namespace("user", &user.to_le_bytes())
+}
+
+fn in_namespace(sort: &str, name: &[u8]) -> u64 {
+    let (Ok(boot), Ok(namespace)) = (
+        fs::read("/proc/sys/kernel/random/boot_id"),
+        fs::metadata(format!("/proc/thread-self/ns/{sort}")),
+    ) else {
         return 0;
     };
     let mut word = [0; 8];
     blake3::Hasher::new()
         .update(&boot)
         .update(&namespace.ino().to_le_bytes())
+        .update(name)
         .finalize_xof()
         .fill(&mut word);
     u64::from_le_bytes(word)

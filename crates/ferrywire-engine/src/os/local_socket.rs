@@ -11,17 +11,20 @@ use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
+use super::fork::Uninherited;
 use crate::error::{Error, Result};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// A listening or connected socket that keeps packet boundaries and never blocks.
 #[derive(Debug)]
-pub(crate) struct LocalSocket(OwnedFd);
+pub(crate) struct LocalSocket(Uninherited<OwnedFd>);
 
 /// What a socket held.
 pub(crate) enum Packet {
     Nothing,
+    /// A packet whose descriptor does not fit in this process. It stays queued.
+    Starved,
     Closed,
     Bytes(usize, Option<OwnedFd>),
 }
@@ -29,7 +32,7 @@ pub(crate) enum Packet {
 impl LocalSocket {
     pub(crate) fn listen(worker: u64) -> Result<Self> {
         let listen = || {
-            let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            let fd = open()?;
             net::bind(&fd, &name(worker)?)?;
             net::listen(&fd, i32::MAX).map(|()| Self(fd))
         };
@@ -39,7 +42,7 @@ impl LocalSocket {
     /// Succeeds without the listener's help. `None` means that its queue is full for now.
     pub(crate) fn connect(worker: u64) -> Result<Option<Self>> {
         let connect = || {
-            let fd = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+            let fd = open()?;
             net::connect(&fd, &name(worker)?).map(|()| Self(fd))
         };
         match connect() {
@@ -49,19 +52,29 @@ impl LocalSocket {
         }
     }
 
-    /// A connection that cannot be accepted for want of descriptors stays queued.
-    pub(crate) fn accept(&self) -> Option<Self> {
-        net::accept_with(&self.0, FLAGS).ok().map(Self)
+    /// An error means that descriptors or memory have run out, and that the connection stays queued.
+    pub(crate) fn accept(&self) -> Result<Option<Self>> {
+        let accepted = Uninherited::open(|| Ok(net::accept_with(&self.0, FLAGS)?));
+        Ok(super::accepted(accepted)?.map(Self))
     }
 
     /// The other process's id as the kernel attests it, unless it lies outside our PID namespace.
-    #[allow(unsafe_code)]
     pub(crate) fn peer_pid(&self) -> Option<i32> {
+        Some(self.peer().pid).filter(|&pid| pid > 0)
+    }
+
+    /// Its user, as this user namespace names it.
+    pub(crate) fn peer_user(&self) -> u32 {
+        self.peer().uid
+    }
+
+    #[allow(unsafe_code)]
+    fn peer(&self) -> libc::ucred {
         use std::os::fd::AsRawFd;
         // Through libc, because rustix's type cannot hold the 0 that stands for a process out of sight.
-        let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
         let mut len = size_of_val(&peer) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `len` bytes to `peer`. On failure the id stays 0.
+        // SAFETY: the kernel writes at most `len` bytes to `peer`. On failure it names nobody.
         unsafe {
             libc::getsockopt(
                 self.0.as_raw_fd(),
@@ -71,7 +84,7 @@ impl LocalSocket {
                 &mut len,
             )
         };
-        (peer.pid > 0).then_some(peer.pid)
+        peer
     }
 
     pub(crate) fn send(&self, bytes: &[u8], file: Option<&OwnedFd>) -> Result<()> {
@@ -85,7 +98,6 @@ impl LocalSocket {
         sent.map(drop).map_err(|errno| Error::os("writing to the peer's local socket", errno))
     }
 
-    /// A packet whose descriptor does not fit in this process stays queued, and reads as nothing.
     pub(crate) fn receive(&self, into: &mut [u8]) -> Packet {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -101,7 +113,7 @@ impl LocalSocket {
             _ => None,
         });
         if file.is_none() && seen.flags.contains(ReturnFlags::CTRUNC) {
-            return Packet::Nothing;
+            return Packet::Starved;
         }
         while net::recv(&self.0, &mut [0; 1], RecvFlags::empty()) == Err(Errno::CONNRESET) {}
         Packet::Bytes(seen.bytes, file)
@@ -112,6 +124,10 @@ impl AsFd for LocalSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+fn open() -> rustix::io::Result<Uninherited<OwnedFd>> {
+    Uninherited::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
 }
 
 fn name(worker: u64) -> rustix::io::Result<SocketAddrUnix> {

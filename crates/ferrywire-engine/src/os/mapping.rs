@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
+use super::fork;
 use super::span::Span;
 use crate::error::{Error, Result};
 
@@ -73,6 +74,11 @@ impl SharedFile {
             if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks an unused range.
         unsafe { self.map_with(0, protection, MapFlags::SHARED) }
+    }
+
+    /// A writable mapping through which workers coordinate. A forked child has private zeroes in its place.
+    pub(crate) fn map_uninherited(&self) -> Result<Mapping> {
+        self.map(true).inspect(|mapping| fork::blank_in_children(mapping.0))
     }
 
     /// # Safety
@@ -168,6 +174,7 @@ impl<const N: usize> WordArray<N> {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        fork::forget_mapping(self.0);
         // SAFETY: this value owns the range. The call fails only for a range that is not one.
         let _ = unsafe { mm::munmap(self.0.address() as *mut _, self.0.len()) };
     }

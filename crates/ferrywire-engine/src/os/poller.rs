@@ -10,22 +10,25 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use super::clock::Millis;
+use super::fork::Uninherited;
 use crate::error::{Error, Result};
 
 /// The label of the descriptors that only end a sleep.
 pub(crate) const OWN: u64 = u64::MAX;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
+type Descriptor = Uninherited<OwnedFd>;
+
 pub(crate) struct Poller {
-    epoll: Arc<OwnedFd>,
-    timer: OwnedFd,
+    epoll: Arc<Descriptor>,
+    timer: Descriptor,
     timer_set: bool,
     signal: Signal,
 }
 
 /// Wakes a worker's sleeper from any thread.
 #[derive(Clone, Debug)]
-pub struct Signal(Arc<(OwnedFd, AtomicBool)>);
+pub struct Signal(Arc<(Descriptor, AtomicBool)>);
 
 impl Signal {
     /// Makes the event descriptor readable, and the next `arm` answer busy.
@@ -42,12 +45,16 @@ impl Signal {
 impl Poller {
     pub(crate) fn new() -> Result<Self> {
         let failed = |errno| Error::os("creating the worker's event descriptors", errno);
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
-        let timer = time::timerfd_create(
-            TimerfdClockId::Monotonic,
-            TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
-        );
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed)?;
+        let epoll =
+            Descriptor::open(|| epoll::create(epoll::CreateFlags::CLOEXEC)).map_err(failed)?;
+        let timer = Descriptor::open(|| {
+            time::timerfd_create(
+                TimerfdClockId::Monotonic,
+                TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+            )
+        });
+        let event = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
+            .map_err(failed)?;
         let signal = Signal(Arc::new((event, AtomicBool::new(false))));
         let timer = timer.map_err(failed)?;
         for own in [&timer, &signal.0.0] {
@@ -106,11 +113,11 @@ impl Poller {
     }
 }
 
-/// A socket that a poller watches until this is dropped. Closing alone would not end the watch while a forked child
-/// holds a copy of the descriptor.
+/// A socket that a poller watches until this is dropped. Closing alone would not end the watch while a spawned child
+/// still holds a copy of the descriptor.
 pub(crate) struct Watched<S: AsFd> {
     socket: Option<S>,
-    epoll: Arc<OwnedFd>,
+    epoll: Arc<Descriptor>,
 }
 
 impl<S: AsFd> Watched<S> {
@@ -119,6 +126,11 @@ impl<S: AsFd> Watched<S> {
         let flags = if writable { EventFlags::IN | EventFlags::OUT } else { EventFlags::IN };
         // Changing an existing watch needs no resources.
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(label), flags);
+    }
+
+    /// Reports nothing until [`Self::relabel`], but for one hang-up.
+    pub(crate) fn mute(&self) {
+        let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT);
     }
 
     pub(crate) fn into_inner(mut self) -> S {

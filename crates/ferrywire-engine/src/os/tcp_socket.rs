@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
+use super::fork::Uninherited;
 use super::span::Span;
 use crate::error::{Error, Result};
 
 #[derive(Debug)]
-pub(crate) struct TcpSocket(Socket);
+pub(crate) struct TcpSocket(Uninherited<Socket>);
 
 impl TcpSocket {
     /// The unspecified IPv6 address also takes IPv4 connections.
@@ -44,10 +45,15 @@ impl TcpSocket {
         connect().map_err(|error| Error::os("connecting", error))
     }
 
-    /// A connection that cannot be accepted for want of descriptors stays queued.
-    pub(crate) fn accept(&self) -> Option<(Self, SocketAddr)> {
-        let (socket, from) = self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK).ok()?;
-        Some((Self(socket), canonical(from.as_socket()?)))
+    /// An error means that descriptors or memory have run out, and that the connection stays queued.
+    pub(crate) fn accept(&self) -> Result<Option<(Self, SocketAddr)>> {
+        let mut from = None;
+        let accepted = Uninherited::open(|| {
+            let (socket, address) = self.0.accept4(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)?;
+            from = address.as_socket().map(canonical);
+            Ok(socket)
+        });
+        Ok(super::accepted(accepted)?.map(Self).zip(from))
     }
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
@@ -133,8 +139,10 @@ impl AsFd for TcpSocket {
     }
 }
 
-fn open(address: SocketAddr) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+fn open(address: SocketAddr) -> io::Result<Uninherited<Socket>> {
+    let socket = Uninherited::open(|| {
+        Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+    })?;
     // Accepted sockets inherit this.
     socket.set_tcp_nodelay(true)?;
     Ok(socket)

@@ -1,5 +1,6 @@
 //! Active messages. The front end owns the handlers; the engine announces every message.
 
+use super::credit::MAX_EAGER;
 use super::receive::Arrival;
 use crate::error::{Error, Result};
 use crate::memory::Buffer;
@@ -42,6 +43,9 @@ impl Engine {
                 return Err(Error::argument(
                     "an active message's header holds at most 8,100 bytes",
                 ));
+            }
+            if options.protocol == Protocol::Eager && buffer.len() > MAX_EAGER {
+                return Err(Error::argument("an eager active message holds at most 1 GiB"));
             }
             let reply = options.reply.then(|| engine.endpoints[endpoint].ordinal);
             let envelope = Envelope::Active { id: id.into(), header_len: header.len(), reply };

@@ -90,7 +90,9 @@ impl Engine {
                 self.release_send(send, result);
                 self.release_receive(receive, result);
             }
-            Waiter::Accessed(peer, token, buffer) => self.on_accessed(peer, token, &buffer, result),
+            Waiter::Accessed { peer, token, buffer, .. } => {
+                self.on_accessed(peer, token, &buffer, result)
+            }
             Waiter::Copied(token, copied) => {
                 self.complete(token, Completion { result: result.and(copied.0.result), ..copied.0 })
             }
@@ -133,6 +135,7 @@ pub(super) fn copy_buffer<'a>(
 ) -> Result<Option<&'a mut Lane<Waiter>>> {
     to.check(base, len)?;
     from.check(0, len)?;
+    let _entered = (to.enter()?, from.enter()?);
     if from.is_foreign_to(to) {
         return Err(crate::gpu::TWO_VENDORS);
     }

@@ -4,12 +4,17 @@
 //! also tell senders to offer payloads instead of sending them. Headers still flow, so order is kept and a receive for
 //! the very last message still matches. A receiver thus holds its budget, and a window and the headers for each peer.
 
+use crate::error::Error;
 use crate::kinds::Path;
 use crate::state::{Engine, Peer, PeerId};
 use crate::wire::frame::Frame;
 
 /// What a message costs beyond its payload.
 const OVERHEAD: usize = 64;
+/// The longest payload that travels with its header.
+pub(super) const MAX_EAGER: usize = 1 << 30;
+/// Offers, puts and answers that one peer can have this worker keep. Each stands for a request that the peer holds.
+const MAX_KEPT: usize = 1 << 23;
 
 impl Peer {
     /// More than the link can hold in flight, so that credit alone never stalls a receiver that keeps up.
@@ -48,12 +53,32 @@ impl Engine {
     #[cold]
     fn give_credit(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
+        // Past the request for offers, a peer has one window left, and the message that crosses its end.
+        if peer.throttled && peer.overdraft > 2 * peer.window() {
+            let error = Error::protocol("the peer sends payloads although it has no credit");
+            return self.doom(id, error, String::new());
+        }
+        peer.overdraft =
+            if peer.throttled { peer.overdraft + peer.owed.min(peer.window() / 2) } else { 0 };
         if self.store.is_full() && !peer.throttled {
             peer.throttled = true;
             self.work.throttled.push(id);
         }
         let frame = Frame::Credit { bytes: std::mem::take(&mut peer.owed), full: peer.throttled };
         self.answer(id, frame);
+    }
+
+    /// Fails the peers that have this worker keep too much for them.
+    pub(crate) fn check_limits(&mut self) {
+        for index in 0..self.work.hot.len() {
+            let (id, peer) = (self.work.hot[index], &self.peers[self.work.hot[index]]);
+            if peer.offers.len() + peer.control.len() + peer.rma.landing + peer.rma.replies
+                > MAX_KEPT
+            {
+                let error = Error::protocol("the peer has over 8,388,608 operations waiting here");
+                self.doom(id, error, String::new());
+            }
+        }
     }
 
     /// Called when a message leaves the store.

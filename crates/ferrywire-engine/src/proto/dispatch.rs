@@ -1,7 +1,11 @@
 //! Reads a peer's link and hands each frame to its protocol. An error fails that peer and no other.
 
+use std::sync::Arc;
+
 use super::receive::Arrival;
 use crate::error::{Error, Result};
+use crate::memory::Region;
+use crate::os::span::Span;
 use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, SendId, Sink};
 use crate::transport::Link;
 use crate::wire::frame::{Frame, Kind};
@@ -33,6 +37,8 @@ impl Engine {
     ) -> bool {
         let read = read(self, id).unwrap_or_else(|error| {
             self.doom(id, error, String::new());
+            // Part of a payload may be missing, so nothing may be added to it.
+            self.peers[id].inbound.iter_mut().for_each(|inbound| inbound.sink = Sink::Nowhere);
             false
         });
         self.peers[id].active |= read;
@@ -66,9 +72,12 @@ impl Engine {
 
     fn read_socket(&mut self, id: PeerId) -> Result<bool> {
         for turn in 0..READS_PER_TURN {
-            let place = self.place_for_payload(id);
+            let (place, region) = self.place_for_payload(id).unzip();
+            let entered = region.as_ref().and_then(Option::as_ref).map(|region| region.enter());
+            let place = place.filter(|_| !matches!(entered, Some(Err(_))));
             let Link::Tcp(link) = &mut self.peers[id].link else { return Ok(false) };
             let (placed, read) = link.read(place)?;
+            drop(entered);
             if read == 0 {
                 return Ok(turn != 0);
             }
@@ -87,7 +96,7 @@ impl Engine {
     }
 
     /// Where the bytes that are next in the socket belong, if they can be read straight there.
-    fn place_for_payload(&self, id: PeerId) -> Option<crate::os::span::Span> {
+    fn place_for_payload(&self, id: PeerId) -> Option<(Span, Option<Arc<Region>>)> {
         let peer = &self.peers[id];
         let (Link::Tcp(link), Some(inbound)) = (&peer.link, &peer.inbound) else { return None };
         let Sink::Receive(receive) = inbound.sink else { return None };
@@ -101,7 +110,12 @@ impl Engine {
             .min(receive.len.checked_sub(receive.cursor)?);
         let offset = receive.base + receive.cursor;
         receive.buffer.check(offset, len).ok()?;
-        receive.buffer.spans(offset, len).next().filter(|span| span.len() >= WORTH_PLACING.min(len))
+        let place = receive
+            .buffer
+            .spans(offset, len)
+            .next()
+            .filter(|span| span.len() >= WORTH_PLACING.min(len));
+        place.map(|span| (span, receive.buffer.region().cloned()))
     }
 
     #[inline(always)]
@@ -168,6 +182,12 @@ impl Engine {
                 if let Some(send) = send(self, word) {
                     self.sends[send].path = Some(path);
                     self.end_send(send, result);
+                } else if let Some(send) = self.sends.get_mut(SendId::from_word(word))
+                    && send.peer == id
+                    && send.cursor != 0
+                {
+                    // A receive that fails answers before the last fragment is written, and will not answer again.
+                    send.synchronous = false;
                 }
             }
             Frame::Abort { receive: word, result } => {

@@ -1,6 +1,7 @@
 //! Finds each arriving message its place, and lands eager payloads there.
 
-use crate::error::{Error, Result};
+use super::credit::MAX_EAGER;
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::state::{
     Body, Completion, Engine, Held, Id, Inbound, MessageId, Notify, Op, PeerId, Receive, ReceiveId,
@@ -10,6 +11,8 @@ use crate::wire::frame::Frame;
 use crate::wire::{Envelope, Exposure};
 
 const OVERRUN: Error = Error::protocol("the peer sent more bytes than it announced");
+const NO_MEMORY: Error =
+    Error::new(ErrorKind::Exhausted, "no memory for a message that has arrived");
 
 /// A message's header, less its envelope.
 #[derive(Clone, Copy)]
@@ -57,6 +60,14 @@ impl Engine {
         {
             return Err(OVERRUN);
         }
+        if eager && arrival.len > MAX_EAGER {
+            return Err(Error::protocol("the peer announced an eager message of over 1 GiB"));
+        }
+        if !eager
+            && (arrival.send == 0 || self.peers[arrival.peer].offers.contains_key(&arrival.send))
+        {
+            return Err(Error::protocol("the peer made an offer without a name of its own"));
+        }
         if eager && envelope.needs_credit() {
             self.owe_credit(arrival.peer, arrival.len);
         }
@@ -77,6 +88,9 @@ impl Engine {
                     .get(id)
                     .filter(|receive| receive.peer == arrival.peer && receive.asked_by.is_some())
                 {
+                    Some(receive) if receive.buffer.len() != arrival.len => {
+                        return Err(Error::protocol("the peer answered a get with another length"));
+                    }
                     Some(_) => self.begin_receive(id, &arrival),
                     None => self.turn_away(&arrival, Err(Error::CANCELED)),
                 }
@@ -191,10 +205,14 @@ impl Engine {
             &mut Sink::Receive(id) => self.land(id, bytes),
             &mut Sink::Held(id, _) => {
                 if let Some(Held { body: Body::Eager(held), .. }) = self.store.get_mut(id) {
+                    held.try_reserve(bytes.len()).map_err(|_| NO_MEMORY)?;
                     held.extend_from_slice(bytes);
                 }
             }
-            Sink::Active(message) => message.data.extend_from_slice(bytes),
+            Sink::Active(message) => {
+                message.data.try_reserve(bytes.len()).map_err(|_| NO_MEMORY)?;
+                message.data.extend_from_slice(bytes);
+            }
             Sink::Nowhere => {}
         }
         self.end_payload(peer);
@@ -235,6 +253,7 @@ impl Engine {
         let offset = receive.base + receive.cursor.min(receive.len);
         let written = receive.buffer.check(offset, fitting.len()).and_then(|()| {
             if self.receives[id].buffer.gpu().is_none() {
+                let _entered = self.receives[id].buffer.enter()?;
                 self.receives[id].buffer.write(offset, fitting);
                 return Ok(());
             }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use super::credit::MAX_EAGER;
 use super::transmit::Step;
 use crate::error::Result;
 use crate::kinds::Path;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Region};
 use crate::os::host;
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
@@ -69,6 +70,7 @@ impl Engine {
             && peer.backlog.len() < STAGED_AHEAD
             && self.is_eager(&send, peer);
         let (peer, len) = (send.peer, send.len);
+        self.peers[peer].rma.replies += usize::from(send.endpoint.is_none());
         let id = self.sends.insert(send);
         if stage_now && let Err(error) = self.download(id, 0, len) {
             self.abort_send(id, error);
@@ -95,7 +97,7 @@ impl Engine {
             {
                 false
             }
-            Protocol::Auto => send.len < threshold,
+            Protocol::Auto => send.len < threshold && send.len <= MAX_EAGER,
         }
     }
 
@@ -119,7 +121,9 @@ impl Engine {
         } else if self.sends[id].buffer.gpu().is_some() {
             self.download(id, 0, self.sends[id].len).map(|()| Step::Moved)
         } else {
-            Ok(self.write_fragment(peer, id))
+            let region = self.sends[id].buffer.region().cloned();
+            let entered = region.as_deref().map(Region::enter).transpose();
+            entered.map(|_entered| self.write_fragment(peer, id))
         };
         written.unwrap_or_else(|error| {
             self.abort_send(id, error);

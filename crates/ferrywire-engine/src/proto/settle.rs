@@ -28,6 +28,9 @@ impl Engine {
             peer.ledger.count(send.path.unwrap_or(peer.path), send.memory, send.buffer.len());
         }
         self.store.recycle(send.extra);
+        if let (None, Some(peer)) = (send.endpoint, self.peers.get_mut(send.peer)) {
+            peer.rma.replies -= 1;
+        }
         match send.notify {
             Notify::Application(token) => self.complete(token, Completion::of(result)),
             Notify::Access(token) => self.access_done(send.peer, token, result),

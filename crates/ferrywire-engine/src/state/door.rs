@@ -20,29 +20,28 @@ pub(crate) enum Door {
 }
 
 pub(crate) enum Visitor {
-    Local { socket: Watched<LocalSocket>, since: Millis },
-    Tcp { greeter: Greeter, since: Millis, stage: Stage },
+    Local {
+        socket: Watched<LocalSocket>,
+        since: Millis,
+    },
+    Tcp {
+        greeter: Greeter,
+        since: Millis,
+        stage: Stage,
+        /// The application's listener that it came to, if any, and from where.
+        client: Option<(ListenerId, SocketAddr)>,
+    },
 }
 
 /// How far a TCP visitor has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// At one of the application's listeners, and yet to knock.
-    Client {
-        listener: ListenerId,
-        from: SocketAddr,
-    },
-    Silent,
+    /// Has said nothing yet, or is a client that has proved the shared secret and is yet to knock.
+    Silent { proved: bool },
     /// Has said hello, and is kept waiting because another connection to that worker is up or on its way.
-    Parked {
-        from: u64,
-        nonce: u64,
-    },
-    /// Has been answered with this nonce.
-    Answered {
-        from: u64,
-        nonce: u64,
-    },
+    Parked { from: u64, theirs: u64 },
+    /// Has been answered with the nonce `ours`.
+    Answered { from: u64, theirs: u64, ours: u64 },
 }
 
 /// A client that waits at a listener. Any worker can accept it, and dropping it rejects it.

@@ -100,6 +100,10 @@ pub(crate) struct Work {
     /// Peers with something to write or issue.
     pub(crate) busy: Vec<PeerId>,
     pub(crate) dialling: Vec<PeerId>,
+    /// Peers that should have a link by now although nothing waits to be sent, each with the time since when.
+    pub(crate) unlinked: Vec<(PeerId, Millis)>,
+    /// Sockets that are left alone until the next tick, because descriptors have run out.
+    pub(crate) muted: Vec<Source>,
     pub(crate) doomed: Vec<(PeerId, Error, String)>,
     /// Peers that were told that the store is full.
     pub(crate) throttled: Vec<PeerId>,
@@ -130,6 +134,8 @@ pub(crate) struct Pace {
     pub(crate) turns_to_poll: u32,
     pub(crate) next_tick: Millis,
     pub(crate) next_tidy: Millis,
+    /// See [`crate::os::fork::generation`].
+    pub(crate) generation: u32,
     /// Whether this worker has ever been armed, so that its rings' producers must fence.
     pub(crate) sleeps: bool,
     /// Whether it has been armed and not progressed since.

@@ -6,7 +6,7 @@ use super::event::{Completion, Token};
 use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Result;
 use crate::kinds::{MemoryKind, Path};
-use crate::memory::{Buffer, Lease};
+use crate::memory::{Buffer, Lease, KeyInUse};
 use crate::wire::frame::Claim;
 use crate::wire::{Envelope, Exposure};
 
@@ -221,7 +221,12 @@ pub(crate) enum Waiter {
     /// A worker's message to itself.
     Looped(SendId, ReceiveId),
     /// A put or get on the peer's own buffer.
-    Accessed(PeerId, Token, Buffer),
+    Accessed {
+        peer: PeerId,
+        token: Token,
+        buffer: Buffer,
+        _in_use: KeyInUse,
+    },
     /// A local copy, with its buffers.
     Copied(Token, Box<(Completion, [Buffer; 2])>),
 }

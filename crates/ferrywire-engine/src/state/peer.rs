@@ -35,6 +35,8 @@ pub(crate) struct Peer {
     pub(crate) owed: usize,
     /// Whether we have asked the peer for offers.
     pub(crate) throttled: bool,
+    /// Eager bytes that it has sent since then.
+    pub(crate) overdraft: usize,
     /// The payload that is arriving.
     pub(crate) inbound: Option<Inbound>,
 
@@ -153,6 +155,8 @@ pub(crate) struct Rma {
 
     /// The peer's puts that are landing here.
     pub(crate) landing: usize,
+    /// Answers to its gets and atomics that are on their way.
+    pub(crate) replies: usize,
     pub(crate) flush_asked: bool,
     /// The first of the peer's that we refused since its last `Flush`.
     pub(crate) refused: Option<Error>,
@@ -201,6 +205,7 @@ impl Peer {
             wants_offers: false,
             owed: 0,
             throttled: false,
+            overdraft: 0,
             inbound: None,
             control: VecDeque::new(),
             bulk: VecDeque::new(),

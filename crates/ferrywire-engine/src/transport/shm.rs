@@ -44,7 +44,7 @@ pub(crate) struct ShmLink {
 /// A fresh ring, to be posted to a peer.
 pub(crate) fn ring_file() -> Result<(SharedFile, Mapping)> {
     let file = SharedFile::create("ferrywire-ring", ring::SIZE)?;
-    let mapping = file.map(true)?;
+    let mapping = file.map_uninherited()?;
     Ok((file, mapping))
 }
 
@@ -82,7 +82,7 @@ impl ShmLink {
     }
 
     pub(crate) fn set_inbound(&mut self, file: &SharedFile, guard: Guard) -> Result<()> {
-        let ring = Ring::new(file.map(true)?);
+        let ring = Ring::new(file.map_uninherited()?);
         if ring.is_none() || self.inbound.is_some() {
             return Err(Error::protocol("the peer sent a ring of the wrong size, or a second one"));
         }

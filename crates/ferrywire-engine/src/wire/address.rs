@@ -31,13 +31,15 @@ pub(crate) struct Identity {
     pub(crate) secret: Secret,
     /// See [`crate::os::host::network_namespace`].
     pub(crate) namespace: u64,
+    /// See [`crate::os::host::user_word`].
+    pub(crate) user: u64,
     /// Whether it listens for shared-memory peers.
     pub(crate) local: bool,
     /// Whether it has an RDMA port.
     pub(crate) card: bool,
 }
 
-wire_struct!(Identity { worker, secret, namespace, local, card });
+wire_struct!(Identity { worker, secret, namespace, user, local, card });
 
 impl Address {
     /// How many bytes [`Self::encoded_len`] needs.
@@ -113,7 +115,7 @@ mod tests {
 
     fn sample() -> Address {
         let identity =
-            Identity { worker: 7, secret: [1, 2], namespace: 3, local: true, card: true };
+            Identity { worker: 7, secret: [1, 2], namespace: 3, user: 4, local: true, card: true };
         Address {
             identity,
             sockets: vec!["127.0.0.1:80".parse().unwrap(), "[::1]:81".parse().unwrap()],

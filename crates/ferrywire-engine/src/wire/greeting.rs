@@ -1,7 +1,7 @@
 //! The first bytes on a socket. Every greeting has the same length, so a stranger can make us hold no more.
 //!
-//! A worker's secret never crosses a connection made by worker address. Each side shows a keyed hash instead, and on
-//! TCP the listener goes first, because the dialler may have reached the wrong host.
+//! No lasting secret crosses a connection: each side shows a keyed hash instead. On TCP the dialler's first hash only
+//! keeps strangers from holding a socket, for it can be replayed. The two that follow answer fresh nonces.
 
 use super::VERSION;
 use super::address::Identity;
@@ -21,18 +21,20 @@ wire_enum! {
     enum Greeting {
         /// On a local socket, with the sender's ring. `channel` is 0, or names a connection made through a listener.
         1 Ring { from: u64, channel: u64, guard: Guard, proof: Proof },
-        /// Dialler to worker, on TCP.
-        2 Hello { from: u64, to: u64, nonce: u64 },
+        /// Dialler to worker, on TCP, or client to a listener that has a shared secret.
+        2 Hello { from: u64, nonce: u64, proof: Proof },
         3 Answer { nonce: u64, proof: Proof },
         /// The dialler has chosen this socket. Frames follow.
         4 Confirm { proof: Proof, card: bool },
-        /// Client to listener.
+        /// Client to listener. The identity's secret opens this channel only.
         5 Knock { client: Identity, channel: u64, client_id: u64 },
         /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
         6 Welcome { worker: u64, local: bool, card: bool },
         7 Rejected,
         /// Comes before the frames if both sides have said that they have an RDMA `card`.
         8 Pairing { note: Note },
+        /// The client and the listener do not have the same shared secret.
+        9 Denied,
     }
 }
 
@@ -62,8 +64,10 @@ impl Greeting {
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     Ring,
+    Hello,
     Answer,
     Confirm,
+    Channel,
 }
 
 /// The proof that worker `from` may talk to the holder of `secret`, tied to a nonce or channel.
@@ -71,7 +75,21 @@ pub(crate) fn prove(secret: Secret, purpose: Purpose, from: u64, nonce: u64) -> 
     let mut key = [0; 32];
     key[..16].copy_from_slice(Writer::of(&secret).bytes());
     let hash = blake3::keyed_hash(&key, Writer::of(&[purpose as u64, from, nonce]).bytes());
-    let (words, _) = hash.as_bytes().as_chunks();
+    first_words(hash.as_bytes())
+}
+
+/// The secret with which a ring is posted to the holder of `secret` on `channel`.
+pub(crate) fn channel_secret(secret: Secret, channel: u64) -> Secret {
+    if channel == 0 { secret } else { prove(secret, Purpose::Channel, 0, channel) }
+}
+
+/// The secret that a user's text stands for.
+pub(crate) fn derive_secret(text: &[u8]) -> Secret {
+    first_words(&blake3::derive_key("Ferrywire listener secret 1", text))
+}
+
+fn first_words(hash: &[u8; 32]) -> [u64; 2] {
+    let (words, _) = hash.as_chunks();
     [u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1])]
 }
 

@@ -46,7 +46,9 @@ impl Key {
     }
 
     pub(crate) fn unpack(bytes: &[u8]) -> Result<Self> {
-        Reader(SEAL.open(bytes)?).take().map_err(|_| SEAL.damage())
+        let key: Option<Self> = Reader(SEAL.open(bytes)?).take().ok();
+        key.filter(|key| key.start.address.checked_add(key.len as u64).is_some())
+            .ok_or(SEAL.damage())
     }
 
     /// Where `address` lies in the registration, if the key allows `wanted` on `len` bytes there.

@@ -1,17 +1,19 @@
 //! Opens a worker's listening sockets, and lets visitors in.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{ErrorKind, Result};
 use crate::os::clock::Millis;
 use crate::os::local_socket::LocalSocket;
+use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::state::{Door, Engine, ListenerId, Source, Stage, Visitor, VisitorId};
 use crate::transport::tcp::Greeter;
 use crate::wire::address::Address;
 
-/// How long a visitor may stay without naming this worker, and how many such visitors may wait at once.
-const SILENCE_LIMIT: Millis = 10_000;
+/// How long a visitor may stay without proving a secret or knocking, and how many such visitors may wait at once.
+pub(super) const SILENCE_LIMIT: Millis = 10_000;
 const MAX_STRANGERS: usize = 256;
 const ACCEPTS_PER_TURN: usize = 64;
 
@@ -20,7 +22,7 @@ impl Visitor {
     fn silent_since(&self) -> Option<Millis> {
         match *self {
             Self::Local { since, .. }
-            | Self::Tcp { since, stage: Stage::Silent | Stage::Client { .. }, .. } => Some(since),
+            | Self::Tcp { since, stage: Stage::Silent { proved: false }, .. } => Some(since),
             Self::Tcp { .. } => None,
         }
     }
@@ -88,50 +90,86 @@ impl Engine {
     /// Accepts the connections that wait at a door.
     pub(crate) fn on_door(&mut self, door: ListenerId) {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(visitor) = self.accept_visitor(door) else { return };
-            self.on_visitor(visitor);
-            if self.visitors.len() > MAX_STRANGERS {
-                let strangers = || {
-                    self.visitors
-                        .iter()
-                        .filter_map(|(id, visitor)| Some((visitor.silent_since()?, id)))
-                };
-                let oldest = strangers().min().filter(|_| strangers().count() > MAX_STRANGERS);
-                oldest.into_iter().for_each(|(_, id)| drop(self.visitors.remove(id)));
+            match self.accept_visitor(door) {
+                Ok(Some(visitor)) => self.on_visitor(visitor),
+                Ok(None) => return,
+                Err(_) => return self.starve(Source::Door(door)),
+            }
+            if self.visitors.len() > MAX_STRANGERS && self.strangers().count() > MAX_STRANGERS {
+                self.drop_oldest_stranger(self.pace.now);
             }
         }
     }
 
-    fn accept_visitor(&mut self, door: ListenerId) -> Option<VisitorId> {
+    fn strangers(&self) -> impl Iterator<Item = (Millis, VisitorId)> {
+        self.visitors.iter().filter_map(|(id, visitor)| Some((visitor.silent_since()?, id)))
+    }
+
+    fn drop_oldest_stranger(&mut self, came_by: Millis) {
+        if let Some((_, id)) = self.strangers().min().filter(|&(since, _)| since <= came_by) {
+            self.visitors.remove(id);
+        }
+    }
+
+    /// Leaves a socket alone until the next tick. It stays readable while descriptors are short, and would let the
+    /// worker get no sleep.
+    pub(super) fn starve(&mut self, source: Source) {
+        crate::report::warn_starved();
+        self.drop_oldest_stranger(self.pace.now.saturating_sub(SILENCE_LIMIT / 10));
+        self.set_muted(source, true);
+        self.work.muted.push(source);
+    }
+
+    fn set_muted(&self, source: Source, muted: bool) {
+        fn set<S: AsFd>(socket: &Watched<S>, source: Source, muted: bool) {
+            if muted { socket.mute() } else { socket.relabel(source.label(), false) }
+        }
+        match source {
+            Source::Door(id) => match self.doors.get(id) {
+                Some(Door::Local(socket)) => set(socket, source, muted),
+                Some(Door::Tcp(socket) | Door::Listener(socket)) => set(socket, source, muted),
+                None => {}
+            },
+            Source::Visitor(id) => {
+                if let Some(Visitor::Local { socket, .. }) = self.visitors.get(id) {
+                    set(socket, source, muted);
+                }
+            }
+            Source::Peer(id) => {
+                if let Some(link) = self.peers.get(id).and_then(|peer| peer.link.shm()) {
+                    link.sockets.iter().for_each(|socket| set(socket, source, muted));
+                }
+            }
+        }
+    }
+
+    fn accept_visitor(&mut self, door: ListenerId) -> Result<Option<VisitorId>> {
         let (poller, since) = (&self.poller, self.pace.now);
         let label = |id| Source::Visitor(id).label();
-        let (socket, stage) = match self.doors.get(door)? {
-            Door::Local(door) => {
-                let socket = door.accept()?;
-                return self
-                    .visitors
-                    .try_insert_with_key(|id| {
-                        Ok::<_, Error>(Visitor::Local {
-                            socket: poller.watch(socket, label(id))?,
-                            since,
-                        })
-                    })
-                    .ok();
+        let (accepted, is_listener) = match self.doors.get(door) {
+            None => return Ok(None),
+            Some(Door::Local(door)) => {
+                let Some(socket) = door.accept()? else { return Ok(None) };
+                let visitor =
+                    |id| Ok(Visitor::Local { socket: poller.watch(socket, label(id))?, since });
+                return self.visitors.try_insert_with_key(visitor).map(Some);
             }
-            Door::Tcp(socket) => (socket.accept()?.0, Stage::Silent),
-            Door::Listener(socket) => socket
-                .accept()
-                .map(|(socket, from)| (socket, Stage::Client { listener: door, from }))?,
+            Some(Door::Tcp(socket)) => (socket.accept()?, false),
+            Some(Door::Listener(socket)) => (socket.accept()?, true),
         };
+        let Some((socket, from)) = accepted else { return Ok(None) };
         self.context.config().keepalive.inspect(|&limit| socket.keep_alive(limit));
+        let (stage, client) =
+            (Stage::Silent { proved: false }, is_listener.then_some((door, from)));
         let visitor = |id| {
-            Ok::<_, Error>(Visitor::Tcp {
+            Ok(Visitor::Tcp {
                 greeter: Greeter::new(poller.watch(socket, label(id))?),
                 since,
                 stage,
+                client,
             })
         };
-        self.visitors.try_insert_with_key(visitor).ok()
+        self.visitors.try_insert_with_key(visitor).map(Some)
     }
 
     /// Reads what a visitor has said. One that says anything wrong is dropped, and nobody else notices.
@@ -149,6 +187,9 @@ impl Engine {
 
     /// Drops the visitors that have been silent for too long, and answers those that no longer need to wait.
     pub(crate) fn tend_visitors(&mut self) {
+        while let Some(source) = self.work.muted.pop() {
+            self.set_muted(source, false);
+        }
         for id in self.visitors.keys().collect::<Vec<_>>() {
             // Heard first, since the silence may have been ours.
             self.on_visitor(id);

@@ -2,6 +2,7 @@
 //!
 //! The client knocks with its identity. If it turns out to be on this machine, the server dials it back through shared
 //! memory and the socket is dropped. Otherwise the socket, which is known to work, becomes the link.
+//! Where there is a shared secret, both first prove it, as workers prove theirs.
 
 use std::net::SocketAddr;
 
@@ -11,12 +12,12 @@ use crate::os::host;
 use crate::os::tcp_socket::TcpSocket;
 use crate::state::{
     ConnectionRequest, Door, Endpoint, EndpointId, Engine, Event, ListenerId, Owner, Peer, PeerId,
-    Source, Stage, Visitor, VisitorId,
+    Source, Visitor, VisitorId,
 };
 use crate::transport::Link;
 use crate::transport::tcp::{Dial, Greeter};
 use crate::wire::address::Identity;
-use crate::wire::greeting::Greeting;
+use crate::wire::greeting::{Greeting, channel_secret};
 
 impl Engine {
     /// Listens for clients. Returns the address in use, with its port if `at` had none.
@@ -31,7 +32,7 @@ impl Engine {
     pub fn close_listener(&mut self, id: ListenerId) {
         if matches!(self.doors.get(id), Some(Door::Listener(_))) {
             self.doors.remove(id);
-            self.visitors.retain(|_, visitor| !matches!(visitor, Visitor::Tcp { stage: Stage::Client { listener, .. }, .. } if *listener == id));
+            self.visitors.retain(|_, visitor| !matches!(visitor, Visitor::Tcp { client: Some((listener, _)), .. } if *listener == id));
             self.events.retain(
                 |event| !matches!(event, Event::ConnectionRequest(listener, _) if *listener == id),
             );
@@ -47,20 +48,25 @@ impl Engine {
     ) -> Result<EndpointId> {
         let (socket, channel) = (TcpSocket::connect(to, from)?, host::random()?);
         let sockets = (socket.local_address()?, to);
+        let hello = self.context.shared_secret.map(|secret| self.hello(secret)).transpose()?;
         let id = self.peers.insert(Peer {
             private: true,
             listed_as: Some(channel),
             ..Peer::new(0, self.network_path(true).unwrap_or(Path::Tcp))
         });
-        let knock = Greeting::Knock { client: self.address.identity, channel, client_id };
+        let (own, label) = (self.address.identity, Source::Peer(id).label());
+        let client = Identity { secret: channel_secret(own.secret, channel), ..own };
+        let knock = Greeting::Knock { client, channel, client_id };
         let mut dial =
-            Dial::new(Vec::new(), knock, Source::Peer(id).label(), self.context.config().keepalive);
+            Dial::new(Vec::new(), hello.unwrap_or(knock), label, self.context.config().keepalive);
+        dial.knock = hello.and(Some(knock));
         dial.add(&self.poller, socket, to, 1, crate::os::clock::now())
             .inspect_err(|_| drop(self.peers.remove(id)))?;
         self.peers[id].link = Link::Dialling(dial);
         self.directory.insert(channel, id);
         let endpoint = self.private_endpoint(id, sockets);
         self.advance_dial(id);
+        self.wake_sleeper();
         Ok(endpoint)
     }
 
@@ -72,6 +78,7 @@ impl Engine {
             .peers
             .insert(Peer { private: true, ..Peer::new(request.client.worker, Path::Tcp) });
         self.welcome(id, socket, &request).inspect_err(|_| drop(self.peers.remove(id)))?;
+        self.wake_sleeper();
         Ok(self.private_endpoint(id, sockets))
     }
 
@@ -148,6 +155,7 @@ impl Engine {
             self.peers[id].link = Link::Down;
             self.peers[id].path = Path::Shm;
             self.pace.turns_to_poll = 0;
+            self.expect_link(id);
         } else {
             self.link_network(id, greeter, card, true);
         }

@@ -2,7 +2,7 @@
 
 use std::os::fd::OwnedFd;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::os::cma::{Guard, GuardWord};
 use crate::os::host;
@@ -11,7 +11,7 @@ use crate::os::mapping::{Mapping, SharedFile};
 use crate::state::{Engine, PeerId, Source, Visitor, VisitorId};
 use crate::transport::{Link, ShmLink, ring_file};
 use crate::wire::address::Identity;
-use crate::wire::greeting::{Greeting, Proof, Purpose, prove, same};
+use crate::wire::greeting::{Greeting, Proof, Purpose, channel_secret, prove, same};
 
 /// Doorbells that are read from one socket in one turn.
 const PACKETS_PER_TURN: usize = 64;
@@ -21,6 +21,14 @@ impl Engine {
     pub(super) fn dial_local(&mut self, id: PeerId, to: &Identity, channel: u64) -> Result<()> {
         let (file, ring) = ring_file()?;
         let Some(socket) = LocalSocket::connect(to.worker)? else { return Ok(()) };
+        // Anyone can take a dead worker's name, and the listener cannot be asked for a proof, since it need not be
+        // progressing. So the kernel must attest that it is the peer's user, or ours, who can read our memory anyway.
+        let user = socket.peer_user();
+        if user != host::own_user() && (to.user == 0 || to.user != host::user_word(user)) {
+            let cause =
+                "the peer's local socket belongs to a user who cannot be shown to be the peer's";
+            return Err(Error::new(ErrorKind::Rejected, cause));
+        }
         let socket = self.poller.watch(socket, Source::Peer(id).label())?;
         let proof = prove(to.secret, Purpose::Ring, self.address.worker_id(), channel);
         let mut link = ShmLink::default();
@@ -54,10 +62,18 @@ impl Engine {
     }
 
     pub(super) fn hear_local_visitor(&mut self, id: VisitorId) -> Result<()> {
-        let Some(Visitor::Local { socket, .. }) = self.visitors.get(id) else { return Ok(()) };
+        let Some(Visitor::Local { socket, since }) = self.visitors.get_mut(id) else {
+            return Ok(());
+        };
         let mut bytes = [0; Greeting::LEN];
         let (len, file) = match socket.receive(&mut bytes) {
             Packet::Nothing => return Ok(()),
+            Packet::Starved => {
+                // It has spoken, and the delay is ours.
+                *since = self.pace.now;
+                self.starve(Source::Visitor(id));
+                return Ok(());
+            }
             Packet::Closed => return Err(Error::PEER_GONE),
             Packet::Bytes(len, file) => (len, file),
         };
@@ -66,9 +82,8 @@ impl Engine {
         else {
             return Err(Error::protocol("a local visitor did not begin with its ring"));
         };
-        if !same(proof, prove(self.address.identity.secret, Purpose::Ring, from, channel))
-            || from == 0
-        {
+        let secret = channel_secret(self.address.identity.secret, channel);
+        if !same(proof, prove(secret, Purpose::Ring, from, channel)) || from == 0 {
             return Err(Error::protocol("a local visitor does not know this worker's secret"));
         }
         let peer =
@@ -130,6 +145,10 @@ impl Engine {
                 .map_or(Packet::Nothing, |link| link.sockets[index].receive(&mut bytes))
             {
                 Packet::Nothing => break,
+                Packet::Starved => {
+                    self.starve(Source::Peer(id));
+                    break;
+                }
                 Packet::Closed => return Err(Error::PEER_GONE),
                 Packet::Bytes(_, None) => self.heat(id),
                 Packet::Bytes(len, Some(file)) => match Greeting::decode(&bytes[..len])? {

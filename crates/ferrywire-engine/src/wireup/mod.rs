@@ -12,6 +12,7 @@ mod verbs;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
+use crate::os::clock;
 use crate::state::{Engine, Peer, PeerId};
 use crate::transport::{Link, ShmLink};
 use crate::wire::address::Address;
@@ -86,6 +87,44 @@ impl Engine {
             }
             (Link::Down, Path::Tcp | Path::Verbs, Some(address)) => self.dial_tcp(id, &address),
             _ => Ok(()),
+        }
+    }
+
+    /// Has the ticks see to it that a peer gets a link, or fails.
+    pub(crate) fn expect_link(&mut self, id: PeerId) {
+        if self.work.unlinked.iter().all(|&(other, _)| other != id) {
+            self.work.unlinked.push((id, clock::now()));
+        }
+    }
+
+    /// Tries again to link the peers that are watched, and gives up on a server whose ring does not come.
+    pub(crate) fn tend_unlinked(&mut self) {
+        let mut unlinked = std::mem::take(&mut self.work.unlinked);
+        unlinked.retain_mut(|(id, since)| {
+            let is_down = |peer: &&Peer| peer.failure.is_none() && matches!(peer.link, Link::Down);
+            let Some(peer) = self.peers.get(*id).filter(is_down) else { return false };
+            if !peer.private {
+                self.try_to_link(*id);
+            } else if !self.work.muted.is_empty()
+                || self.pace.now >= *since + 2 * doors::SILENCE_LIMIT
+            {
+                // The ring may wait at our own door, for descriptors or because we have not been progressing.
+                *since = self.pace.now;
+            } else if self.pace.now >= *since + doors::SILENCE_LIMIT {
+                let cause = "the server accepted the connection, but its shared memory never came";
+                self.doom(*id, Error::new(ErrorKind::TimedOut, cause), String::new());
+            }
+            true
+        });
+        self.work.unlinked.append(&mut unlinked);
+    }
+
+    /// Fails the peer if it cannot be linked, unless that is for want of descriptors or memory.
+    pub(crate) fn try_to_link(&mut self, id: PeerId) {
+        if let Err(error) = self.ensure_link(id)
+            && error.kind() != ErrorKind::Exhausted
+        {
+            self.doom(id, error, String::new());
         }
     }
 

@@ -7,12 +7,21 @@ use std::net::SocketAddr;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
-use crate::os::host;
+use crate::os::{clock, host};
 use crate::state::{Engine, PeerId, Source, Stage, Visitor, VisitorId};
 use crate::transport::Link;
 use crate::transport::tcp::{Dial, Dialled, Greeter, TcpLink};
 use crate::wire::address::Address;
-use crate::wire::greeting::{Greeting, Purpose, prove, same};
+use crate::wire::greeting::{Greeting, Purpose, Secret, prove, same};
+
+/// A dial says one hello at each address, and may try again. More copies of it than that are replays.
+const MAX_COPIES: usize = 2 * Address::MAX_SOCKETS;
+const DENIED: Error = Error::new(
+    ErrorKind::Rejected,
+    "the listener and the client do not share a secret: see FERRYWIRE_SECRET_FILE on both",
+);
+const STRANGER: Error =
+    Error::protocol("a visitor is looking for another worker, or does not know the secret");
 
 impl Engine {
     /// The sockets of `address` that may be dialled from here, best first. A peer in this network namespace is dialled
@@ -40,11 +49,7 @@ impl Engine {
         {
             return Ok(());
         }
-        let hello = Greeting::Hello {
-            from: self.address.worker_id(),
-            to: address.worker_id(),
-            nonce: host::random()?,
-        };
+        let hello = self.hello(address.identity.secret)?;
         let dial = Dial::new(
             self.sockets_of(address),
             hello,
@@ -56,10 +61,16 @@ impl Engine {
         Ok(())
     }
 
+    pub(super) fn hello(&self, secret: Secret) -> Result<Greeting> {
+        let (from, nonce) = (self.address.worker_id(), host::random()?);
+        Ok(Greeting::Hello { from, nonce, proof: prove(secret, Purpose::Hello, from, nonce) })
+    }
+
     fn visitor_from(&self, worker: u64, wanted: impl Fn(Stage) -> bool) -> Option<VisitorId> {
         self.visitors.iter().find_map(|(id, visitor)| match *visitor {
             Visitor::Tcp {
                 stage: stage @ (Stage::Parked { from, .. } | Stage::Answered { from, .. }),
+                client: None,
                 ..
             } => (from == worker && wanted(stage)).then_some(id),
             _ => None,
@@ -69,29 +80,34 @@ impl Engine {
     pub(crate) fn advance_dial(&mut self, id: PeerId) {
         let (own, peer) = (self.address.worker_id(), &mut self.peers[id]);
         let Link::Dialling(dial) = &mut peer.link else { return };
-        let (greeting, secret) =
-            (dial.greeting, peer.address.as_ref().map(|address| address.identity.secret));
+        let secret = peer.address.as_ref().map(|address| address.identity.secret);
+        let (greeting, private, secret) =
+            (dial.greeting, peer.private, secret.or(self.context.shared_secret));
         let is_peer = |answer: &Greeting| match (greeting, *answer, secret) {
             (Greeting::Hello { nonce, .. }, Greeting::Answer { proof, .. }, Some(secret)) => {
                 same(proof, prove(secret, Purpose::Answer, own, nonce))
             }
             (Greeting::Knock { .. }, Greeting::Welcome { .. } | Greeting::Rejected, _) => true,
+            (_, Greeting::Denied, _) => private,
             _ => false,
         };
-        let (error, detail) = match dial.advance(&self.poller, self.pace.now, is_peer) {
+        // The worker's own clock stands still while it does not progress.
+        let (error, detail) = match dial.advance(&self.poller, clock::now(), is_peer) {
             Dialled::Pending => return self.keep_dialling(id),
             Dialled::Answered(greeter, Greeting::Answer { nonce, .. }) => {
                 let proof = prove(secret.unwrap_or_default(), Purpose::Confirm, own, nonce);
                 let theirs = peer.address.as_ref().is_some_and(|address| address.identity.card);
                 match greeter.write(&Greeting::Confirm { proof, card: self.address.identity.card })
                 {
-                    Ok(_) => return self.link_network(id, greeter, theirs, true),
+                    Ok(_) if private => { dial.go_on_to_knock(greeter); return self.advance_dial(id); }
+Ok(_) => return self.link_network(id, greeter, theirs, true),
                     Err(error) => (error, String::new()),
                 }
             }
             Dialled::Answered(greeter, Greeting::Welcome { worker, local, card }) => {
                 return self.on_welcome(id, greeter, worker, local, card);
             }
+            Dialled::Answered(_, Greeting::Denied) => (DENIED, String::new()),
             Dialled::Answered(..) => (
                 Error::new(ErrorKind::Rejected, "the listener rejected the connection"),
                 String::new(),
@@ -99,11 +115,15 @@ impl Engine {
             Dialled::Failed(error, detail) => (error, detail),
         };
         peer.link = Link::Down;
-        let (worker, private) = (peer.worker, peer.private);
+        let worker = peer.worker;
         match self.visitor_from(worker, |_| true).filter(|_| !private) {
-            Some(visitor) => self.on_visitor(visitor),
+            Some(visitor) => {
+                self.on_visitor(visitor);
+                self.expect_link(id);
+            }
             None if error.kind() == ErrorKind::Exhausted && !private => {
-                self.fail_backlog(id, error)
+                self.fail_backlog(id, error);
+                self.expect_link(id);
             }
             None => self.doom(id, error, detail),
         }
@@ -122,66 +142,99 @@ impl Engine {
     }
 
     pub(super) fn hear_tcp_visitor(&mut self, id: VisitorId) -> Result<()> {
-        let own = self.address.identity;
-        let Some(Visitor::Tcp { greeter, stage, .. }) = self.visitors.get_mut(id) else {
+        let Some(Visitor::Tcp { greeter, stage, client, .. }) = self.visitors.get_mut(id) else {
             return Ok(());
         };
-        match (*stage, greeter.read()?) {
-            (Stage::Silent, Some(Greeting::Hello { from, to, nonce }))
-                if to == own.worker && from != 0 =>
+        let secret = if client.is_some() {
+            self.context.shared_secret
+        } else {
+            Some(self.address.identity.secret)
+        };
+        let shows = |proof, purpose, from, nonce| {
+            from != 0
+                && secret.is_some_and(|secret| same(proof, prove(secret, purpose, from, nonce)))
+        };
+        match (*stage, greeter.read()?, *client) {
+            (Stage::Silent { proved: false }, Some(Greeting::Hello { from, nonce, proof }), _)
+                if shows(proof, Purpose::Hello, from, nonce) =>
             {
-                *stage = Stage::Parked { from, nonce };
-                self.answer_hello(id, from, nonce)
+                *stage = Stage::Parked { from, theirs: nonce };
+                if self.copies_of_hello(nonce) > MAX_COPIES {
+                    return Err(STRANGER);
+                }
+                self.answer_hello(id, secret)
             }
-            (Stage::Parked { from, nonce }, None) => self.answer_hello(id, from, nonce),
-            (Stage::Answered { from, nonce }, Some(Greeting::Confirm { proof, card }))
-                if same(proof, prove(own.secret, Purpose::Confirm, from, nonce)) =>
+            (Stage::Parked { .. }, None, _) => self.answer_hello(id, secret),
+            (Stage::Answered { from, ours, .. }, Some(Greeting::Confirm { proof, card }), client)
+                if shows(proof, Purpose::Confirm, from, ours) =>
             {
-                let peer = self.peer_named(from, Path::Tcp);
-                if !matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
-                    return Err(Error::protocol("a worker confirmed a second connection"));
-                }
-                if let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) {
-                    self.link_network(peer, greeter, card, false);
-                }
-                Ok(())
+                *stage = Stage::Silent { proved: true };
+                if client.is_some() { Ok(()) } else { self.on_confirm(id, from, card) }
             }
             (
-                Stage::Client { listener, from },
+                Stage::Silent { proved },
                 Some(Greeting::Knock { client, channel, client_id }),
-            ) => {
+                Some((listener, from)),
+            ) if proved || secret.is_none() => {
                 self.on_knock(id, listener, from, (client, channel, client_id));
                 Ok(())
             }
-            (_, None) => Ok(()),
-            (_, Some(_)) => Err(Error::protocol(
-                "a visitor is looking for another worker, or does not know the secret",
-            )),
+            (_, None, _) => Ok(()),
+            (_, Some(_), Some(_)) => greeter.write(&Greeting::Denied).and(Err(DENIED)),
+            (_, Some(_), None) => Err(STRANGER),
         }
     }
 
+    fn copies_of_hello(&self, nonce: u64) -> usize {
+        let says_it = |visitor: &&Visitor| match visitor {
+            Visitor::Tcp {
+                stage: Stage::Parked { theirs, .. } | Stage::Answered { theirs, .. },
+                ..
+            } => *theirs == nonce,
+            _ => false,
+        };
+        self.visitors.values().filter(says_it).count()
+    }
+
     /// Answers a parked hello, unless another connection to that worker is up or takes precedence.
-    fn answer_hello(&mut self, id: VisitorId, from: u64, theirs: u64) -> Result<()> {
-        let own = self.address.identity;
+    ///
+    /// It is then never timed out. A dialler that was paused would read the answer, and complete sends into a socket
+    /// that had been closed.
+    fn answer_hello(&mut self, id: VisitorId, secret: Option<Secret>) -> Result<()> {
+        let Some(Visitor::Tcp { greeter, stage, client, .. }) = self.visitors.get_mut(id) else {
+            return Ok(());
+        };
+        let (Stage::Parked { from, theirs }, Some(secret)) = (*stage, secret) else {
+            return Ok(());
+        };
         let peer = self
             .directory
             .get(&from)
             .map(|&peer| &self.peers[peer])
-            .filter(|peer| peer.failure.is_none());
+            .filter(|peer| client.is_none() && peer.failure.is_none());
         let waits = peer.is_some_and(|peer| match peer.link {
             Link::Down => false,
-            Link::Dialling(_) => own.worker < from,
+            Link::Dialling(_) => self.address.worker_id() < from,
             Link::Shm(_) | Link::Tcp(_) | Link::Pairing(_) | Link::Verbs(_) => true,
         });
-        if let (false, Some(Visitor::Tcp { greeter, stage, .. })) =
-            (waits, self.visitors.get_mut(id))
-        {
-            let nonce = host::random()?;
+        if !waits {
+            let ours = host::random()?;
             greeter.write(&Greeting::Answer {
-                nonce,
-                proof: prove(own.secret, Purpose::Answer, from, theirs),
+                nonce: ours,
+                proof: prove(secret, Purpose::Answer, from, theirs),
             })?;
-            *stage = Stage::Answered { from, nonce };
+            *stage = Stage::Answered { from, theirs, ours };
+        }
+        Ok(())
+    }
+
+    fn on_confirm(&mut self, id: VisitorId, from: u64, card: bool) -> Result<()> {
+        let peer = self.peer_named(from, Path::Tcp);
+        if !matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
+            return Err(Error::protocol("a worker confirmed a second connection"));
+        }
+        if let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) {
+            self.link_network(peer, greeter, card, false);
         }
         Ok(())
     }

@@ -42,13 +42,20 @@ impl Engine {
         peer.next_ordinal = ordinal
             .checked_add(1)
             .ok_or(Error::new(ErrorKind::Exhausted, "too many endpoints were made to one peer"))?;
+        // The application may have met this one as a reply endpoint, and closed it. Its ordinal is then spent.
+        let is_closed =
+            |&known: &EndpointId| matches!(self.endpoints[known].owner, Owner::Nobody { .. });
+        if peer.endpoints.get(&ordinal).is_some_and(is_closed) {
+            return self.connect(address, watch);
+        }
         let endpoint = self.counterpart(id, ordinal)?;
         self.endpoints[endpoint].owner = Owner::Application;
-        if watch
-            && let Err(error) = self.ensure_link(id)
-            && error.kind() != ErrorKind::Exhausted
-        {
-            self.doom(id, error, String::new());
+        if watch {
+            self.try_to_link(id);
+            if matches!(self.peers[id].link, Link::Down) {
+                self.expect_link(id);
+            }
+            self.wake_sleeper();
         }
         Ok(endpoint)
     }
@@ -87,6 +94,7 @@ impl Engine {
     /// Closes an endpoint. Unless `force`, it completes as a flush does, and sends that await a receive carry on.
     /// With `force` it is done on return, and the endpoint's operations end through their events.
     pub fn close(&mut self, id: EndpointId, force: bool, token: Token) -> Started {
+        self.notice_fork();
         let open = self
             .endpoints
             .get_mut(id)
@@ -194,7 +202,12 @@ impl Engine {
     }
 
     pub(super) fn remove_endpoint(&mut self, id: EndpointId) {
+        // Stream data can arrive while an endpoint closes, and its sender may await an answer.
+        self.drop_stream_data(id);
         let Some(endpoint) = self.endpoints.remove(id) else { return };
+        if endpoint.stream.announced {
+            self.readable_streams.retain(|&other| other != id);
+        }
         self.peers[endpoint.peer].endpoints.remove(&endpoint.ordinal);
         self.forget_if_unused(endpoint.peer);
     }

@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use crate::error::{Error, ErrorKind};
 use crate::kinds::Path;
-use crate::state::{Body, EndpointId, Engine, Event, Id, Owner, PeerId, ReceiveId};
+use crate::os::fork;
+use crate::state::{Body, EndpointId, Engine, Event, Id, Owner, PeerId, Phase, ReceiveId};
 use crate::transport::Link;
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
@@ -13,16 +14,46 @@ use crate::wire::words::Reader;
 const LAST_READS: usize = 8192;
 
 impl Engine {
+    /// Whether this is a forked child's copy of a worker, which has none of its connections.
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.pace.generation != fork::generation()
+    }
+
+    /// Fails an inherited worker's peers, before it can repeat any of the parent's copies.
+    #[inline]
+    pub(super) fn notice_fork(&mut self) {
+        if self.is_inherited() {
+            self.lose_all_peers();
+        }
+    }
+
+    #[cold]
+    fn lose_all_peers(&mut self) {
+        let error = Error::new(
+            ErrorKind::ConnectionReset,
+            "the worker belongs to the process that forked this one",
+        );
+        self.peers
+            .keys()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.doom(id, error, String::new()));
+        self.reap();
+    }
+
     /// Fails the peers that have been doomed. True if there were any.
     pub(super) fn reap(&mut self) -> bool {
         let any = !self.work.doomed.is_empty();
         while let Some((id, error, detail)) = self.work.doomed.pop() {
-            if error.kind() != ErrorKind::Protocol {
+            // After these, the link has stopped in the middle of a frame.
+            let cut_short = matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted);
+            if !cut_short {
                 // What the peer sent before it went still arrives.
                 self.on_local_sockets(id);
                 (0..LAST_READS).take_while(|_| self.read_link(id)).count();
             }
-            if matches!(error.kind(), ErrorKind::Canceled | ErrorKind::Protocol) {
+            if cut_short || error.kind() == ErrorKind::Canceled {
                 self.stop_writers(Some(id), Instant::now() + super::LINGER);
             }
             let level = match error.kind() {
@@ -33,6 +64,7 @@ impl Engine {
             };
             log::log!(level, "lost peer {:016x}: {error} {detail}", self.peers[id].worker);
             self.peers[id].failure_detail = detail;
+            self.finish_writing(id);
             self.cut_cards(id, error);
             self.cut_link(id);
             self.fail_operations(id, error);
@@ -69,6 +101,16 @@ impl Engine {
         }
     }
 
+    /// Waits for our GPU copies into a peer's receives, which it hands back as soon as it sees the link cut.
+    fn finish_writing(&mut self, id: PeerId) {
+        let writes = |send: &crate::state::Send| {
+            send.peer == id && matches!(send.phase, Phase::Writing(_)) && send.life.holds != 0
+        };
+        if self.lanes.is_busy() && self.sends.values().any(writes) {
+            self.lanes.finish();
+        }
+    }
+
     /// Reads one frame, and ignores it unless it says that the peer has stopped writing.
     fn hear_writer(&mut self, peer: PeerId) {
         let Ok(Some((kind, bytes))) = self.peers[peer].link.next() else {
@@ -101,6 +143,8 @@ impl Engine {
         (peer.inbound, peer.unacknowledged, peer.rma.table) = (None, false, None);
         peer.offers = Default::default();
         peer.bulk.clear();
+        self.work.unfenced.retain(|&other| other != id);
+        self.work.throttled.retain(|&other| other != id);
         self.lanes.retire(peer.worker, None);
         self.exports.forget_peer(id);
         self.bounce.take_back(id, None, self.pace.now);
@@ -153,7 +197,6 @@ impl Engine {
         match owner {
             Owner::Application if first => self.events.push_back(Event::EndpointFailed(id, error)),
             Owner::Engine if self.endpoints[id].stream.receives.is_empty() => {
-                self.drop_stream_data(id);
                 self.remove_endpoint(id);
             }
             _ => {}

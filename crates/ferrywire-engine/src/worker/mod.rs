@@ -17,7 +17,7 @@ use slotmap::SlotMap;
 use crate::context::Context;
 use crate::error::Result;
 use crate::os::poller::Poller;
-use crate::os::{clock, host};
+use crate::os::{clock, fork, host};
 use crate::state::{Engine, Pace, Work};
 use crate::transport::Link;
 use crate::wire::address::{Address, Identity};
@@ -30,7 +30,8 @@ impl Engine {
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
         let (namespace, card) = (host::network_namespace(), !context.ports.is_empty());
-        let identity = Identity { worker, secret, namespace, local: false, card };
+let user = host::user_word(host::own_user());
+let identity = Identity { worker, secret, namespace, user, local: false, card };
         let mut engine = Self {
             lanes: Default::default(),
             exports: Default::default(),
@@ -54,7 +55,7 @@ impl Engine {
             readable_streams: VecDeque::new(),
             inline_limit: Self::inline_limit(context.config().rendezvous_threshold),
             work: Work::default(),
-            pace: Pace { now: clock::now(), ..Pace::default() },
+            pace: Pace { now: clock::now(), generation: fork::generation(), ..Pace::default() },
             poller: Poller::new()?,
             address: Address { identity, sockets: Vec::new() },
             context,
@@ -66,6 +67,9 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
         let deadline = Instant::now() + LINGER;
         self.stop_writers(None, deadline);
         self.leave_cards(deadline);

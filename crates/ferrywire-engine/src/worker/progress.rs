@@ -54,6 +54,7 @@ impl Engine {
 
     #[inline(never)]
     pub(super) fn do_work(&mut self) -> bool {
+        self.notice_fork();
         let events = self.events.len();
         let mut moved = !(self.work.pulling.is_empty() && self.work.pushing.is_empty());
         if moved {
@@ -126,12 +127,14 @@ impl Engine {
 
     fn tick(&mut self) {
         self.pace.next_tick = self.pace.now + TICK;
+        self.notice_fork();
         self.cool();
         for id in std::mem::take(&mut self.work.dialling) {
             if self.peers.contains_key(id) {
                 self.advance_dial(id);
             }
         }
+        self.tend_unlinked();
         self.tend_visitors();
         self.finish_closing();
         if self.pace.now >= self.pace.next_tidy {
@@ -140,6 +143,7 @@ impl Engine {
             self.bounce.tidy(self.pace.now);
             self.cards.pinner.tidy(self.pace.now);
             self.check_hosts();
+            self.check_limits();
         }
     }
 

@@ -81,6 +81,7 @@ impl Engine {
             self.pace.recheck_at.map(|_| RECHECK),
             self.cards.needs_time().then_some(TIDY),
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
+            (!self.work.muted.is_empty() || !self.work.unlinked.is_empty()).then_some(TICK),
             (self.lanes.has_imports() || !self.bounce.is_empty() || !self.visitors.is_empty())
                 .then_some(TIDY),
             keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),

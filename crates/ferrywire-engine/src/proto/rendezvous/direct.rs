@@ -168,6 +168,7 @@ impl Crossing<'_> {
     ) -> Result<Option<&'a mut Lane<Waiter>>> {
         let (offset, len) = (self.base + self.range.start, self.range.len());
         self.local.check(offset, len)?;
+        let _entered = self.local.enter()?;
         match (self.remote.usable_by(self.local.vendor()), self.local.location()) {
             (Exposure::Host { address, .. }, _) if self.local.gpu().is_none() => {
                 self.attach(peer, (address as usize).wrapping_add(self.range.start)).map(|()| None)

@@ -184,7 +184,9 @@ impl Engine {
             may_read: shown
                 && !tried.read
                 && if on_host { !refusals.cma } else { now >= refusals.gpu_read },
+            // Nothing could stop the sender's copy if the registration were revoked.
             may_write: shown
+                && receive.buffer.region().is_none()
                 && !tried.write
                 && if on_host { !refusals.cma } else { now >= refusals.gpu_write },
             may_bounce: !tried.bounce && now >= refusals.bounce,

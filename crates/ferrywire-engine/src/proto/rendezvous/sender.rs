@@ -179,6 +179,7 @@ impl Engine {
         let (offset, len) =
             (send.cursor - start, (end - send.cursor).min(SEGMENT).min(peer.link.max_payload()));
         buffer.check(offset, len)?;
+        let entered = buffer.enter()?;
         if !peer.write(
             &Frame::Data { receive: send.receive, len },
             &[],
@@ -186,6 +187,7 @@ impl Engine {
         ) {
             return Ok(Step::Stuck);
         }
+        drop(entered);
         send.cursor += len;
         send.life.holds += 1;
         if send.cursor == send.len {

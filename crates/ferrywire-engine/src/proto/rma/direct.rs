@@ -18,6 +18,8 @@ use crate::wire::key::Key;
 /// An access this long pays for its own system call.
 const WORTH_A_CALL: usize = 64 << 10;
 const BATCH: usize = 256;
+const NO_TABLE: Error =
+    Error::new(ErrorKind::Unreachable, "the peer's table of keys cannot be opened through /proc");
 /// The kernel moves under 2 GiB in one call.
 const LONGEST_CALL: usize = 1 << 30;
 
@@ -38,7 +40,7 @@ impl Engine {
         let Some((pid, name)) = pid.zip(key.table) else { return RemoteKey::decode(packed) };
         let table = &mut self.peers[id].rma.table;
         if table.as_ref().is_none_or(|&(known, _)| known != name) {
-            let mapped = SharedFile::open(pid, name, false).and_then(|file| file.map(false));
+            let mapped = SharedFile::open(pid, name, true).and_then(|file| file.map_uninherited());
             *table = Some((
                 name,
                 mapped
@@ -94,6 +96,16 @@ impl Engine {
         }
         let (peer, exposure) =
             (&mut self.peers[id], op.key.key().exposure.usable_by(op.buffer.vendor()));
+        // Without the peer's table, the memory could be released under the copy.
+        if op.key.is_live().is_none() {
+            let wanted = match exposure {
+                Exposure::Host { .. } if allowed.cma => Path::Cma,
+                Exposure::Gpu { device, .. } if allowed.ipc_of(device.vendor) => Path::GpuIpc,
+                _ => return Some(op),
+            };
+            peer.ledger.fall_back(wanted, peer.pid().err().unwrap_or(NO_TABLE));
+            return Some(op);
+        }
         match exposure {
             Exposure::Host { .. }
                 if allowed.cma && !peer.refusals.cma && op.buffer.gpu().is_none() =>
@@ -107,12 +119,10 @@ impl Engine {
                 self.mark_busy(id);
                 None
             }
-            // Without the peer's table, a revoked key would go unnoticed.
             Exposure::Gpu { export: Some(_), device, .. }
-                if allowed.ipc_of(device.vendor)
-                    && op.key.is_live().is_some()
-                    && self.pace.now >= peer.refusals.gpu_read =>
+                if allowed.ipc_of(device.vendor) && self.pace.now >= peer.refusals.gpu_read =>
             {
+                let Some(_in_use) = op.key.enter() else { return Some(op) };
                 let foreign = peer.foreign(&exposure, op.address, op.len());
                 match foreign.and_then(|foreign| {
                     self.lanes.reach(op.buffer.location(), &foreign, self.pace.now)
@@ -121,7 +131,15 @@ impl Engine {
                     Err(error) if error.kind() == ErrorKind::NoDevice => Some(op),
                     Ok((lane, remote, route)) => {
                         queue_pieces(lane, &op.buffer, 0, remote, direction(&op), route);
-                        lane.then(Waiter::Accessed(id, op.token, op.buffer), self.pace.in_progress);
+                        lane.then(
+                            Waiter::Accessed {
+                                peer: id,
+                                token: op.token,
+                                buffer: op.buffer,
+                                _in_use,
+                            },
+                            self.pace.in_progress,
+                        );
                         None
                     }
                     Err(error) => {
@@ -177,9 +195,10 @@ impl Engine {
     fn attach_run(&mut self, id: PeerId, run: &[AccessOp]) -> Result<()> {
         let (peer, key) = (&mut self.peers[id], &run[0].key);
         let (pid, seen) = (peer.pid()?, Some((key.guard(), clock::now())));
+        let _in_use = key.enter().ok_or(Error::REVOKED)?;
         // The mapped table shows a revocation at once. It cannot show that the process has died and its id been
         // reused, but that takes longer than a tick of the clock.
-        if key.is_live() != Some(true) || peer.rma.verified != seen {
+        if peer.rma.verified != seen {
             cma::check(pid, key.guard())?;
             peer.rma.verified = seen;
         }

@@ -58,10 +58,9 @@ impl Engine {
     /// Lands a put that has come whole, if it is for host memory and in order. It needs no operation.
     pub(in crate::proto) fn put_whole(&mut self, target: Target, payload: &[u8]) -> bool {
         let opened = self.open_target(target, payload.len(), Access::WRITE).ok();
-        opened
-            .filter(|(_, region)| region.gpu().is_none())
-            .map(|(span, _region)| span.write(payload))
-            .is_some()
+        opened.filter(|(_, region)| region.gpu().is_none()).is_some_and(|(span, region)| {
+            region.enter().map(|_entered| span.write(payload)).is_ok()
+        })
     }
 
     pub(in crate::proto) fn put_landed(&mut self, id: PeerId, result: Result<()>) {
@@ -112,9 +111,12 @@ impl Engine {
         };
         let old = fits
             .and_then(|()| self.open_target(target, atomic.width, Access::BOTH))
-            .and_then(|(word, region)| match region.gpu() {
-                Some(location) => self.update_on_gpu(location, word, atomic),
-                None => Ok(word.update(|old| atomic.apply(old))),
+            .and_then(|(word, region)| {
+                let _entered = region.enter()?;
+                match region.gpu() {
+                    Some(location) => self.update_on_gpu(location, word, atomic),
+                    None => Ok(word.update(|old| atomic.apply(old))),
+                }
             });
         if receive != 0 {
             self.reply(

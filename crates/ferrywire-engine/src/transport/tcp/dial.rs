@@ -19,15 +19,18 @@ const HEAD_START: Millis = 100;
 /// For a host to take the connection. Once it has, a paused peer may take any time to answer.
 const CONNECT_LIMIT: Millis = 10_000;
 /// A worker drops a socket that stays silent, as ours does if its owner stops progressing while it connects.
-const TRIES: u8 = 2;
+const TRIES: u8 = 4;
 
 pub(crate) struct Dial {
     pub(crate) greeting: Greeting,
+    /// What a client says once the listener has proved the shared secret.
+    pub(crate) knock: Option<Greeting>,
     label: u64,
     keepalive: Option<Duration>,
     untried: VecDeque<(SocketAddr, u8)>,
     attempts: Vec<Attempt>,
     next_start: Millis,
+    answered_at: Option<SocketAddr>,
     failures: Vec<(SocketAddr, Error)>,
 }
 
@@ -58,11 +61,13 @@ impl Dial {
         let untried = addresses.into_iter().map(|address| (address, 1)).collect();
         Box::new(Self {
             greeting,
+            knock: None,
             label,
             keepalive,
             untried,
             attempts: Vec::new(),
             next_start: 0,
+            answered_at: None,
             failures: Vec::new(),
         })
     }
@@ -84,9 +89,21 @@ impl Dial {
         Ok(())
     }
 
+    /// Carries on with the socket that has answered, which is to say [`Self::knock`] next.
+    pub(crate) fn go_on_to_knock(&mut self, greeter: Greeter) {
+        self.greeting = self.knock.take().unwrap_or(self.greeting);
+        self.untried.clear();
+        let Some(to) = self.answered_at else { return };
+        // No second try, for another socket would have proved nothing.
+        self.attempts = vec![Attempt { greeter, to, tries: TRIES, deadline: Some(0) }];
+    }
+
     /// Whether it needs calling as time passes, and not only when a socket is ready.
     pub(crate) fn needs_time(&self) -> bool {
-        !self.untried.is_empty() || self.attempts.iter().any(|attempt| attempt.deadline.is_some())
+        !self.untried.is_empty()
+            || self.attempts.iter().any(|attempt| {
+                attempt.deadline.is_some() || attempt.greeter.socket.unacknowledged() != 0
+            })
     }
 
     /// `is_peer` judges an answer.
@@ -102,7 +119,9 @@ impl Dial {
                 match self.attempts[index].advance(&self.greeting, self.label, now) {
                     Ok(None) => index += 1,
                     Ok(Some(answer)) if is_peer(&answer) => {
-                        return Dialled::Answered(self.attempts.remove(index).greeter, answer);
+                        let Attempt { greeter, to, .. } = self.attempts.remove(index);
+                        self.answered_at = Some(to);
+                        return Dialled::Answered(greeter, answer);
                     }
                     Ok(Some(_)) => self.give_up(
                         index,
@@ -155,7 +174,11 @@ impl Attempt {
         label: u64,
         now: Millis,
     ) -> Result<Option<Greeting>> {
-        let Some(deadline) = self.deadline else { return self.greeter.read() };
+        let Some(deadline) = self.deadline else {
+            // The kernel's keepalive does not run while the greeting is unacknowledged.
+            let silent = self.greeter.socket.silence() >= Duration::from_millis(CONNECT_LIMIT);
+            return if silent { Err(super::SILENT_HOST) } else { self.greeter.read() };
+        };
         if self.greeter.write(greeting)? {
             self.greeter.socket.relabel(label, false);
             self.deadline = None;

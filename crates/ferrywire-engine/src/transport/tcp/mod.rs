@@ -24,6 +24,7 @@ use crate::os::tcp_socket::TcpSocket;
 use crate::wire::frame::Kind;
 
 const KIND_SHIFT: u32 = 56;
+const SILENT_HOST: Error = Error::new(ErrorKind::TimedOut, "the peer's host stopped answering");
 
 pub(crate) struct TcpLink {
     socket: Watched<TcpSocket>,
@@ -108,7 +109,6 @@ impl TcpLink {
 
     /// Fails if the other host has left our bytes unanswered for `limit`.
     pub(crate) fn check_alive(&self, limit: Duration) -> Result<()> {
-        let silent = Error::new(ErrorKind::TimedOut, "the peer's host stopped answering");
-        if self.socket.silence() < limit { Ok(()) } else { Err(silent) }
+        if self.socket.silence() < limit { Ok(()) } else { Err(SILENT_HOST) }
     }
 }
