@@ -39,7 +39,8 @@ wire_enum! {
 }
 
 impl Greeting {
-    pub(crate) const LEN: usize = 96;
+    /// The longest is the note of an InfiniBand port, at 104 bytes.
+    pub(crate) const LEN: usize = 128;
 
     pub(crate) fn encode(&self) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
