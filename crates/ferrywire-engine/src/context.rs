@@ -56,7 +56,21 @@ impl Context {
         // Not through the settings, so that no program can leave it out by building its own.
         let file = std::env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
         let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
-Ok(Arc::new(Self { config, shared_secret, registry, interfaces, tcp_carries, ports }))
+        Ok(Arc::new(Self { config, shared_secret, registry, interfaces, tcp_carries, ports }))
+    }
+
+    /// One that looks at nothing of the machine, and whose workers listen on loopback alone.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub(crate) fn bare(config: Config, shared_secret: Option<Secret>) -> Arc<Self> {
+        let (registry, tcp_carries) = (Arc::default(), config.transports.tcp);
+        Arc::new(Self {
+            config,
+            registry,
+            interfaces: Vec::new(),
+            tcp_carries,
+            ports: Vec::new(),
+            shared_secret,
+        })
     }
 
     /// Whether workers listen and dial on TCP, be it only to set up RDMA links.

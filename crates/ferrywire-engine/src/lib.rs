@@ -29,6 +29,9 @@ mod proto;
 
 mod worker;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{GpuInfo, gpu_vendors, gpus};

@@ -6,7 +6,7 @@ use super::event::{Completion, Token};
 use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Result;
 use crate::kinds::{MemoryKind, Path};
-use crate::memory::{Buffer, Lease, KeyInUse};
+use crate::memory::{Buffer, KeyInUse, Lease};
 use crate::wire::frame::Claim;
 use crate::wire::{Envelope, Exposure};
 

@@ -127,6 +127,16 @@ impl Link {
         }
     }
 
+    /// Writes bytes past the framing, as only a broken peer would.
+    #[cfg(any(test, feature = "fuzz"))]
+    pub(crate) fn scribble(&self, bytes: &[u8]) {
+        if let Self::Tcp(link) = self {
+            link.scribble(bytes);
+        } else if let Some(link) = self.shm() {
+            link.scribble(bytes);
+        }
+    }
+
     /// Has the worker woken when a full link has room again.
     pub(crate) fn ask_for_room(&mut self) {
         match self {

@@ -227,3 +227,19 @@ impl ShmLink {
         claims::take(ring.as_ref()?.words(), claim, len, end)
     }
 }
+
+#[cfg(any(test, feature = "fuzz"))]
+impl ShmLink {
+    /// Each pair of words names a line of either ring, and the bits to flip in its first word.
+    pub(super) fn scribble(&self, bytes: &[u8]) {
+        for &[place, bits] in bytes.as_chunks().0.as_chunks().0 {
+            let [place, bits] = [place, bits].map(u64::from_le_bytes);
+            let (ring, place) =
+                (if place % 4 == 0 { &self.inbound } else { &self.outbound }, place as usize);
+            let line = if place % 3 == 0 { place / 4 } else { 64 + place / 4 } % (ring::SIZE / 64);
+            ring.iter().for_each(|ring| {
+                _ = ring.words()[line * 8].fetch_xor(bits, std::sync::atomic::Ordering::Relaxed)
+            });
+        }
+    }
+}

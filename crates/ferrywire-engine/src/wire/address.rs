@@ -8,7 +8,7 @@ use super::sealed::{PREFIX_LEN, Seal};
 use super::words::{Reader, Writer, wire_struct};
 use crate::error::{ErrorKind, Result};
 
-const SEAL: Seal = Seal {
+pub(crate) const SEAL: Seal = Seal {
     magic: *b"FWA",
     max_len: 1024,
     kind: ErrorKind::InvalidAddress,

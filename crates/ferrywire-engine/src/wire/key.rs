@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
 use crate::os::mapping::FileName;
 
-const SEAL: Seal = Seal {
+pub(crate) const SEAL: Seal = Seal {
     magic: *b"FWK",
     // NVSHMEM has room for no more.
     max_len: 256,

@@ -10,7 +10,7 @@ pub(super) const PREFIX_LEN: usize = 8;
 const CHECKSUM_LEN: usize = 4;
 
 /// One sort of sealed bytes, and what to say when it is not right.
-pub(super) struct Seal {
+pub(crate) struct Seal {
     pub(super) magic: [u8; 3],
     pub(super) max_len: usize,
     pub(super) kind: ErrorKind,
@@ -20,7 +20,7 @@ pub(super) struct Seal {
 }
 
 impl Seal {
-    pub(super) fn wrap(&self, body: &[u8]) -> Vec<u8> {
+    pub(crate) fn wrap(&self, body: &[u8]) -> Vec<u8> {
         let len = (PREFIX_LEN + body.len() + CHECKSUM_LEN) as u16;
         let mut bytes = [&self.magic[..], &[VERSION], &len.to_le_bytes()].concat();
         bytes.extend(&checksum(&bytes)[..2]);

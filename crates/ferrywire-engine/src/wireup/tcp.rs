@@ -99,8 +99,11 @@ impl Engine {
                 let theirs = peer.address.as_ref().is_some_and(|address| address.identity.card);
                 match greeter.write(&Greeting::Confirm { proof, card: self.address.identity.card })
                 {
-                    Ok(_) if private => { dial.go_on_to_knock(greeter); return self.advance_dial(id); }
-Ok(_) => return self.link_network(id, greeter, theirs, true),
+                    Ok(_) if private => {
+                        dial.go_on_to_knock(greeter);
+                        return self.advance_dial(id);
+                    }
+                    Ok(_) => return self.link_network(id, greeter, theirs, true),
                     Err(error) => (error, String::new()),
                 }
             }
@@ -165,9 +168,11 @@ Ok(_) => return self.link_network(id, greeter, theirs, true),
                 self.answer_hello(id, secret)
             }
             (Stage::Parked { .. }, None, _) => self.answer_hello(id, secret),
-            (Stage::Answered { from, ours, .. }, Some(Greeting::Confirm { proof, card }), client)
-                if shows(proof, Purpose::Confirm, from, ours) =>
-            {
+            (
+                Stage::Answered { from, ours, .. },
+                Some(Greeting::Confirm { proof, card }),
+                client,
+            ) if shows(proof, Purpose::Confirm, from, ours) => {
                 *stage = Stage::Silent { proved: true };
                 if client.is_some() { Ok(()) } else { self.on_confirm(id, from, card) }
             }

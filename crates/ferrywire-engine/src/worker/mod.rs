@@ -30,8 +30,8 @@ impl Engine {
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
         let (namespace, card) = (host::network_namespace(), !context.ports.is_empty());
-let user = host::user_word(host::own_user());
-let identity = Identity { worker, secret, namespace, user, local: false, card };
+        let user = host::user_word(host::own_user());
+        let identity = Identity { worker, secret, namespace, user, local: false, card };
         let mut engine = Self {
             lanes: Default::default(),
             exports: Default::default(),

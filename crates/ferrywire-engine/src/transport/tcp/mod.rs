@@ -57,6 +57,11 @@ impl TcpLink {
         self.outbox.push(frame)
     }
 
+    #[cfg(any(test, feature = "fuzz"))]
+    pub(super) fn scribble(&self, bytes: &[u8]) {
+        let _ = self.socket.send(bytes);
+    }
+
     pub(super) fn queued(&self) -> u64 {
         self.outbox.queued
     }
