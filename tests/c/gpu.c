@@ -183,3 +183,18 @@ CASE(gpu_busy_context, GPU | KINDS) {
         DROP(out), DROP(in);
     }
 }
+
+/* Programs send straight after a blocking copy from pageable memory, both from a new buffer and from a known one. */
+CASE(gpu_send_after_a_blocking_copy, GPU | PAIR | ONCE) {
+    if (rocm) skip("only CUDA returns from a blocking copy before it has landed");
+    buffer_t source = blank(HOST, 4099), out = blank(DEVICE, source.size), in = blank(HOST, source.size);
+    for (unsigned n = 0; n < 3; n++) {
+        fill(source, mine(n));
+        gpu_copy_blocking(out.data, source.data, out.size);
+        ucs_status_ptr_t sending = isend(out, 1);
+        DONE(irecv(in, 1));
+        DONE(sending);
+        EXPECT(in, theirs(n));
+    }
+    DROP(source), DROP(out), DROP(in);
+}

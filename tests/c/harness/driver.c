@@ -159,12 +159,16 @@ void gpu_free(kind_t kind, char *base, size_t size) {
     }
 }
 
-/* Waits for the default stream alone. Waiting for the context would hide a transfer that the
- * library reported as complete while its own stream was still copying. */
-void gpu_copy(void *destination, const void *source, size_t size) {
+void gpu_copy_blocking(void *destination, const void *source, size_t size) {
     enum { ANY_DIRECTION = 4 };
     if (rocm) CU(hipMemcpy, destination, source, size, ANY_DIRECTION);
     else CU(cuMemcpy, destination, source, size);
+}
+
+/* Waits for the default stream alone. Waiting for the context would hide a transfer that the
+ * library reported as complete while its own stream was still copying. */
+void gpu_copy(void *destination, const void *source, size_t size) {
+    gpu_copy_blocking(destination, source, size);
     CU(cuStreamSynchronize, NULL);
 }
 
@@ -192,6 +196,19 @@ void gpu_let_go(void) {
     *gate = 1;
     if (gpu_is_simulated()) ((void (*)(void))gpu_symbol("ferrywire_sim_stop_spinning"))();
     CU(cuStreamSynchronize, held_stream);
+}
+
+size_t gpu_free_bytes(void) {
+    size_t available, total;
+    if (rocm && !dlsym(driver, "hipMemGetInfo")) skip("the runtime does not tell how much memory is free");
+    if (rocm) CU(hipMemGetInfo, &available, &total);
+    else CU(cuMemGetInfo_v2, &available, &total);
+    return available;
+}
+
+void gpu_reset(void) {
+    if (rocm) rocm_reset();
+    else CU(cuDevicePrimaryCtxReset_v2, 0);
 }
 
 void gpu_refuse(refusal_t what, bool refused) {

@@ -58,6 +58,8 @@ typedef struct {
     bool self, gpu, two_gpus, rocm, two_vendors, refuse_cma;
     const char *listen; /* connect through a listener on this address */
     int namespaces;     /* 4 or 6: the IP version of the veth pair between the ranks */
+    bool at_length;
+    unsigned seed;
 } options_t;
 
 extern options_t options;
@@ -65,6 +67,8 @@ extern const case_t *running;
 
 __attribute__((noreturn, format(printf, 2, 3))) void fail_at(const char *where, const char *format, ...);
 __attribute__((noreturn)) void skip(const char *reason);
+void extend_deadline(void);
+int scaled(int usual, int at_length); /* a number of rounds, which --long raises */
 
 /* The last check or wait that a case began, for the deadline's message. */
 extern const char *volatile last_step;
@@ -100,8 +104,11 @@ void join_ranks(void);
 void kill_peer(void);    /* rank 0 only; returns when rank 1 is dead */
 void outlive_peer(void); /* rank 0 only; returns when rank 1 has exited with success */
 bool peer_is_gone(void);
+pid_t fork_helper(void);       /* a child that never outlives this process */
+int await_helper(pid_t helper); /* its wait status */
 void barrier(void);                        /* progresses while it waits */
 void idle_barrier(void);                   /* does not */
+void await_rank_1(void);                   /* nor this, which leaves rank 1 nothing to read */
 void *swap(const void *data, size_t size); /* the peer's blob, to be freed */
 uint64_t swap_number(uint64_t mine);
 double now(void);
@@ -110,9 +117,16 @@ double now(void);
 
 void refuse_cma(void);
 void enter_namespace(void);
+bool run_ip(const char *commands);
 void wire_namespaces(int ip_version);
 ucs_sock_addr_t socket_address(struct sockaddr_storage *storage, const char *ip, uint16_t port);
 uint16_t port_of(const struct sockaddr_storage *address);
+
+/* ---- usage.c: what this process holds */
+
+int open_descriptors(void);
+size_t shared_mappings(void);
+size_t heap_in_use(void);
 
 /* ---- memory.c: buffers of every kind, at odd addresses and between guard bytes */
 
@@ -183,8 +197,11 @@ char *gpu_alloc(kind_t kind, size_t size);
 char *gpu_map_virtual(size_t size, void *wanted_address);
 void gpu_free(kind_t kind, char *base, size_t size);
 void gpu_copy(void *destination, const void *source, size_t size);
+void gpu_copy_blocking(void *device, const void *pageable, size_t size); /* may return before the bytes land */
 void gpu_hold(void); /* the current context, and its default stream, stay busy until gpu_let_go */
 void gpu_let_go(void);
+size_t gpu_free_bytes(void);
+void gpu_reset(void); /* device 0 */
 bool gpu_is_simulated(void);
 uint64_t gpu_calls(const char *call); /* skips the case on a real driver */
 bool rocm_is_started(void);

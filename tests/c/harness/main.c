@@ -14,12 +14,14 @@ static const char usage[] =
     "  --two-gpus        the same, with each rank on a GPU of its own\n"
     "  --rocm            the same as --gpu, on AMD's runtime\n"
     "  --two-vendors     the same, with rank 0 on CUDA and rank 1 on ROCm\n"
+    "  --long            run the cases that repeat themselves at full length\n"
+    "  --seed NUMBER     for the cases that make random choices\n"
     "  --self            one rank, which sends to itself\n"
     "  --refuse-cma      make cross-memory attach fail, as containers do\n"
     "  --listen IP       connect through a listener on 127.0.0.1 or ::1\n"
     "  --namespaces 4|6  give each rank a network namespace, joined by IPv4 or IPv6 on a veth pair\n";
 
-options_t options;
+options_t options = {.seed = 1};
 const case_t *running;
 const char *volatile last_step = "start-up";
 
@@ -48,6 +50,10 @@ void skip(const char *reason) {
     dprintf(STDOUT_FILENO, "SKIP %s\n", reason);
     _exit(EXIT_SKIP);
 }
+
+void extend_deadline(void) { alarm(scaled(DEADLINE_SECONDS, 10 * DEADLINE_SECONDS)); }
+
+int scaled(int usual, int at_length) { return options.at_length ? at_length : usual; }
 
 static void on_deadline(int signal_number) {
     /* Lets the other rank say where it is stuck, too. */
@@ -94,7 +100,7 @@ static void run(void) {
     fork_ranks();
     rocm = options.rocm || (options.two_vendors && rank);
     signal(SIGALRM, on_deadline);
-    alarm(DEADLINE_SECONDS);
+    extend_deadline();
     if (options.namespaces) wire_namespaces(options.namespaces);
     if (options.refuse_cma) refuse_cma();
     if (!(running->traits & BARE)) {
@@ -120,6 +126,8 @@ int main(int argc, char **argv) {
                                           {"two-gpus", no_argument, NULL, '2'},
                                           {"rocm", no_argument, NULL, 'r'},
                                           {"two-vendors", no_argument, NULL, 'v'},
+                                          {"long", no_argument, NULL, 'L'},
+                                          {"seed", required_argument, NULL, 'S'},
                                           {"self", no_argument, NULL, 's'},
                                           {"refuse-cma", no_argument, NULL, 'c'},
                                           {"listen", required_argument, NULL, 'l'},
@@ -135,6 +143,8 @@ int main(int argc, char **argv) {
         case '2': options.gpu = options.two_gpus = true; break;
         case 'r': options.gpu = options.rocm = true; break;
         case 'v': options.gpu = options.two_vendors = true; break;
+        case 'L': options.at_length = true; break;
+        case 'S': options.seed = strtoul(optarg, NULL, 0); break;
         case 's': options.self = true; break;
         case 'c': options.refuse_cma = true; break;
         case 'l':

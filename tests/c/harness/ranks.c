@@ -16,22 +16,33 @@ void fork_ranks(void) {
     if (options.self) return;
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
-    pid_t parent = getpid();
-    CHECK((child = fork()) >= 0);
+    child = fork_helper();
     rank = child == 0;
     peer = !rank;
-    if (rank) prctl(PR_SET_PDEATHSIG, SIGKILL);
-    /* Rank 0 may have skipped before that took effect. */
-    if (rank && getppid() != parent) _exit(0);
     channel = ends[rank];
     close(ends[peer]);
 }
 
-static int reap(void) {
+pid_t fork_helper(void) {
+    pid_t parent = getpid(), helper = fork();
+    CHECK(helper >= 0);
+    if (helper) return helper;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    /* The parent may have died already. It shows as 0 from another PID namespace. */
+    if (getppid() && getppid() != parent) _exit(EXIT_FAILURE);
+    extend_deadline();
+    return 0;
+}
+
+int await_helper(pid_t helper) {
     int status;
-    CHECK(waitpid(child, &status, 0) == child);
-    gone = true;
+    CHECK(waitpid(helper, &status, 0) == helper);
     return status;
+}
+
+static int reap(void) {
+    gone = true;
+    return await_helper(child);
 }
 
 void kill_peer(void) {
@@ -75,6 +86,11 @@ void barrier(void) { swap_number(0); }
 void idle_barrier(void) {
     uint64_t token = 0;
     trade(&token, sizeof token, &token, sizeof token, false);
+}
+
+void await_rank_1(void) {
+    char token = 0;
+    trade(&token, rank, &token, !rank, false);
 }
 
 uint64_t swap_number(uint64_t number) {

@@ -39,7 +39,7 @@ void enter_namespace(void) {
     if (unshare(CLONE_NEWNET) && !enter_user_namespace()) skip("this user may not make a network namespace");
 }
 
-static bool run_ip(const char *commands) {
+bool run_ip(const char *commands) {
     FILE *batch = popen("PATH=$PATH:/usr/sbin:/sbin ip -batch -", "w");
     return batch && fputs(commands, batch) >= 0 && pclose(batch) == 0;
 }

@@ -1,0 +1,221 @@
+/* Descriptors and memory: what runs out, what comes back, and what may be touched until when. */
+#include "harness/harness.h"
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+static void limit_descriptors(rlim_t most) {
+    struct rlimit limit;
+    CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
+    limit.rlim_cur = most < limit.rlim_max ? most : limit.rlim_max;
+    CHECK(!setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+static ucp_ep_h connect_sibling(ucp_worker_h local, ucp_worker_h remote) {
+    ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    OK(ucp_worker_query(remote, &attr));
+    ucp_ep_h made = connect_address(local, attr.address, NULL);
+    ucp_worker_release_address(remote, attr.address);
+    return made;
+}
+
+/* Sends to `worker`, from another worker that is being progressed too. */
+static void pass_message(ucp_ep_h through, size_t size, unsigned n) {
+    buffer_t out = filled(HOST, size, mine(n)), in = blank(HOST, size);
+    ucs_status_ptr_t receiving = irecv(in, n);
+    DONE(ucp_tag_send_nbx(through, out.data, size, n, &plain));
+    DONE(receiving);
+    EXPECT(in, mine(n));
+    DROP(out), DROP(in);
+}
+
+/* Rank 0 has no room for a socket, and then none for the ring that comes through it. It sleeps meanwhile. */
+static void run_out(const char *transports) {
+    setenv("UCX_TLS", transports, true);
+    connect_ranks();
+    buffer_t bytes = rank ? filled(HOST, 288, mine(0)) : blank(HOST, 288);
+    int spare[64], count = 0, event;
+    OK(ucp_worker_get_efd(worker, &event));
+    if (!rank) {
+        limit_descriptors(COUNT(spare));
+        while ((spare[count] = dup(STDOUT_FILENO)) >= 0) count++;
+        REFUSED(finish(isend(bytes, 2)));
+    }
+    idle_barrier();
+    ucs_status_ptr_t request = rank ? isend(bytes, 1) : irecv(bytes, 1);
+    barrier();
+    for (int freed = 0; !rank && freed < 2; freed++) {
+        int wakes = 0;
+        for (double until = now() + 0.1; now() < until; wakes++) {
+            while (ucp_worker_progress(worker)) continue;
+            if (ucp_worker_arm(worker) == UCS_OK) poll(&(struct pollfd){event, POLLIN}, 1, 100);
+        }
+        CHECK(wakes < 100);
+        close(spare[--count]);
+    }
+    while (count) close(spare[--count]);
+    DONE(request);
+    EXPECT(bytes, rank ? mine(0) : theirs(0));
+    exchange(ep, 70001);
+    stop_library();
+    DROP(bytes);
+}
+
+CASE(descriptors_run_out, PAIR | ONCE | BARE, .features = UCP_FEATURE_WAKEUP, .proves = "shm tcp") {
+    run_out("shm");
+    run_out("tcp");
+}
+
+CASE(descriptors_all_to_all, ONCE | BARE, .proves = "shm") {
+    enum { WORKERS = 24 };
+    if (rank) return;
+    limit_descriptors(1024);
+    context = new_context(NULL);
+    ucp_worker_h all[WORKERS];
+    for (int i = 0; i < WORKERS; i++) all[i] = new_worker(context, UCS_THREAD_MODE_SINGLE);
+    for (int i = 0; i < WORKERS * WORKERS; i++) {
+        worker = all[i / WORKERS];
+        progress_also(all[i % WORKERS]);
+        pass_message(connect_sibling(all[i % WORKERS], worker), 8, i);
+    }
+    progress_also(worker = NULL);
+    for (int i = 0; i < WORKERS; i++) ucp_worker_destroy(all[i]);
+}
+
+/* Each round makes and ends a link: with a new worker by address, or with an old one through a listener. The sides
+ * leave in a random order, in an orderly way or by force, and the one that stays may not be progressing. */
+static void connect_and_close(const char *transports) {
+    setenv("UCX_TLS", transports, true);
+    start_library();
+    ucp_worker_h client = new_worker(context, UCS_THREAD_MODE_SINGLE), server = worker;
+    ucp_conn_request_h request;
+    ucp_listener_h listener;
+    uint16_t port = 0;
+    OK(listen_on("127.0.0.1", &port, &request, &listener));
+    int descriptors = 0, rounds = scaled(200, 10000), warm = 50;
+    size_t heap = 0, mappings = 0;
+    for (int round = 0; round <= warm + rounds; round++) {
+        unsigned choice = rand_r(&options.seed);
+        outcome_t failures[2] = {0};
+        ucp_worker_h visitor = choice & 1 ? new_worker(context, UCS_THREAD_MODE_SINGLE) : client;
+        ucp_ep_h ends[2];
+        progress_also(visitor);
+        if (visitor == client) {
+            request = NULL, worker = client;
+            ends[0] = connect_socket("127.0.0.1", port, &failures[0]);
+            worker = server;
+            WAIT_UNTIL(request);
+            ends[1] = accept_request(server, request, &failures[1]);
+        } else {
+            ends[0] = connect_sibling(visitor, server), ends[1] = connect_sibling(server, visitor);
+        }
+        pass_message(ends[0], choice & 2 ? 8 : 70001, round);
+        for (int nth = 0; nth < 2; nth++) {
+            int side = nth ^ (choice >> 2 & 1);
+            worker = side ? server : visitor;
+            progress_also(NULL);
+            if (choice >> (3 + nth) & 1) force_close(ends[side]);
+            else finish(ucp_ep_close_nbx(ends[side], &plain));
+        }
+        if (visitor != client) ucp_worker_destroy(visitor);
+        worker = server;
+        progress_also(client);
+        if (round != warm && round != warm + rounds) continue;
+        progress_for(0.1);
+        if (round == warm) descriptors = open_descriptors(), heap = heap_in_use(), mappings = shared_mappings();
+    }
+    EQUAL(open_descriptors(), descriptors);
+    EQUAL(shared_mappings(), mappings);
+    /* A report has an entry for each worker that there has been. */
+    size_t allowed = 64 * KIB + (getenv("FERRYWIRE_REPORT") ? rounds * 2 * KIB : 0);
+    if (heap_in_use() > heap + allowed) FAIL("the heap grew from %zu to %zu bytes", heap, heap_in_use());
+    progress_also(NULL);
+    ucp_listener_destroy(listener);
+    ucp_worker_destroy(client);
+    stop_library();
+}
+
+CASE(rounds_of_connect_and_close, ONCE | BARE, .proves = "shm tcp") {
+    if (rank) return;
+    connect_and_close("shm");
+    connect_and_close("tcp");
+}
+
+/* Rank 1 puts without pause. Once the unmap has returned, the memory is rank 0's alone. */
+CASE(unmap_waits_for_puts, PAIR | KINDS) {
+    buffer_t out = filled(from, 2 * MIB, mine(0)), clean = blank(HOST, 2 * MIB);
+    for (int round = 0; round < (options.gpu ? 1 : 8); round++) {
+        window_t window = open_window(blank(to, out.size));
+        OK(landed(put(out, window, 0)));
+        barrier();
+        if (rank) {
+            while (landed(put(out, window, 0)) == UCS_OK) continue;
+        } else {
+            progress_for(0.002);
+            OK(ucp_mem_unmap(context, window.memory));
+            /* Our own GPU copies are the application's to wait for, as freeing the memory does. */
+            if (options.gpu) progress_for(0.01);
+            store(window.local, clean.data);
+        }
+        barrier();
+        if (rank) OK(ucp_mem_unmap(context, window.memory));
+        else EXPECT_BLANK(window.local);
+        ucp_rkey_destroy(window.key);
+        DROP(window.local);
+    }
+    DROP(out), DROP(clean);
+}
+
+CASE(lengths_around_2_and_4_gib, PAIR | ONCE) {
+    if (!options.at_length) skip("the case takes 4 GiB, and runs only with --long");
+    const size_t gib = 1024 * MIB, lengths[] = {2 * gib - 1, 2 * gib + 1, 4 * gib - 1, 4 * gib + 1};
+    for (size_t i = 0; i < COUNT(lengths); i++) {
+        size_t length = lengths[i];
+        char *bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        CHECK(bytes != MAP_FAILED);
+        madvise(bytes, length, MADV_HUGEPAGE);
+        buffer_t whole = host_view(bytes, length);
+        for (size_t end = length; rank && end > KIB; end -= end < gib / 4 ? end : gib / 4)
+            fill(slice(whole, end - KIB, KIB), end);
+        extend_deadline();
+        DONE(rank ? isend(whole, 1) : irecv(whole, 1));
+        for (size_t end = length; end > KIB; end -= end < gib / 4 ? end : gib / 4)
+            EXPECT(slice(whole, end - KIB, KIB), end);
+        munmap(bytes, length);
+    }
+}
+
+/* Allocations so large that other programs on the device cannot pass for them. Only their first bytes are sent. */
+CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
+    const size_t huge = 3072 * MIB;
+    size_t plenty = gpu_free_bytes();
+    if (swap_number(plenty < 4 * huge) || plenty < 4 * huge) skip("the GPU has under 12 GiB free");
+    plenty -= huge / 2;
+    buffer_t in = blank(DEVICE, 4 * MIB);
+    for (int round = 0, last = scaled(6, 500); round <= last; round++) {
+        size_t size = huge - round % 5 * 2 * MIB;
+        buffer_t out = {.kind = DEVICE, .data = rank ? gpu_alloc(DEVICE, size) : NULL, .size = in.size};
+        if (rank) fill(out, mine(round));
+        DONE(rank ? isend(out, 1) : irecv(in, 1));
+        if (!rank) EXPECT(in, theirs(round));
+        if (rank && round != last) gpu_free(DEVICE, out.data, size);
+        if (round == last - 1) WAIT_UNTIL(gpu_free_bytes() > plenty);
+        barrier();
+    }
+    while (rank) pause();
+    kill_peer();
+    WAIT_UNTIL(gpu_free_bytes() > plenty);
+    DROP(in);
+}
+
+/* The harness cleans up after this, when the context that the library's streams and mappings were in is gone. */
+CASE(gpu_reset_before_cleanup, GPU | PAIR | ONCE) {
+    from = to = DEVICE;
+    exchange(ep, 288);
+    exchange(ep, 4 * MIB);
+    barrier();
+    gpu_reset();
+    from = to = HOST;
+    progress_for(0.3);
+    exchange(ep, 70001);
+}
