@@ -48,7 +48,8 @@ impl<B> Region<B> {
         self.registration.pack()
     }
 
-    /// Revokes the key and hands the memory back. Peers should have flushed first.
+    /// Revokes the key and hands the memory back. Peers should have flushed first. It waits up to a
+    /// second for puts that are still landing.
     pub fn revoke(self) -> B {
         drop(self.registration);
         self.memory
