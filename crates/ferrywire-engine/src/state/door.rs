@@ -19,6 +19,7 @@ pub(crate) enum Door {
     Listener(Watched<TcpSocket>),
 }
 
+#[expect(clippy::large_enum_variant, reason = "visitors are few and brief")]
 pub(crate) enum Visitor {
     Local {
         socket: Watched<LocalSocket>,
