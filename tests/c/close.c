@@ -177,3 +177,23 @@ CASE(peer_paused_survives, PAIR) {
     close_with_peer(watched);
     DROP(out), DROP(in);
 }
+
+/* The sender takes its buffer back and changes it, when the receiver has the offer but has not seen the close. */
+CASE(close_forced_takes_the_buffer_back, PAIR | KINDS) {
+    buffer_t bytes = rank ? filled(from, 4 * MIB, mine(0)) : blank(to, 4 * MIB);
+    exchange(ep, 8);
+    ucs_status_ptr_t sending = rank ? isend(bytes, 1) : NULL;
+    if (!rank) await_arrival(1);
+    barrier();
+    idle_barrier();
+    if (rank) {
+        force_close(ep);
+        REFUSED(finish(sending));
+        fill(bytes, mine(1));
+    }
+    idle_barrier();
+    if (!rank) REFUSED(finish(irecv(bytes, 1))), force_close(ep);
+    barrier();
+    ep = connect_peer(NULL);
+    DROP(bytes);
+}

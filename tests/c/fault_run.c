@@ -114,7 +114,9 @@ static void conclude(step_t *step, bool fatal) {
     if (!step->started) return;
     WAIT_UNTIL(step->outcome.calls);
     if (!fatal) OK(step->outcome.status);
-    if (step->outcome.status == UCS_OK) EXPECT(step->buffer, pattern_of(step));
+    char place[64];
+    snprintf(place, sizeof place, "epoch %u, step %td, verb %d of rank %d", epoch, step - steps, step->verb, step->actor);
+    if (step->outcome.status == UCS_OK) expect_at(place, step->buffer, &(uint64_t){pattern_of(step)});
     /* From here on the library must leave the buffer alone. */
     fill(step->buffer, 0);
 }

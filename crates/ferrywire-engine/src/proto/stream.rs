@@ -122,6 +122,10 @@ impl Engine {
             return Ok(self.turn_away(arrival, Ok(())));
         }
         let endpoint = self.counterpart(arrival.peer, ordinal)?;
+        if self.endpoints[endpoint].stream.ended.is_some() {
+            // Closed, or broken by a message that was lost. These bytes would take that one's place.
+            return Ok(self.turn_away(arrival, Ok(())));
+        }
         let message = self.hold(arrival, 0);
         self.endpoints[endpoint].stream.arrivals.push_back(message);
         if arrival.source.is_some() {

@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::claims::{self, End, Slots};
 use super::link::Outbound;
@@ -19,6 +20,10 @@ use crate::os::span::Span;
 use crate::wire::frame::{Claim, Kind, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
+
+/// The word of a ring's header in which its writer says that it has taken its buffers back. A GPU copy cannot read the
+/// guard, as cross-memory attach does.
+const WITHDRAWN: usize = 32;
 
 type Ring = WordArray<{ ring::SIZE / 8 }>;
 
@@ -35,7 +40,7 @@ pub(crate) struct ShmLink {
     pub(crate) same_process: bool,
     /// Vouches for the buffers that the peer offers, and ours for those that we offer.
     pub(crate) peer_guard: Option<Guard>,
-    pub(crate) own_guard: Option<GuardWord>,
+    own_guard: Option<GuardWord>,
     /// When the peer's guard was last found in place.
     verified: Cell<Option<Millis>>,
     slots: Slots,
@@ -88,6 +93,21 @@ impl ShmLink {
         }
         (self.inbound, self.peer_guard) = (ring, Some(guard));
         Ok(())
+    }
+
+    /// Takes back every buffer that has been shown to the peer, ahead of cutting the link.
+    pub(crate) fn withdraw_buffers(&mut self) {
+        self.own_guard = None;
+        self.outbound.iter().for_each(|ring| ring.words()[WITHDRAWN].store(1, SeqCst));
+    }
+
+    /// Fails if the peer has done that. Asked before a copy into its buffer, and after a copy out of one.
+    pub(crate) fn check_buffers(&self) -> Result<()> {
+        // Orders the copy before the load.
+        fence(SeqCst);
+        let withdrawn =
+            self.inbound.as_ref().is_some_and(|ring| ring.words()[WITHDRAWN].load(SeqCst) != 0);
+        if withdrawn { Err(Error::REVOKED) } else { Ok(()) }
     }
 
     /// False if there is no room, or no ring yet.
@@ -237,9 +257,7 @@ impl ShmLink {
             let (ring, place) =
                 (if place % 4 == 0 { &self.inbound } else { &self.outbound }, place as usize);
             let line = if place % 3 == 0 { place / 4 } else { 64 + place / 4 } % (ring::SIZE / 64);
-            ring.iter().for_each(|ring| {
-                _ = ring.words()[line * 8].fetch_xor(bits, std::sync::atomic::Ordering::Relaxed)
-            });
+            ring.iter().for_each(|ring| _ = ring.words()[line * 8].fetch_xor(bits, SeqCst));
         }
     }
 }

@@ -202,7 +202,6 @@ impl Engine {
     }
 
     pub(super) fn remove_endpoint(&mut self, id: EndpointId) {
-        // Stream data can arrive while an endpoint closes, and its sender may await an answer.
         self.drop_stream_data(id);
         let Some(endpoint) = self.endpoints.remove(id) else { return };
         if endpoint.stream.announced {

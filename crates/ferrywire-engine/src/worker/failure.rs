@@ -76,7 +76,7 @@ impl Engine {
     pub(super) fn stop_writers(&mut self, only: Option<PeerId>, deadline: Instant) {
         let named = |id: PeerId| only.is_none_or(|only| only == id);
         for (_, peer) in self.peers.iter_mut().filter(|&(id, _)| named(id)) {
-            peer.link.shm_mut().into_iter().for_each(|link| link.own_guard = None);
+            peer.link.shm_mut().into_iter().for_each(|link| link.withdraw_buffers());
         }
         let is_shared = |engine: &Self, id| {
             engine

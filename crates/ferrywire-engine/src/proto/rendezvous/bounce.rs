@@ -131,6 +131,7 @@ impl Engine {
         lease: u32,
         result: Result<()>,
     ) {
+        let result = result.and(self.check_source(id));
         self.answer(self.receives[id].peer, Frame::Returned { lease });
         self.release_receive(id, result);
     }

@@ -114,6 +114,11 @@ impl Peer {
         self.link.shm().and_then(|link| link.pid).ok_or(UNSEEN)
     }
 
+    /// See [`crate::transport::ShmLink::check_buffers`].
+    pub(super) fn check_buffers(&self) -> Result<()> {
+        self.link.shm().map_or(Ok(()), |link| link.check_buffers())
+    }
+
     /// Notes that a direct copy with a buffer that the peer has shown did not work.
     pub(in crate::proto) fn copy_failed(&mut self, remote: &Exposure, error: Error, now: Millis) {
         // A peer that has died or given the buffer up is no reason to warn.
@@ -169,6 +174,9 @@ impl Crossing<'_> {
         let (offset, len) = (self.base + self.range.start, self.range.len());
         self.local.check(offset, len)?;
         let _entered = self.local.enter()?;
+        if self.direction == Direction::Write {
+            peer.check_buffers()?;
+        }
         match (self.remote.usable_by(self.local.vendor()), self.local.location()) {
             (Exposure::Host { address, .. }, _) if self.local.gpu().is_none() => {
                 self.attach(peer, (address as usize).wrapping_add(self.range.start)).map(|()| None)

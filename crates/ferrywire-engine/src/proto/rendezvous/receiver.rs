@@ -254,6 +254,7 @@ impl Engine {
     }
 
     pub(in crate::proto) fn on_pulled(&mut self, id: ReceiveId, len: usize, result: Result<()>) {
+        let result = result.and(self.check_source(id));
         let receive = &mut self.receives[id];
         if let (Err(error), Some(transfer)) = (result, &mut receive.transfer) {
             (transfer.tried.read, transfer.failed) = (true, true);
@@ -295,6 +296,11 @@ impl Engine {
         }
         self.count(id, len);
         Ok(())
+    }
+
+    /// Fails if the bytes that a receive has copied may have changed under it.
+    pub(super) fn check_source(&self, id: ReceiveId) -> Result<()> {
+        self.peers.get(self.receives[id].peer).map_or(Ok(()), |peer| peer.check_buffers())
     }
 
     /// One side has dealt with `len` more bytes. When all are accounted for, the attempt is over.
