@@ -1,9 +1,9 @@
 //! Runs unmodified programs on an install tree. The tests, in `tests/clients`, install their clients.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::dist::{self, Profile};
 use crate::packages;
@@ -21,6 +21,17 @@ pub fn all(words: &[&str]) -> Result<()> {
 /// The clients that pip installs in seconds.
 pub fn quick(tree: &Path) -> Result<()> {
     run(unittest(tree)?.env("FERRYWIRE_CLIENTS", "quick"))
+}
+
+/// Installs Open MPI's wheel as the clients' tests do, and returns its prefix.
+pub fn open_mpi() -> Result<PathBuf> {
+    let mut python = Command::new("python3");
+    python.args(["-c", "import packages; print(packages.open_mpi_wheel())"]);
+    python.current_dir(workspace::root().join("tests/clients"));
+    let output = python.env("FERRYWIRE_PACKAGES", packages::folder()).output()?;
+    let (printed, logged) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    let prefix = printed.lines().last().filter(|_| output.status.success());
+    prefix.map(PathBuf::from).with_context(|| format!("cannot install Open MPI: {logged}"))
 }
 
 fn unittest(tree: &Path) -> Result<Command> {

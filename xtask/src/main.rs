@@ -4,6 +4,7 @@ mod bench;
 mod clients;
 mod dist;
 mod packages;
+mod rdma;
 mod test;
 mod workspace;
 
@@ -15,11 +16,13 @@ use crate::dist::Profile;
 
 const USAGE: &str = "usage: cargo xtask TASK
 
-  test [WORD]    install what the tests need, and run them all or those named with WORD
-  clients [WORD] install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
-  bench [WORD]   measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
-  dist           build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
-  libs DIR       build the UCX libraries alone into DIR, with debug assertions";
+  test [WORD]     install what the tests need, and run them all or those named with WORD
+  clients [WORD]  install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
+  bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
+  rdma [WORD]     run the conformance suite over this machine's RDMA cards
+  softroce [WORD] the same and more over Soft-RoCE, in an emulated guest
+  dist            build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
+  libs DIR        build the UCX libraries alone into DIR, with debug assertions";
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -27,6 +30,8 @@ fn main() -> Result<()> {
         ["test", ref arguments @ ..] => test::test(arguments),
         ["clients", ref words @ ..] => clients::all(words),
         ["bench", ref arguments @ ..] => bench::bench(arguments),
+        ["rdma", ref words @ ..] => rdma::cards(words),
+        ["softroce", ref words @ ..] => rdma::softroce(words),
         ["dist"] => dist::dist(),
         ["libs", folder] => dist::libraries(Profile::Dev, Path::new(folder)),
         ["help" | "--help" | "-h"] => {

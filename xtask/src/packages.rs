@@ -54,15 +54,29 @@ pub fn iproute2() {
     if ["/usr/sbin/ip", "/sbin/ip", "/usr/bin/ip"].iter().any(|ip| Path::new(ip).exists()) {
         return;
     }
-    let apt = |arguments: &[&str]| {
-        let mut apt = Command::new("apt-get");
-        apt.args(["-qq", "--yes"]).args(arguments).env("DEBIAN_FRONTEND", "noninteractive");
-        run(apt.stdin(Stdio::null()).stdout(Stdio::null()))
-    };
-    let install = ["install", "--no-install-recommends", "iproute2"];
-    if let Err(error) = apt(&["update"]).and_then(|()| apt(&install)) {
+    if let Err(error) = debian(&["iproute2"]) {
         eprintln!("warning: without iproute2, tests between network namespaces skip: {error:#}");
     }
+}
+
+/// Installs Debian packages unless all are there, and never at the cost of another.
+pub fn debian(names: &[&str]) -> Result<()> {
+    let mut query = Command::new("dpkg-query");
+    let known = query.args(["--show", "--showformat=${db:Status-Status} "]).args(names).output();
+    let known = known.context("this is not a Debian system")?;
+    if known.stdout == "installed ".repeat(names.len()).as_bytes() {
+        return Ok(());
+    }
+    let apt = |arguments: &[&str], names: &[&str]| {
+        let mut apt = Command::new("apt-get");
+        apt.args(["-qq", "--yes"])
+            .args(arguments)
+            .args(names)
+            .env("DEBIAN_FRONTEND", "noninteractive");
+        run(apt.stdin(Stdio::null()).stdout(Stdio::null()))
+    };
+    apt(&["update"], &[])?;
+    apt(&["install", "--no-install-recommends", "--no-remove"], names)
 }
 
 /// Unpacks a wheel under `target/packages`, once. The folder appears only when it is complete.

@@ -1,35 +1,47 @@
 //! Runs every test of the workspace, with the packages and libraries that they look for.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::Result;
 
 use crate::dist::{self, Profile};
 use crate::workspace::{self, run};
-use crate::{bench, clients, packages};
+use crate::{bench, clients, packages, rdma};
 
 /// `arguments` go to each test binary, so a word filters tests by name. With none, the quick
-/// selection of clients and a smoke test of the measuring tools run too.
+/// selection of clients, a smoke test of the measuring tools and the short form of the RDMA tests run too.
 pub fn test(arguments: &[&str]) -> Result<()> {
+    // Before the tests, since it also installs the headers that one of them checks.
+    let guest = arguments.is_empty() && rdma::has_guest();
+    run(prepared_cargo()?.args(["test", "--workspace", "--no-fail-fast", "--"]).args(arguments))?;
+    if arguments.is_empty() {
+        clients::quick(&tree())?;
+        bench::smoke_test(&tree().join("lib"))?;
+    }
+    if guest { rdma::in_guest(&["short"]) } else { Ok(()) }
+}
+
+/// Cargo, with the variables that tell tests where their packages and libraries are.
+pub fn prepared_cargo() -> Result<Command> {
     let ucx = packages::ucx()?;
     let cuda_include = packages::cuda_include()?;
     packages::iproute2();
-    let tree = workspace::target().join("test");
-    dist::tree(Profile::Dev, &tree)?;
-    run(workspace::cargo()
-        .args(["test", "--workspace", "--no-fail-fast", "--"])
-        .args(arguments)
+    dist::tree(Profile::Dev, &tree())?;
+    let mut cargo = workspace::cargo();
+    cargo
         .env("UCX_NET_DEVICES", "lo")
         .env("FERRYWIRE_UCX", ucx)
         .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
         .envs(packages::hip_include().map(|folder| ("FERRYWIRE_HIP_INCLUDE", folder)))
-        .env("FERRYWIRE_LIB_DIR", tree.join("lib"))
-        .env("FERRYWIRE_SIM_DIR", simulated_driver()?))?;
-    if arguments.is_empty() {
-        clients::quick(&tree)?;
-        bench::smoke_test(&tree.join("lib"))?;
-    }
-    Ok(())
+        .env("FERRYWIRE_LIB_DIR", tree().join("lib"))
+        .env("FERRYWIRE_SIM_DIR", simulated_driver()?);
+    Ok(cargo)
+}
+
+/// Where the libraries and the command are built for the tests.
+fn tree() -> PathBuf {
+    workspace::target().join("test")
 }
 
 /// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`.

@@ -33,6 +33,7 @@ enum trait {
     SILENT = 1 << 8,     /* delivers nothing */
     ONE_SIDED = 1 << 9,  /* its bulk is puts and gets, which no rendezvous scheme governs */
     ROCM = 1 << 10,      /* needs --rocm */
+    CARD = 1 << 11,      /* needs the ranks to be joined by RDMA */
 };
 
 typedef struct test_case {
@@ -55,7 +56,7 @@ void add_case(case_t *added);
     static void name(void)
 
 typedef struct {
-    bool self, gpu, two_gpus, rocm, two_vendors, refuse_cma;
+    bool self, gpu, two_gpus, rocm, two_vendors, refuse_cma, split_ports, lock_limit;
     const char *listen; /* connect through a listener on this address */
     int namespaces;     /* 4 or 6: the IP version of the veth pair between the ranks */
     bool at_length;
@@ -116,6 +117,8 @@ double now(void);
 /* ---- sandbox.c: what containers and networks do to a process */
 
 void refuse_cma(void);
+void split_ports(void);
+void limit_locked_memory(void);
 void enter_namespace(void);
 bool run_ip(const char *commands);
 void wire_namespaces(int ip_version);

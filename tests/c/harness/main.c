@@ -18,6 +18,8 @@ static const char usage[] =
     "  --seed NUMBER     for the cases that make random choices\n"
     "  --self            one rank, which sends to itself\n"
     "  --refuse-cma      make cross-memory attach fail, as containers do\n"
+    "  --split-ports     give each rank one of the last two RDMA ports in UCX_NET_DEVICES\n"
+    "  --lock-limit      allow each rank 64 KiB of locked memory\n"
     "  --listen IP       connect through a listener on 127.0.0.1 or ::1\n"
     "  --namespaces 4|6  give each rank a network namespace, joined by IPv4 or IPv6 on a veth pair\n";
 
@@ -63,7 +65,7 @@ static void on_deadline(int signal_number) {
 
 static void list(bool with_traits) {
     static const char *const names[] = {"ucx",  "pair", "kinds", "any-to-any", "bulk",
-                                        "once", "bare", "gpu",   "silent",     "one-sided", "rocm"};
+                                        "once", "bare", "gpu",   "silent",     "one-sided", "rocm", "card"};
     for (const case_t *listed = cases; listed; listed = listed->next) {
         printf("%s", listed->name);
         for (size_t bit = 0; with_traits && bit < COUNT(names); bit++)
@@ -103,6 +105,8 @@ static void run(void) {
     extend_deadline();
     if (options.namespaces) wire_namespaces(options.namespaces);
     if (options.refuse_cma) refuse_cma();
+    if (options.split_ports) split_ports();
+    if (options.lock_limit) limit_locked_memory();
     if (!(running->traits & BARE)) {
         if (options.gpu || running->traits & GPU) gpu_start();
         connect_ranks();
@@ -130,6 +134,8 @@ int main(int argc, char **argv) {
                                           {"seed", required_argument, NULL, 'S'},
                                           {"self", no_argument, NULL, 's'},
                                           {"refuse-cma", no_argument, NULL, 'c'},
+                                          {"split-ports", no_argument, NULL, 'p'},
+                                          {"lock-limit", no_argument, NULL, 'm'},
                                           {"listen", required_argument, NULL, 'l'},
                                           {"namespaces", required_argument, NULL, 'n'},
                                           {"help", no_argument, NULL, 'h'},
@@ -147,6 +153,8 @@ int main(int argc, char **argv) {
         case 'S': options.seed = strtoul(optarg, NULL, 0); break;
         case 's': options.self = true; break;
         case 'c': options.refuse_cma = true; break;
+        case 'p': options.split_ports = true; break;
+        case 'm': options.lock_limit = true; break;
         case 'l':
             if (strcmp(optarg, "127.0.0.1") && strcmp(optarg, "::1")) return misuse();
             options.listen = optarg;

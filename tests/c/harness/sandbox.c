@@ -5,12 +5,14 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 void refuse_cma(void) {
@@ -25,6 +27,28 @@ void refuse_cma(void) {
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
         syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program))
         skip("this kernel takes no seccomp filter");
+}
+
+/* With one port, the ranks share it. */
+void split_ports(void) {
+    char *list = strdup(getenv("UCX_NET_DEVICES")), *last = strrchr(list, ','), own[256];
+    if (last) *last++ = 0;
+    char *before = strrchr(list, ',');
+    if (before && strchr(before, ':')) {
+        snprintf(own, sizeof own, "lo,%s", rank ? last : before + 1);
+        setenv("UCX_NET_DEVICES", own, true);
+    }
+    free(list);
+}
+
+/* Root is exempt from the limit until it gives up its capability. */
+void limit_locked_memory(void) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct held[2];
+    CHECK(syscall(SYS_capget, &header, held) == 0);
+    held[0].effective &= ~(1u << CAP_IPC_LOCK);
+    CHECK(syscall(SYS_capset, &header, held) == 0);
+    CHECK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){64 * KIB, 64 * KIB}) == 0);
 }
 
 /* Root within the new user namespace, so that `ip` keeps its capabilities there. */

@@ -19,6 +19,7 @@ macro_rules! layouts {
 
 mod cuda;
 mod hip;
+mod verbs;
 
 /// C assertions that each expression and each constant has its value in Rust.
 fn equalities(facts: Vec<(String, usize)>, constants: &[(&str, u32)]) -> String {

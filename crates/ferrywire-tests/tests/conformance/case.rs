@@ -25,6 +25,7 @@ pub enum Trait {
     Silent,
     OneSided,
     Rocm,
+    Card,
 }
 
 impl Case {
@@ -68,6 +69,7 @@ impl FromStr for Trait {
             "silent" => Self::Silent,
             "one-sided" => Self::OneSided,
             "rocm" => Self::Rocm,
+            "card" => Self::Card,
             _ => bail!("unknown trait {word}"),
         })
     }

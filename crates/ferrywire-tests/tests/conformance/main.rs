@@ -6,6 +6,7 @@
 mod case;
 mod paths;
 mod program;
+mod rdma;
 mod report;
 
 use std::process::ExitCode;
@@ -54,7 +55,7 @@ fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
     let cases = program.cases()?;
     let mut trials = Vec::new();
     for stack in [Stack::Host, Stack::SimulatedCuda, Stack::SimulatedRocm, Stack::Ucx] {
-        for path in PATHS {
+        for path in if rdma::ports().is_some() { rdma::PATHS } else { PATHS } {
             let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });
             trials.extend(runs.filter(Run::applies).map(|run| {
                 let program = Arc::clone(program);

@@ -26,6 +26,8 @@ pub struct Path {
 pub enum Cases {
     /// Also those that choose their own path.
     All,
+    /// Those that depend on the path, and those that need RDMA.
+    Rdma,
     /// Those that depend on the path.
     Most,
     /// Those of them that need no second process.
@@ -60,7 +62,7 @@ const TCP: Path = Path {
 };
 
 /// Sends all but the shortest messages by rendezvous.
-const LOW_THRESHOLD: (&str, &str) = ("UCX_RNDV_THRESH", "64");
+pub const LOW_THRESHOLD: (&str, &str) = ("UCX_RNDV_THRESH", "64");
 
 pub const PATHS: &[Path] = &[
     Path {
@@ -142,6 +144,8 @@ pub const PATHS: &[Path] = &[
 impl Cases {
     pub fn include(self, case: &Case) -> bool {
         match self {
+            Cases::Rdma => !case.is(Trait::Once),
+            _ if case.is(Trait::Card) => false,
             Cases::All => true,
             Cases::Most => !case.is(Trait::Once),
             Cases::Solitary => !case.is(Trait::Once) && !case.is(Trait::Pair),

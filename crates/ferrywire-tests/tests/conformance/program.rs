@@ -10,7 +10,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::case::Case;
-use crate::{Run, Stack};
+use crate::{Run, Stack, rdma};
 
 const EXIT_SKIP: i32 = 77;
 
@@ -104,7 +104,11 @@ impl Program {
         let mut command = Command::new(&self.binary);
         // The developer's own settings would change the path under test.
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("LD_LIBRARY_PATH", libraries).env("UCX_NET_DEVICES", "lo");
+        // An emulated guest needs longer than the default.
+        let deadline = env::var_os("CONFORMANCE_DEADLINE");
+        command.envs(deadline.map(|seconds| ("CONFORMANCE_DEADLINE", seconds)));
+        let devices = rdma::ports().map_or("lo".into(), |ports| format!("lo,{ports}"));
+        command.env("LD_LIBRARY_PATH", libraries).env("UCX_NET_DEVICES", devices);
         Ok(command)
     }
 }

@@ -1,9 +1,10 @@
-//! Has the C compiler hold our verbs declarations against rdma-core's `infiniband/verbs.h`.
+//! rdma-core's `infiniband/verbs.h`.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
+use std::path::Path;
 
 use ferrywire_sys::verbs::{CONSTANTS, LAYOUTS};
+
+use crate::{compile, equalities};
 
 /// The C types of the functions in our table, and of those that we call through a context.
 const SIGNATURES: &str = "
@@ -43,19 +44,10 @@ IS(*all.context.ops.post_send, int(qp, struct ibv_send_wr *, struct ibv_send_wr 
 IS(*all.query_device_ex, int(context, const struct ibv_query_device_ex_input *, struct ibv_device_attr_ex *, size_t))
 ";
 
-/// Returns the compiler's complaints.
-fn compile(body: &str) -> Result<(), String> {
-    let mut cc = Command::new("cc");
-    cc.args(["-std=gnu11", "-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped());
-    let mut cc = cc.stderr(Stdio::piped()).spawn().unwrap();
-    write!(cc.stdin.take().unwrap(), "#include <infiniband/verbs.h>\n{body}").unwrap();
-    let output = cc.wait_with_output().unwrap();
-    output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into())
-}
-
 #[test]
 fn verbs_declarations_match_the_header() {
-    if compile("").is_err() {
+    let include = Path::new("/usr/include");
+    if !include.join("infiniband/verbs.h").exists() {
         return eprintln!("skipped: infiniband/verbs.h is not installed (libibverbs-dev)");
     }
     let mut facts: Vec<_> =
@@ -73,9 +65,6 @@ fn verbs_declarations_match_the_header() {
             facts.push((format!("sizeof(((struct {name} *)0)->{field})"), size));
         }
     }
-    let mut body = SIGNATURES.to_owned();
-    for (expression, ours) in facts {
-        body += &format!("_Static_assert({expression} == {ours}, \"Rust has {ours}\");\n");
-    }
-    compile(&body).unwrap_or_else(|complaints| panic!("{complaints}"));
+    let program = format!("#include <infiniband/verbs.h>\n{SIGNATURES}{}", equalities(facts, &[]));
+    compile(&program, include);
 }
