@@ -19,6 +19,9 @@ use crate::wire::verbs::{PerRail, RAILS};
 
 /// Registering costs tens of microseconds, which copying at 10 GB/s reaches at about this length.
 pub(crate) const WORTH_PINNING: usize = 256 << 10;
+/// Longer host buffers are copied. Locking one would stall the worker for long, and commit pages that a receive with
+/// less room never asks for.
+const LONGEST_PINNED: usize = 1 << 30;
 /// Each further rail costs as much again.
 const WORTH_STRIPING: usize = 2 << 20;
 /// How long a sort of memory is left alone after a refusal, and how long a GPU allocation stays registered unused.
@@ -135,7 +138,8 @@ impl Pinner {
             };
             // A peer's access must end when the registration does, so it gets no pin of its own.
             let may = wanted.buffer.region().is_none() && now >= self.paused[kind as usize];
-            if !matches!(keys, Some(Ok(_))) && worth && may {
+            let bounded = len <= LONGEST_PINNED || kind.on_gpu();
+            if !matches!(keys, Some(Ok(_))) && worth && may && bounded {
                 let pinned = self.pin(port, wanted, now);
                 keys = Some(pinned.map(|pin| lease.pins[rail].insert(pin).keys));
             }
