@@ -53,7 +53,10 @@ void skip(const char *reason) {
     _exit(EXIT_SKIP);
 }
 
-void extend_deadline(void) { alarm(scaled(DEADLINE_SECONDS, 10 * DEADLINE_SECONDS)); }
+void extend_deadline(void) {
+    const char *seconds = getenv("CONFORMANCE_DEADLINE");
+    alarm(seconds ? atoi(seconds) : scaled(DEADLINE_SECONDS, 10 * DEADLINE_SECONDS));
+}
 
 int scaled(int usual, int at_length) { return options.at_length ? at_length : usual; }
 
