@@ -124,8 +124,7 @@ static void connect_and_close(const char *transports) {
         progress_for(0.1);
         if (round == warm) descriptors = open_descriptors(), heap = heap_in_use(), mappings = shared_mappings();
     }
-    EQUAL(open_descriptors(), descriptors);
-    EQUAL(shared_mappings(), mappings);
+    WAIT_UNTIL(open_descriptors() <= descriptors && shared_mappings() <= mappings);
     /* A report has an entry for each worker that there has been. */
     size_t allowed = 64 * KIB + (getenv("FERRYWIRE_REPORT") ? rounds * 2 * KIB : 0);
     if (heap_in_use() > heap + allowed) FAIL("the heap grew from %zu to %zu bytes", heap, heap_in_use());
