@@ -117,3 +117,6 @@ void pair_figure(const char *name, size_t x, double value, const char *unit) {
     barrier(); /* the other rank has checked its bytes too */
     if (!rank) figure(name, x, value, unit);
 }
+
+/* The harness asks for this after a fork. The driver gives every run its own time limit. */
+void extend_deadline(void) {}
