@@ -53,6 +53,18 @@ impl<T> Posted<T> {
         self.remove(position)
     }
 
+    /// Takes the oldest receive of all, if a message with `tag` fits it and `take` makes something of it.
+    #[inline(always)]
+    pub(crate) fn take_oldest<R>(
+        &mut self,
+        tag: u64,
+        take: impl FnOnce(&T) -> Option<R>,
+    ) -> Option<R> {
+        self.queue.pop_with(|receive| {
+            (tag & receive.mask == receive.tag).then(|| take(&receive.value))?
+        })
+    }
+
     #[inline(never)]
     fn look_up(&mut self, tag: u64) -> Option<Position> {
         if self.unindexed != self.queue.next_sequence() {

@@ -107,6 +107,23 @@ impl<T> Queue<T> {
         Some(value)
     }
 
+    /// Removes the oldest entry if `take` makes something of it.
+    #[inline(always)]
+    pub(super) fn pop_with<R>(&mut self, take: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let at = self.first;
+        let slot = self.slots.get_mut(at as usize)?;
+        let taken = take(slot.value.as_ref()?)?;
+        slot.value = None;
+        self.first = std::mem::replace(&mut slot.next, self.free);
+        self.free = at;
+        match self.slots.get_mut(self.first as usize) {
+            Some(next) => next.previous = NONE,
+            None => self.last = NONE,
+        }
+        self.len -= 1;
+        Some(taken)
+    }
+
     /// Oldest first.
     #[inline(always)]
     pub(super) fn iter(&self) -> impl Iterator<Item = (Position, &T)> {

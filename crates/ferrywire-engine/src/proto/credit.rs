@@ -40,11 +40,11 @@ impl Peer {
 }
 
 impl Engine {
-    /// Counts an eager message that has begun to arrive.
+    /// Counts eager messages, of `len` bytes in all, that have begun to arrive.
     #[inline]
-    pub(super) fn owe_credit(&mut self, id: PeerId, len: usize) {
+    pub(super) fn owe_credit(&mut self, id: PeerId, messages: usize, len: usize) {
         let peer = &mut self.peers[id];
-        peer.owed += len + OVERHEAD;
+        peer.owed += len + messages * OVERHEAD;
         if peer.owed >= peer.window() / 4 {
             self.give_credit(id);
         }

@@ -49,6 +49,9 @@ impl Engine {
     fn read_ring(&mut self, id: PeerId) -> Result<bool> {
         let previous = std::mem::replace(&mut self.peers[id].read_in_turn, self.pace.turn);
         let was_waiting = previous.wrapping_add(1) != self.pace.turn;
+        if !was_waiting && self.posted.len() > 1 && self.receive_run(id, FRAMES_PER_TURN) {
+            return Ok(true);
+        }
         for count in 0..FRAMES_PER_TURN {
             let Some(link) = self.peers[id].link.shm_mut() else { break };
             let Some((kind, frame)) = link.next()? else { return Ok(true) };

@@ -69,7 +69,7 @@ impl Engine {
             return Err(Error::protocol("the peer made an offer without a name of its own"));
         }
         if eager && envelope.needs_credit() {
-            self.owe_credit(arrival.peer, arrival.len);
+            self.owe_credit(arrival.peer, 1, arrival.len);
         }
         let sink = match envelope {
             Envelope::Tag { tag } => self.route_tag(&arrival, tag),

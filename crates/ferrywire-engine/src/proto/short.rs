@@ -154,10 +154,45 @@ impl Engine {
         true
     }
 
+    /// Receives a run of short messages that meet their receives in order, as a burst does, at a fraction of the cost of
+    /// dispatching each. Whatever is not that simple is left in the ring. True if any was received.
+    #[inline(never)]
+    pub(super) fn receive_run(&mut self, id: PeerId, most: usize) -> bool {
+        let Self { peers, posted, received, events, .. } = self;
+        let Some(link) = peers[id].link.shm_mut().filter(|_| events.is_empty()) else {
+            return false;
+        };
+        let (mut count, mut bytes) = (0, 0);
+        link.take_run(
+            Kind::Tag,
+            most.min(posted.len()),
+            #[inline(always)]
+            |frame| {
+                let Some((tag, payload)) = frame.bytes().split_first_chunk() else { return false };
+                let (tag, len) = (u64::from_le_bytes(*tag), payload.len());
+                let fitting = |receive: &PostedReceive| {
+                    receive
+                        .buffer
+                        .simple()
+                        .filter(|span| len <= span.len())
+                        .map(|span| (span, receive.token))
+                };
+                let Some((span, token)) = posted.take_oldest(tag, fitting) else { return false };
+                span.write(payload);
+                received.push_back(Received { token, tag, len });
+                (count, bytes) = (count + 1, bytes + len);
+                true
+            },
+        );
+        link.release();
+        self.owe_credit(id, count, bytes);
+        count != 0
+    }
+
     /// A whole tagged message in one frame.
     #[inline(always)]
     pub(super) fn on_tag(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
-        self.owe_credit(peer, payload.len());
+        self.owe_credit(peer, 1, payload.len());
         let Some(posted) = self.posted.take(tag) else {
             return self.hold_whole(peer, tag, payload);
         };

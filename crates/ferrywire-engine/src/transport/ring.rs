@@ -171,7 +171,7 @@ impl Producer {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Consumer {
     position: u64,
     published: u64,

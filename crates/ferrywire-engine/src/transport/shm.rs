@@ -190,6 +190,25 @@ impl ShmLink {
         Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
     }
 
+    /// Offers `take` the frames of `kind` that are next in the ring, until it declines one or `most` are taken. The
+    /// reader's place stays in a register meanwhile.
+    #[inline(always)]
+    pub(crate) fn take_run(&mut self, kind: Kind, most: usize, mut take: impl FnMut(Span) -> bool) {
+        let Some(ring) = &self.inbound else { return };
+        let mut consumer = self.consumer;
+        for _ in 0..most {
+            let mut after = consumer;
+            // An error is left for `next` to find again.
+            let Ok(Some(record)) = after.next(ring.words()) else { break };
+            ring.span().prefetch(after.ahead(ring.words())[1]);
+            if record.kind != kind as u8 || !take(ring.span().part(record.offset, record.len)) {
+                break;
+            }
+            consumer = after;
+        }
+        self.consumer = consumer;
+    }
+
     #[inline(always)]
     pub(crate) fn release(&mut self) {
         if self.inbound.as_ref().is_some_and(|ring| self.consumer.release(ring.words())) {
