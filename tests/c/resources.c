@@ -201,6 +201,9 @@ CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
         if (round == last - 1) WAIT_UNTIL(gpu_free_bytes() > plenty);
         barrier();
     }
+    /* A killed process writes no report, but closing any context does. */
+    if (rank) ucp_cleanup(new_context(NULL));
+    barrier();
     while (rank) pause();
     kill_peer();
     WAIT_UNTIL(gpu_free_bytes() > plenty);
