@@ -1,11 +1,14 @@
-//! The install tree: the `ferrywire` command, `libucp.so.0` and its companions.
+//! The install tree: the `ferrywire` command, `libucp.so.0` and its companions, and what a C
+//! program needs to build against them.
 //!
 //! The tree can be moved, as the libraries find each other through `$ORIGIN`. Every file is
 //! renamed into place, so a process that has the old one mapped keeps running.
 
+use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 
@@ -18,6 +21,13 @@ const COMPANIONS: [&str; 4] = ["ucs", "uct", "ucm", "ucs_signal"];
 /// on `PATH` does not hide UCX's.
 const UCX_TOOLS: [&str; 2] = ["ucx_perftest", "ucx_info"];
 
+/// The files of `packaging` that pkg-config reads. None is named `ucx.pc`, as that would hide the
+/// one that leads to UCX's headers.
+const PKG_CONFIG: [&str; 2] = ["ferrywire.pc", "ferrywire-ucx.pc"];
+
+const LICENCES: [&str; 2] = ["LICENSE-APACHE", "LICENSE-MIT"];
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// A Cargo profile.
 #[derive(Clone, Copy)]
 pub enum Profile {
@@ -25,11 +35,11 @@ pub enum Profile {
     Release,
 }
 
-/// Builds `target/dist`.
+/// Builds `target/dist`, and a tarball of it beside that.
 pub fn dist() -> Result<()> {
     let dist = workspace::target().join("dist");
     tree(Profile::Release, &dist)?;
-    println!("built {}", dist.display());
+    println!("built {} and {}", dist.display(), tarball(&dist, &workspace::target())?.display());
     Ok(())
 }
 
@@ -40,7 +50,32 @@ pub fn tree(profile: Profile, root: &Path) -> Result<()> {
     for tool in UCX_TOOLS {
         replace(&root.join("ucx-bin").join(tool), |link| Ok(symlink("../bin/ferrywire", link)?))?;
     }
-    Ok(())
+    let source = workspace::root();
+    for header in fs::read_dir(source.join("crates/ferrywire-ucp/include")).into_iter().flatten() {
+        let header = header?;
+        copy(&header.path(), &root.join("include").join(header.file_name()))?;
+    }
+    fs::create_dir_all(root.join("include"))?;
+    for name in PKG_CONFIG {
+        let template = fs::read_to_string(source.join("packaging").join(name))?;
+        write(&root.join("lib/pkgconfig").join(name), &template.replace("@VERSION@", VERSION))?;
+    }
+    let licences = root.join("share/licenses/ferrywire");
+    LICENCES.iter().try_for_each(|name| copy(&source.join(name), &licences.join(name)))
+}
+
+/// Packs the tree at `root` into a file in `folder`, under one directory of the file's name.
+pub fn tarball(root: &Path, folder: &Path) -> Result<PathBuf> {
+    let name = format!("ferrywire-{VERSION}-linux-{ARCH}");
+    let file = folder.join(format!("{name}.tar.gz"));
+    replace(&file, |draft| {
+        let mut tar = Command::new("tar");
+        tar.args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--file"]);
+        // `S` leaves the targets of links alone.
+        tar.arg(draft).arg(format!("--transform=s,^,{name}/,S")).arg("--directory").arg(root);
+        run(tar.args(["bin", "include", "lib", "share", "ucx-bin"]))
+    })?;
+    Ok(file)
 }
 
 /// Builds `libucp.so.0` and its companions into `folder`, each with its unversioned link.
@@ -48,6 +83,8 @@ pub fn libraries(profile: Profile, folder: &Path) -> Result<()> {
     let built = build("ferrywire-ucp", profile)?;
     let libucp = folder.join("libucp.so.0");
     copy(&built.join("libferrywire_ucp.so"), &libucp)?;
+    let mark = "Tells the ferrywire command that the libucp.so.0 in this folder is not UCX's.\n";
+    write(&folder.join("libucp.ferrywire"), mark)?;
     for name in COMPANIONS {
         let soname = format!("lib{name}.so.0");
         let source = workspace::root().join(format!("crates/ferrywire-ucp/companions/{name}.c"));
@@ -84,6 +121,10 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
     replace(to, |to| {
         fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}", from.display()))
     })
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    replace(path, |draft| Ok(fs::write(draft, text)?))
 }
 
 /// Has `make` create a file beside `path`, and renames it to `path`.

@@ -1,8 +1,10 @@
 //! The `ferrywire` command. Started as `ucx_perftest` or `ucx_info`, it stands in for that tool.
 
+mod doctor;
 mod info;
 mod launch;
 mod perf;
+mod report;
 mod settings;
 
 use std::io;
@@ -23,6 +25,10 @@ enum Command {
     Perf(Box<perf::Options>),
     /// Show the version, the transports and devices, and the settings
     Info(info::Options),
+    /// Try each path on this machine, and say how to mend what does not work
+    Doctor(doctor::Options),
+    /// Sum the files that a job wrote under FERRYWIRE_REPORT, by path
+    Report(report::Options),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +43,8 @@ fn main() -> ExitCode {
         Command::Env => launch::print_environment(),
         Command::Perf(options) => perf::run(&options),
         Command::Info(options) => info::run(&options),
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Report(options) => report::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

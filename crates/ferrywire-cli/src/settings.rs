@@ -5,10 +5,12 @@ use ferrywire::Config;
 
 /// Reads the `UCX_*` variables, and sends the library's log to standard error.
 pub fn load() -> Result<Config> {
-    let config = Config::from_env()?;
+    // First, since reading the settings can warn.
     if log::set_logger(&StandardError).is_ok() {
-        log::set_max_level(config.log_level());
+        log::set_max_level(log::LevelFilter::Warn);
     }
+    let config = Config::from_env()?;
+    log::set_max_level(config.log_level());
     Ok(config)
 }
 

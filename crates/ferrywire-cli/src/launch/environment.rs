@@ -7,13 +7,13 @@
 //!
 //! Applying the changes twice changes nothing more, so `ferrywire run` can be nested.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
-use super::clients;
 use super::tree::Tree;
+use super::{clients, search};
 
 const LIBUCS: &str = "libucs.so.0";
 
@@ -45,27 +45,17 @@ fn appended(name: &'static str, item: &OsStr) -> (&'static str, OsString) {
     (name, list)
 }
 
-/// Looks at names only, since opening a real libucs would run its constructors.
 fn loader_finds_ucx() -> bool {
-    let cache = fs::read("/etc/ld.so.cache").unwrap_or_default();
-    folders("LD_LIBRARY_PATH").iter().any(|folder| folder.join(LIBUCS).exists())
-        || cache.split(|&byte| byte == 0).any(|name| name.ends_with(LIBUCS.as_bytes()))
+    search::libraries(LIBUCS).next().is_some()
 }
 
 /// Whether the program is `PREFIX/bin/NAME` and there is a libucs in `PREFIX/lib`.
 fn installed_with_ucx(program: &OsStr) -> bool {
     let file = if program.as_bytes().contains(&b'/') {
-        Some(PathBuf::from(program))
+        Path::new(program).canonicalize().ok()
     } else {
-        folders("PATH").iter().map(|folder| folder.join(program)).find(|file| file.is_file())
+        search::programs(program).next().and_then(|file| file.canonicalize().ok())
     };
-    let file = file.and_then(|file| file.canonicalize().ok());
-    let has_ucx = |prefix: &Path| {
-        ["lib", "lib64"].iter().any(|folder| prefix.join(folder).join(LIBUCS).exists())
-    };
-    file.is_some_and(|file| file.ancestors().nth(2).is_some_and(has_ucx))
-}
-
-fn folders(variable: &str) -> Vec<PathBuf> {
-    env::var_os(variable).map_or_else(Vec::new, |list| env::split_paths(&list).collect())
+    let folder = file.as_deref().and_then(Path::parent);
+    folder.is_some_and(|folder| search::library_beside(folder, LIBUCS).is_some())
 }

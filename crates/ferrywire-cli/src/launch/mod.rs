@@ -4,6 +4,7 @@
 
 mod clients;
 mod environment;
+pub mod search;
 mod tree;
 
 use std::env;
@@ -16,7 +17,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result};
 
-use self::tree::Tree;
+pub use self::tree::{LIBUCP, Tree};
 
 /// A shell's exit statuses for a program that it cannot start.
 const CANNOT_EXECUTE: i32 = 126;

@@ -2,9 +2,11 @@
 
 use std::env;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+
+pub const LIBUCP: &str = "libucp.so.0";
 
 pub struct Tree {
     pub command: PathBuf,
@@ -13,27 +15,40 @@ pub struct Tree {
 }
 
 impl Tree {
+    /// How to come by a whole tree.
+    pub const ADVICE: &str = "Install the command with its libraries, which `cargo install` leaves \
+        out: run `pip install .` or `cargo xtask dist` in Ferrywire's source. When moving a dist, \
+        keep bin/ and lib/ together";
+
     /// Fails where the loader would only warn, and then run the program on UCX.
     pub fn locate() -> Result<Self> {
-        let command = env::current_exe().context("cannot find the ferrywire command's own file")?;
-        let root = command.ancestors().nth(2).unwrap_or("/".as_ref());
-        let tree = Self { libraries: root.join("lib"), command };
-        let libucp = tree.libucp();
+        let tree = Self::find()?.with_context(|| {
+            format!("Ferrywire's {LIBUCP} is missing beside this command. {}", Self::ADVICE)
+        })?;
         ensure!(
-            libucp.is_file(),
-            "{} is missing: keep bin/ and lib/ together, as `cargo xtask dist` builds them",
-            libucp.display()
-        );
-        ensure!(
-            !libucp.as_os_str().as_bytes().iter().any(|byte| b" :;".contains(byte)),
+            !tree.libraries.as_os_str().as_bytes().iter().any(|byte| b" :;".contains(byte)),
             "cannot preload {}: the loader splits paths at spaces, colons and semicolons, so move \
              Ferrywire to a folder without them",
-            libucp.display()
+            tree.libucp().display()
         );
         Ok(tree)
     }
 
+    /// `None` if the command was installed alone.
+    pub fn find() -> Result<Option<Self>> {
+        let command = env::current_exe().context("cannot find the ferrywire command's own file")?;
+        let prefix = command.ancestors().nth(2).unwrap_or("/".as_ref());
+        let folders = ["libexec/ferrywire", "lib"].map(|folder| prefix.join(folder));
+        let libraries = folders.into_iter().find(|folder| Self::owns(&folder.join(LIBUCP)));
+        Ok(libraries.map(|libraries| Self { command, libraries }))
+    }
+
+    /// Whether a library is Ferrywire's. In a prefix that others share, `lib` may hold UCX's.
+    pub fn owns(library: &Path) -> bool {
+        library.is_file() && library.with_file_name("libucp.ferrywire").is_file()
+    }
+
     pub fn libucp(&self) -> PathBuf {
-        self.libraries.join("libucp.so.0")
+        self.libraries.join(LIBUCP)
     }
 }

@@ -58,7 +58,7 @@ impl Control {
         Ok(Self::new(ours.into(), Some(Reaped(child))))
     }
 
-    pub fn to_parent() -> Result<Self> {
+    pub fn on_standard_input() -> Result<Self> {
         Ok(Self::new(io::stdin().as_fd().try_clone_to_owned()?, None))
     }
 

@@ -29,8 +29,8 @@ pub fn run(options: &Options) -> Result<()> {
     let config = settings::load()?;
     let cpus = cpus::checked(&options.cpus)?;
     if options.child {
-        return Rank::new(Context::new(on_loopback(config)?)?, cpus, Some(Control::to_parent()?))
-            .follow();
+        let control = Control::on_standard_input()?;
+        return Rank::new(Context::new(on_loopback(config)?)?, cpus, Some(control)).follow();
     }
     if options.server {
         return Rank::new(Context::new(config)?, cpus, Some(await_client(options)?)).follow();
@@ -42,6 +42,8 @@ pub fn run(options: &Options) -> Result<()> {
         Rank::new(Context::new(config)?, cpus, Some(Control::to_server(host, options.port)?))
     } else if options.loopback {
         Rank::new(Context::new(on_loopback(config)?)?, cpus, None)
+    } else if options.sibling {
+        Rank::new(Context::new(on_loopback(config)?)?, cpus, Some(Control::on_standard_input()?))
     } else {
         let [mine, theirs] = cpus::for_two_ranks(&cpus)?;
         Rank::new(Context::new(on_loopback(config)?)?, mine, Some(Control::to_child(&theirs)?))

@@ -50,6 +50,9 @@ pub struct Options {
     /// Be the second rank of the parent process
     #[arg(long, hide = true)]
     pub child: bool,
+    /// Be the first rank of a `--child` that another process has started, as `doctor` does
+    #[arg(long, hide = true)]
+    pub sibling: bool,
     #[command(flatten)]
     pub flags: Flags,
 }

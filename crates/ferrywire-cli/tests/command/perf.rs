@@ -1,11 +1,13 @@
-//! `ferrywire perf` and `ferrywire info`, as a user runs them.
+//! `ferrywire perf`.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Output, Stdio};
-use std::{env, fs};
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
+
+use crate::support::{fail, ferrywire, named, on_simulated_gpus, on_simulated_rocm, succeed};
 
 const TESTS: [&str; 15] = [
     "tag_lat",
@@ -24,42 +26,6 @@ const TESTS: [&str; 15] = [
     "ucp_am_lat",
     "ucp_am_bw",
 ];
-
-/// The command under the name `program`. `timeout` ends both ranks if they hang.
-fn named(program: &str, arguments: &str) -> Command {
-    let mut command = Command::new("timeout");
-    command.args([
-        "100",
-        "bash",
-        "-c",
-        r#"exec -a "$0" "$@""#,
-        program,
-        env!("CARGO_BIN_EXE_ferrywire"),
-    ]);
-    command.args(arguments.split_whitespace()).env("UCX_NET_DEVICES", "lo").env_remove("UCX_TLS");
-    command.env("CUDA_VISIBLE_DEVICES", "").current_dir(env!("CARGO_TARGET_TMPDIR"));
-    command
-}
-
-fn ferrywire(arguments: &str) -> Command {
-    named("ferrywire", arguments)
-}
-
-fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes).unwrap()
-}
-
-fn succeed(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    assert!(status.success(), "{command:?}: {status}\n{}{}", text(stdout), text(stderr));
-    text(stdout)
-}
-
-fn fail(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(matches!(output.status.code(), Some(1 | 2)), "{command:?}: {}", output.status);
-    text(output.stderr)
-}
 
 fn results(command: &mut Command) -> Vec<Value> {
     succeed(command.arg("--json")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -87,21 +53,6 @@ fn every_test(batch: &str, command: &mut Command, paths: &[&str]) {
             "{result}"
         );
     }
-}
-
-fn on_simulated_gpus(arguments: &str) -> Option<Command> {
-    let Some(folder) = env::var_os("FERRYWIRE_SIM_DIR") else {
-        eprintln!(
-            "skipped: FERRYWIRE_SIM_DIR is unset; `cargo xtask test` builds the simulated driver"
-        );
-        return None;
-    };
-    let mut command = ferrywire(arguments);
-    command
-        .env("LD_LIBRARY_PATH", folder)
-        .env("FERRYWIRE_SIM_STRICT", "1")
-        .env_remove("CUDA_VISIBLE_DEVICES");
-    Some(command)
 }
 
 #[test]
@@ -135,13 +86,6 @@ fn every_test_runs_between_simulated_gpus() {
         return;
     };
     every_test("gpu", &mut command, &["shm", "gpu_ipc", "gpu_bounce"]);
-}
-
-/// The runtime is found as an installed one is, under `ROCM_PATH`.
-fn on_simulated_rocm(arguments: &str) -> Option<Command> {
-    let mut command = on_simulated_gpus(arguments)?;
-    command.env("ROCM_PATH", env::var_os("FERRYWIRE_SIM_DIR")?).env_remove("HIP_VISIBLE_DEVICES");
-    Some(command)
 }
 
 #[test]
@@ -252,20 +196,4 @@ fn mistakes_are_named() {
         assert!(error.contains(cause), "{arguments}: {error}");
     }
     assert!(fail(ferrywire("perf").env("UCX_RNDV_THRESH", "soon")).contains("UCX_RNDV_THRESH"));
-}
-
-#[test]
-fn info_follows_the_settings() {
-    let devices = succeed(ferrywire("info -d").env("UCX_TLS", "tcp"));
-    assert!(
-        devices.contains("Transport: tcp\n#         Device: lo\n") && devices.contains("No GPU: "),
-        "{devices}"
-    );
-    assert!(!devices.contains("posix") && !devices.contains("version"), "{devices}");
-
-    let both = succeed(named("ucx_info", "-vc").env("UCX_RNDV_THRESH", "8k"));
-    assert!(
-        both.starts_with("# Library version: 1.22.0\n") && both.contains("\nUCX_RNDV_THRESH=8k\n"),
-        "{both}"
-    );
 }

@@ -1,0 +1,7 @@
+//! The `ferrywire` command, as a user runs it. `tests/clients` has `run` and `env`.
+
+mod doctor;
+mod info;
+mod perf;
+mod report;
+mod support;
