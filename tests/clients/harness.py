@@ -4,6 +4,7 @@ Clients fall back silently, so no job passes on its exit status alone. A job has
 of the developer's settings, and a network namespace of its own where this machine allows one.
 """
 
+import json
 import os
 import shlex
 import shutil
@@ -11,11 +12,11 @@ import signal
 import subprocess
 import tempfile
 import unittest
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-
-from reports import Reports
+from typing import Any
 
 DIST = Path(os.environ["FERRYWIRE_DIST"])
 RUN = [DIST / "bin/ferrywire", "run", "--"]
@@ -47,7 +48,7 @@ slow = unittest.skipUnless(
 
 
 @cache
-def own_network():
+def own_network() -> list[str]:
     """Words that give the command after them a network with only loopback, if that is allowed."""
     unshare = ["unshare", "--net"] + (["--map-root-user"] if os.geteuid() != 0 else [])
     words = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -62,11 +63,16 @@ in_own_network = unittest.skipUnless(own_network(), "needs `ip`, and root or use
 
 
 class ClientTest(unittest.TestCase):
-    def setUp(self):
+    # The command that sums a job's reports.
+    ferrywire = DIST / "bin/ferrywire"
+
+    def setUp(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ferrywire")).resolve()
         self.addCleanup(shutil.rmtree, self.folder)
 
-    def execute(self, *command, status=0, seconds=120, **settings):
+    def execute(
+        self, *command: object, status: int = 0, seconds: int = 120, **settings: Any
+    ) -> str:
         """Returns all that the command printed."""
         words = [str(word) for word in (*own_network(), *command)]
         folders = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
@@ -81,7 +87,7 @@ class ClientTest(unittest.TestCase):
                 start_new_session=True,
             )
             try:
-                ended = process.wait(seconds)
+                ended: int | str = process.wait(seconds)
             except subprocess.TimeoutExpired:
                 ended = f"no end in {seconds} s"
             finally:
@@ -91,24 +97,32 @@ class ClientTest(unittest.TestCase):
         self.assertEqual(ended, status, f"{settings} {shlex.join(words)}\n{output[-20000:]}")
         return output
 
-    def job(self, *command, senders=2, used=("shm",), allowed=SAME_MACHINE, **settings):
+    def job(
+        self,
+        *command: object,
+        senders: int = 2,
+        used: Collection[str] = ("shm",),
+        allowed: Collection[str] = SAME_MACHINE,
+        **settings: Any,
+    ) -> str:
         """Executes a job in which at least `senders` processes must send through Ferrywire."""
-        folder = tempfile.mkdtemp(dir=self.folder)
-        output = self.execute(*command, FERRYWIRE_REPORT=folder, **settings)
-        self.reports = Reports(folder)
-        paths = {path for path, size in self.reports.bytes_by("path").items() if size}
-        evidence = f"{self.reports}\n{output[-20000:]}"
-        self.assertGreaterEqual(self.reports.senders, senders, evidence)
+        self.reports = Path(tempfile.mkdtemp(dir=self.folder))
+        output = self.execute(*command, FERRYWIRE_REPORT=self.reports, **settings)
+        self.assertTrue(any(self.reports.iterdir()), f"no process reported\n{output[-20000:]}")
+        self.summary = json.loads(self.execute(self.ferrywire, "report", "--json", self.reports))
+        paths = {row["path"] for row in self.summary["traffic"] if row["bytes"]}
+        evidence = f"{self.summary}\n{output[-20000:]}"
+        self.assertGreaterEqual(self.summary["senders"], senders, evidence)
         self.assertTrue(set(used) <= paths <= set(allowed), evidence)
         return output
 
-    def compile(self, compiler, source, *flags, **settings):
+    def compile(self, compiler: object, source: str, *flags: object, **settings: Any) -> Path:
         program = self.folder / Path(source).stem
         self.execute(compiler, "-O1", "-Wall", PROGRAMS / source, "-o", program, *flags, **settings)
         return program
 
 
-def stop(process):
+def stop(process: subprocess.Popen[bytes]) -> None:
     """Gives a launcher time to end its ranks, which are in process groups of their own."""
     for ending in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError, subprocess.TimeoutExpired):

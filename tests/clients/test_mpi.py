@@ -1,5 +1,6 @@
 """MPI and OpenSHMEM programs on the builds that users have, with the launcher on either side."""
 
+import json
 import re
 
 import packages
@@ -51,8 +52,9 @@ class Wheels(Mpi):
         program = self.compile(tools / "mpicc", "mpi.c")
         output = self.job(*RUN, tools / "mpirun", "-n", 16, program, senders=16, seconds=300)
         self.assertEqual(output, "16 ranks agree\n")
-        for process in self.reports.processes:
-            self.assertGreaterEqual(len({row["peer"] for row in process["traffic"]}), 15)
+        for file in self.reports.iterdir():
+            traffic = json.loads(file.read_text())["traffic"]
+            self.assertGreaterEqual(len({row["peer"] for row in traffic}), 15)
 
 
 @slow

@@ -32,4 +32,4 @@ class Nixl(ClientTest):
         python = packages.nixl() / "bin/python"
         output = self.job(*RUN, python, PROGRAMS / "nixl_pair.py")
         self.assertIn("reads, writes and notifications agree", output)
-        self.assertGreater(sum(self.reports.bytes_by("path").values()), 32 << 20)
+        self.assertGreater(self.summary["bytes_sent"], 32 << 20)

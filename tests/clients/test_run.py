@@ -63,6 +63,9 @@ class Run(ClientTest):
         self.assertIn("/: Permission denied", self.shell("$0 run -- /", status=126))
         (self.tree / "lib").unlink()
         self.assertIn("libucp.so.0 is missing", self.shell("$0 run -- true", status=1))
+        (self.tree / "lib").mkdir()
+        (self.tree / "lib/libucp.so.0").symlink_to(packages.stock_ucx() / "lib/libucp.so.0")
+        self.assertIn("pip install", self.shell("$0 run -- true", status=1))
         spaced = self.moved_tree("a space") / "bin/ferrywire"
         self.assertIn("splits paths at spaces", self.execute(spaced, "env", status=1))
 

@@ -23,22 +23,35 @@ pub fn quick(tree: &Path) -> Result<()> {
     run(unittest(tree)?.env("FERRYWIRE_CLIENTS", "quick"))
 }
 
+/// Every way of installing, each from a clone of the last commit, or those named with one of `words`.
+pub fn installs(words: &[&str]) -> Result<()> {
+    packages::iproute2();
+    let mut python = python();
+    python.args(["-m", "unittest", "--verbose", "from_source"]);
+    run(python.args(words.iter().flat_map(|word| ["-k", word])))
+}
+
 /// Installs Open MPI's wheel as the clients' tests do, and returns its prefix.
 pub fn open_mpi() -> Result<PathBuf> {
-    let mut python = Command::new("python3");
-    python.args(["-c", "import packages; print(packages.open_mpi_wheel())"]);
-    python.current_dir(workspace::root().join("tests/clients"));
-    let output = python.env("FERRYWIRE_PACKAGES", packages::folder()).output()?;
+    let script = "import packages; print(packages.open_mpi_wheel())";
+    let output = python().args(["-c", script]).output()?;
     let (printed, logged) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
     let prefix = printed.lines().last().filter(|_| output.status.success());
     prefix.map(PathBuf::from).with_context(|| format!("cannot install Open MPI: {logged}"))
 }
 
 fn unittest(tree: &Path) -> Result<Command> {
-    let mut python = Command::new("python3");
+    let mut python = python();
     python.args(["-m", "unittest", "discover", "--verbose"]);
-    python.current_dir(workspace::root().join("tests/clients"));
+    python.env("FERRYWIRE_TARBALL", dist::tarball(tree, tree)?);
     python.env("FERRYWIRE_DIST", tree).env("FERRYWIRE_UCX", packages::ucx()?);
-    python.env("FERRYWIRE_PACKAGES", packages::folder());
     Ok(python)
+}
+
+fn python() -> Command {
+    let mut python = Command::new("python3");
+    python.current_dir(workspace::root().join("tests/clients"));
+    python.env("FERRYWIRE_PACKAGES", packages::folder());
+    python.env("FERRYWIRE_DIST", workspace::target().join("test"));
+    python
 }

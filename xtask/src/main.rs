@@ -18,10 +18,11 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   test [WORD]     install what the tests need, and run them all or those named with WORD
   clients [WORD]  install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
+  installs [WORD] install the last commit in each way that a user can, and run it
   bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
   rdma [WORD]     run the conformance suite over this machine's RDMA cards
   softroce [WORD] the same and more over Soft-RoCE, in an emulated guest
-  dist            build target/dist/bin/ferrywire and the UCX libraries in target/dist/lib
+  dist            build the command, the UCX libraries and the header into target/dist and a tarball
   libs DIR        build the UCX libraries alone into DIR, with debug assertions";
 
 fn main() -> Result<()> {
@@ -29,6 +30,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test", ref arguments @ ..] => test::test(arguments),
         ["clients", ref words @ ..] => clients::all(words),
+        ["installs", ref words @ ..] => clients::installs(words),
         ["bench", ref arguments @ ..] => bench::bench(arguments),
         ["rdma", ref words @ ..] => rdma::cards(words),
         ["softroce", ref words @ ..] => rdma::softroce(words),

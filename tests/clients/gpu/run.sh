@@ -32,8 +32,8 @@ job() {
     FERRYWIRE_REPORT=$work/$name timeout -k 2 $((limit < 25 ? limit : 25)) \
         "$ferrywire" run -- mpirun -n 2 --oversubscribe --bind-to none "$@" >"$work/log" 2>&1 </dev/null
     status=$?
-    python3 "$here/../reports.py" "$work/$name" >"$work/paths" 2>&1
-    if ((status != 0)) || ! grep -Eq "/($memory): [1-9]" "$work/paths"; then
+    "$ferrywire" report "$work/$name" >"$work/paths" 2>&1
+    if ((status != 0)) || ! grep -Eq "^[a-z_]+ +($memory) +[0-9]+ +[0-9]+ +[1-9]" "$work/paths"; then
         verdict=FAIL failed=1
     fi
     echo "$verdict $name: exit status $status after $((SECONDS - began)) s, $memory memory expected"

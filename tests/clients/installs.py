@@ -1,0 +1,96 @@
+"""What an installed Ferrywire must do, with the checkout and its build folder out of reach."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from harness import DIST, PROGRAMS, ClientTest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+HEADERS = CHECKOUT / "crates/ferrywire-ucp/include"
+
+# Covers the first two arguments with empty folders, and becomes the rest.
+HIDE = 'for at in "$1" "$2"; do [ ! -d "$at" ] || mount -t tmpfs none "$at" || exit; done; '
+HIDE += 'shift 2; exec "$@"'
+
+
+class InstallTest(ClientTest):
+    def setUp(self) -> None:
+        super().setUp()
+        unshare = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() != 0 else [])
+        self.hidden = [*unshare, "sh", "-c", HIDE, "-", str(DIST.parent), str(CHECKOUT)]
+        if not shutil.which("unshare") or subprocess.call([*self.hidden, "true"]):
+            self.skipTest("hiding the checkout needs root or user namespaces")
+        self.environment = self.folder / "environment"
+
+    def execute(self, *command: object, **options: Any) -> str:
+        return super().execute(*self.hidden, *command, **options)
+
+    def tool(self, *command: object, seconds: int = 600, **settings: str) -> None:
+        """Runs a tool that needs the user's registries, and so their network and settings."""
+        own = {name: value for name, value in os.environ.items() if name != "CARGO_TARGET_DIR"}
+        words = [str(word) for word in command]
+        done = subprocess.run(
+            words,
+            env=own | settings,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=seconds,
+        )
+        self.assertEqual(done.returncode, 0, f"{words}\n{done.stdout}{done.stderr}")
+
+    def pip(self, *arguments: object, seconds: int = 600) -> None:
+        """Pip, for this test's virtual environment."""
+        if not self.environment.exists():
+            self.tool(sys.executable, "-m", "venv", "--without-pip", self.environment)
+        python = self.environment / "bin/python"
+        self.tool(sys.executable, "-m", "pip", "--python", python, *arguments, seconds=seconds)
+
+    def unpack(self, tarball: Path) -> Path:
+        """Returns the tree, under another name than the one that it came with."""
+        self.tool("tar", "-xf", tarball)
+        return (self.folder / tarball.name.removesuffix(".tar.gz")).rename(self.folder / "moved")
+
+    def check_command(self, prefix: Path) -> dict[str, Any]:
+        """Returns the doctor's checks by name."""
+        self.ferrywire = prefix / "bin/ferrywire"
+        self.assertIn("were checked", self.job(self.ferrywire, "perf", "--seconds", "0.005"))
+        self.assertIn("Provided by: Ferrywire", self.execute(self.ferrywire, "info"))
+        path = f"{self.environment}/bin:{os.environ['PATH']}:/usr/sbin:/sbin"
+        found = json.loads(self.execute(self.ferrywire, "doctor", "--json", PATH=path))
+        return {check["name"]: check for check in reversed(found["checks"])}
+
+    def check_whole(self, prefix: Path, libraries: str, mpi: str = "mpich==5.0.2") -> None:
+        """The command, the libraries under mpi4py, and what a C program builds with."""
+        self.pip("install", "--only-binary", ":all:", "--no-compile", mpi, "mpi4py==4.1.2")
+        checks = self.check_command(prefix)
+        libucp = prefix / libraries / "libucp.so.0"
+        self.assertEqual(checks["libraries"]["detail"], f"{libucp} loads")
+        family = checks["mpich" if mpi.startswith("mpich") else "open_mpi"]
+        self.assertIn(f"{self.environment}/bin, with UCX", family["detail"])
+
+        program = shutil.copy(PROGRAMS / "mpi4py_pair.py", self.folder)
+        job = [self.environment / "bin/mpiexec", "-n", 2, self.environment / "bin/python", program]
+        self.assertEqual(self.job(self.ferrywire, "run", "--", *job), f"{libucp}\n")
+        self.assertGreaterEqual(self.summary["bytes_sent"], 2 << 20)
+
+        for header in HEADERS.glob("*"):
+            self.assertEqual((prefix / "include" / header.name).read_bytes(), header.read_bytes())
+        if shutil.which("pkg-config"):
+            self.check_linking(prefix, libucp)
+
+    def check_linking(self, prefix: Path, libucp: Path) -> None:
+        source = shutil.copy(PROGRAMS / "linked.c", self.folder)
+        for package in ("ferrywire", "ferrywire-ucx"):
+            script = f"""cc {source} -o linked $(pkg-config --cflags --libs {package}) \\
+                -Wl,-rpath,$(pkg-config --variable=libdir {package}) && ./linked && ldd linked"""
+            printed = self.execute("sh", "-c", script, PKG_CONFIG_PATH=prefix / "lib/pkgconfig")
+            self.assertTrue(printed.startswith("1.22.0\n"), printed)
+            found = printed.split("libucp.so.0 => ")[1].split()[0]
+            self.assertEqual(Path(found).resolve(), libucp)
