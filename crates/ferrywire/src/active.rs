@@ -40,6 +40,18 @@ pub struct Inbox<M: Mode = Local> {
 }
 
 /// A message from an [`Inbox`]. Dropping it discards a payload that was not received.
+///
+/// ```
+#[doc = example_setup!()]
+/// let (questions, answers) = (worker.inbox(1)?, worker.inbox(2)?);
+/// endpoint.send_active(1, b"double", vec![21u8], ActiveOptions::new().eager().reply()).wait()?;
+///
+/// let question = worker.wait_for(None, || questions.take()).unwrap();
+/// let answer = vec![2 * question.payload().unwrap()[0]];
+/// question.reply_endpoint().unwrap().send_active(2, b"", answer, ActiveOptions::new()).wait()?;
+/// assert_eq!(worker.wait_for(None, || answers.take()).unwrap().payload().unwrap(), [42]);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct ActiveMessage<M: Mode = Local> {
     driver: Driver<M>,
     /// Taken only by a call that consumes the message.
@@ -47,6 +59,18 @@ pub struct ActiveMessage<M: Mode = Local> {
 }
 
 /// How to send an active message.
+///
+/// ```
+#[doc = example_setup!()]
+/// let inbox = worker.inbox(1)?;
+/// let send = endpoint.send_active(1, b"", vec![7u8; 3], ActiveOptions::new().rendezvous());
+///
+/// let message = worker.wait_for(None, || inbox.take()).unwrap();
+/// assert_eq!((message.payload(), message.payload_len()), (None, 3));
+/// assert_eq!(message.receive(vec![0u8; 3]).wait()?.buffer, [7; 3]);
+/// send.wait()?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ActiveOptions(AmOptions);
 

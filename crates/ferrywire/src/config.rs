@@ -23,6 +23,12 @@ impl Config {
     }
 
     /// Changes one setting, named without `UCX_`. The error says what is allowed.
+    ///
+    /// ```
+    /// let error = ferrywire::Config::default().with("RNDV_SCHEME", "fast").unwrap_err();
+    /// assert!(error.to_string().contains("get_zcopy"));
+    /// # Ok::<(), ferrywire::Error>(())
+    /// ```
     pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
         self.0.set(name, value).map_err(refused)?;
         Ok(self)

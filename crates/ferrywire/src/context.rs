@@ -24,6 +24,15 @@ use crate::worker::{SharedWorker, Worker};
 pub struct Context(Arc<engine::Context>);
 
 /// A transport and a device that it can use.
+///
+/// ```
+/// use ferrywire::{Config, Context};
+///
+/// let config = Config::default().with("TLS", "tcp")?.with("NET_DEVICES", "lo")?;
+/// let resources = Context::new(config)?.resources();
+/// assert!(resources.iter().any(|found| found.transport == "tcp" && found.device == "lo"));
+/// # Ok::<(), ferrywire::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resource {
@@ -34,6 +43,16 @@ pub struct Resource {
 }
 
 /// A GPU that this process can use.
+///
+/// ```
+/// use ferrywire::{Memory, MemoryKind};
+///
+/// for gpu in ferrywire::gpus().unwrap_or_default() {
+///     let memory = Memory::of_vendor(gpu.vendor, MemoryKind::Device, gpu.index, 4096)?;
+///     println!("{memory:?} on {}", gpu.name);
+/// }
+/// # Ok::<(), ferrywire::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gpu {
@@ -67,6 +86,19 @@ impl Context {
     }
 
     /// The same for memory that Ferrywire did not allocate.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let mut owner = vec![0u8; 2];
+    /// // SAFETY: the vector's bytes stay in place, and are not read until the put has been flushed.
+    /// let foreign = unsafe { Foreign::new(owner.as_mut_ptr(), owner.len(), owner) };
+    /// let region = context.register_foreign(foreign, Access::Write)?;
+    ///
+    /// endpoint.put(&endpoint.unpack_key(&region.key())?, 0, b"hi".as_slice()).wait()?;
+    /// endpoint.flush().wait()?;
+    /// assert_eq!(region.revoke().into_owner(), b"hi");
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn register_foreign<T>(
         &self,
         memory: Foreign<T>,

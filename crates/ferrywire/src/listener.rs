@@ -39,6 +39,19 @@ pub struct Listener<M: Mode = Local> {
 }
 
 /// A client that waits to be accepted, by any worker on any thread. Dropping it rejects the client.
+///
+/// ```
+#[doc = example_setup!()]
+/// let listener = worker.listen("127.0.0.1:0".parse().unwrap())?;
+/// let client = worker.connect_socket(listener.local_address(), 13)?;
+///
+/// let request = worker.wait_for(None, || listener.take()).unwrap();
+/// assert!(request.client_address().ip().is_loopback());
+/// drop(request);
+/// let error = worker.wait_for(None, || client.failure()).unwrap();
+/// assert_eq!(error.kind(), ErrorKind::Rejected);
+/// # Ok::<(), Error>(())
+/// ```
 pub struct ConnectionRequest(engine::ConnectionRequest);
 
 impl<M: Mode> Worker<M> {

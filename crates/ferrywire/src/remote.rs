@@ -15,6 +15,16 @@ use crate::worker::Worker;
 ///
 /// An access outside the region, or after the key is revoked, changes nothing and fails; for a put
 /// or an atomic that fetches nothing, the failure may come from the next flush.
+///
+/// ```
+#[doc = example_setup!()]
+/// let region = context.register(Memory::new(MemoryKind::Host, 0, 16)?, Access::Read)?;
+/// let key = endpoint.unpack_key(&region.key())?;
+/// assert_eq!(key.region_len(), 16);
+/// let failed = endpoint.get(&key, 12, vec![0u64]).wait().unwrap_err();
+/// assert_eq!(failed.error.kind(), ErrorKind::OutOfRange);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct RemoteKey(engine::RemoteKey);
 
@@ -112,6 +122,16 @@ impl<M: Mode> Endpoint<M> {
     }
 
     /// Updates the word at `offset` bytes, and leaves its old value in `old`, a buffer of one word.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let lock = context.register(Memory::new(MemoryKind::Host, 0, 4)?, Access::ReadWrite)?;
+    /// let key = endpoint.unpack_key(&lock.key())?;
+    /// let take = Atomic::CompareSwap { current: 0u32, new: 1 };
+    /// assert_eq!(endpoint.fetch_atomic(&key, 0, take, vec![9u32]).wait()?.buffer, [0]);
+    /// assert_eq!(endpoint.fetch_atomic(&key, 0, take, vec![9u32]).wait()?.buffer, [1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn fetch_atomic<W: Word, B: ReceiveBuffer>(
         &self,
         key: &RemoteKey,
@@ -144,6 +164,21 @@ impl<M: Mode> Worker<M> {
     }
 
     /// Makes the puts, gets and atomics started so far take effect before later ones to that peer.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let region = context.register(Memory::new(MemoryKind::Host, 0, 16)?, Access::Write)?;
+    /// let key = endpoint.unpack_key(&region.key())?;
+    /// let data = endpoint.put(&key, 8, vec![42u64]);
+    /// worker.fence();
+    /// let flag = endpoint.put(&key, 0, vec![1u64]);
+    ///
+    /// data.wait()?;
+    /// flag.wait()?;
+    /// worker.flush().wait()?;
+    /// assert_eq!(region.revoke().to_vec::<u64>()?, [1, 42]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn fence(&self) {
         self.driver.act(|state| state.engine.fence());
     }

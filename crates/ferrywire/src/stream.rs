@@ -27,6 +27,14 @@ impl<M: Mode> Endpoint<M> {
 
     /// Receives the stream's next bytes, as soon as there are any. For a vector it waits
     /// until they make whole numbers.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// endpoint.send_stream(vec![1u32, 2]).wait()?;
+    /// let received = endpoint.receive_stream(vec![0u32; 100]).wait()?;
+    /// assert_eq!(received.buffer[..received.len / 4], [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn receive_stream<B: ReceiveBuffer>(&self, buffer: B) -> Request<B, M> {
         self.read_stream(buffer, false)
     }

@@ -17,6 +17,21 @@ use crate::runtime::{Driver, Local, Mode, Shared, State};
 ///
 /// Clones are the same worker. It lives until its last clone, endpoint and request are dropped.
 /// A worker for each thread scales best, as workers share no lock.
+///
+/// ```
+#[doc = example_setup!()]
+/// let peer = context.worker()?;
+/// let endpoint = worker.connect(&peer.address())?;
+/// let send = endpoint.send(1, b"hello".as_slice());
+/// let receive = peer.receive(1, u64::MAX, vec![0u8; 5]);
+/// // One thread has both workers here, so it must progress both.
+/// while !(send.is_done() && receive.is_done()) {
+///     worker.progress();
+///     peer.progress();
+/// }
+/// assert_eq!(receive.wait()?.buffer, b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 pub struct Worker<M: Mode = Local> {
     pub(crate) driver: Driver<M>,
     events: Arc<OwnedFd>,
@@ -102,6 +117,16 @@ impl<M: Mode> Worker<M> {
     /// [`wait_for`](Self::wait_for) as a future, for any executor.
     ///
     /// The first task to sleep on a worker starts one thread, which only wakes its tasks.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let envelope = futures_lite::future::block_on(async {
+    ///     endpoint.send(5, vec![0u8; 100]).await?;
+    ///     Ok::<_, Error>(worker.until(|| worker.probe(5, u64::MAX)).await)
+    /// })?;
+    /// assert_eq!(envelope.len, 100);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub async fn until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
         future::poll_fn(|task| self.driver.poll(task.waker(), &mut ready)).await
     }

@@ -38,6 +38,16 @@ impl Memory {
     /// map it once it is registered; for messages a `Vec` does as well. The other kinds
     /// initialise the GPU driver and use the primary context of that [`Gpu`](crate::Gpu). On a
     /// machine with GPUs of both vendors that is NVIDIA's; [`Self::of_vendor`] chooses.
+    ///
+    /// ```no_run
+    #[doc = example_setup!()]
+    /// let mut source = Memory::new(MemoryKind::Device, 0, 12)?;
+    /// source.write(0, &[1.0f32, 2.0, 3.0])?;
+    /// let receive = worker.receive(1, u64::MAX, Memory::new(MemoryKind::Pool, 0, 12)?);
+    /// endpoint.send(1, source).wait()?;
+    /// assert_eq!(receive.wait()?.buffer.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn new(kind: MemoryKind, device: u32, len: usize) -> Result<Self> {
         Self::allocate(None, kind, device, len)
     }
@@ -75,6 +85,18 @@ impl Memory {
     }
 
     /// Copies out from `offset` bytes in, and returns when the copy is done.
+    ///
+    /// ```
+    /// use ferrywire::{ErrorKind, Memory, MemoryKind};
+    ///
+    /// let mut memory = Memory::new(MemoryKind::Host, 0, 8)?;
+    /// memory.write(4, &[7u32])?;
+    /// let mut words = [9u32; 2];
+    /// memory.read(0, &mut words)?;
+    /// assert_eq!(words, [0, 7]);
+    /// assert_eq!(memory.read(4, &mut words).unwrap_err().kind(), ErrorKind::OutOfRange);
+    /// # Ok::<(), ferrywire::Error>(())
+    /// ```
     pub fn read<T: Number>(&self, offset: usize, into: &mut [T]) -> Result<()> {
         let at = self.locate(offset, size_of_val(into))?;
         self.allocation.read(at, bytemuck::cast_slice_mut(into)).map_err(Error::engine)

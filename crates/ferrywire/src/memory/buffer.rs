@@ -23,16 +23,42 @@ use crate::error::Result;
 /// | [`Packed`](crate::Packed) | a value that packs itself |
 ///
 /// The `Arc` forms can be in flight to several peers at once.
+///
+/// ```
+#[doc = example_setup!()]
+/// let shared: std::sync::Arc<[u32]> = [1, 2].into();
+/// let sends = [1, 2].map(|tag| endpoint.send(tag, shared.clone()));
+/// for (tag, send) in (1..).zip(sends) {
+///     assert_eq!(worker.receive(tag, u64::MAX, vec![0u32; 2]).wait()?.buffer, [1, 2]);
+///     send.wait()?;
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 pub trait SendBuffer: Source + Send + 'static {}
 impl<B: Source + Send + 'static> SendBuffer for B {}
 
 /// What can be received into: each [`SendBuffer`] that is not shared.
 ///
 /// A vector offers its length, not its capacity, and keeps that length.
+///
+/// ```
+#[doc = example_setup!()]
+/// endpoint.send(1, vec![5u16]).wait()?;
+/// let received = worker.receive(1, u64::MAX, vec![0u16; 3]).wait()?;
+/// assert_eq!((received.buffer, received.len), (vec![5, 0, 0], 2));
+/// # Ok::<(), Error>(())
+/// ```
 pub trait ReceiveBuffer: Sink + Send + 'static {}
 impl<B: Sink + Send + 'static> ReceiveBuffer for B {}
 
 /// The built-in integers and floats. They travel in the machine's byte order.
+///
+/// ```
+#[doc = example_setup!()]
+/// endpoint.send(1, vec![1.5f64]).wait()?;
+/// assert_eq!(worker.receive(1, u64::MAX, vec![0u8; 8]).wait()?.buffer, 1.5f64.to_ne_bytes());
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Number: Plain {}
 
 /// Several buffers that make one message, in order. The two sides may cut it differently.

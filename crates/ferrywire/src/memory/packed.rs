@@ -6,13 +6,35 @@ use ferrywire_engine::{self as engine, Buffer};
 use super::buffer::{Sink, Source};
 use crate::error::Result;
 
-/// A value that can write itself as a message.
+/// A value that can write itself as a message. [`Packed`] has an example.
 pub trait Pack {
     /// Appends the message to `bytes`, which is empty. It runs when the operation starts.
     fn pack(&self, bytes: &mut Vec<u8>);
 }
 
 /// A value that can fill itself from a message.
+///
+/// ```
+#[doc = example_setup!()]
+/// struct Name(String);
+///
+/// impl Unpack for Name {
+///     fn max_len(&self) -> usize {
+///         64
+///     }
+///
+///     fn unpack(&mut self, bytes: &[u8]) -> Result<()> {
+///         let text = str::from_utf8(bytes).map_err(|why| Error::new(ErrorKind::Protocol, why))?;
+///         text.clone_into(&mut self.0);
+///         Ok(())
+///     }
+/// }
+///
+/// let receive = worker.receive(1, u64::MAX, Packed::new(Name(String::new())));
+/// endpoint.send(1, b"ferry".as_slice()).wait()?;
+/// assert_eq!(receive.wait()?.buffer.value.0, "ferry");
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Unpack {
     /// The longest message that it takes. A longer one fails as truncated, and is not unpacked.
     fn max_len(&self) -> usize;

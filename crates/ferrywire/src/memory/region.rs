@@ -11,6 +11,15 @@ use super::{Foreign, Memory};
 use crate::error::{Error, Result};
 
 /// What peers may do with a [`Region`].
+///
+/// ```
+#[doc = example_setup!()]
+/// let region = context.register(Memory::new(MemoryKind::Host, 0, 8)?, Access::Write)?;
+/// let key = endpoint.unpack_key(&region.key())?;
+/// let failed = endpoint.get(&key, 0, vec![0u64]).wait().unwrap_err();
+/// assert_eq!(failed.error.kind(), ErrorKind::InvalidKey);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
@@ -50,6 +59,15 @@ impl<B> Region<B> {
 
     /// Revokes the key and hands the memory back. Peers should have flushed first. It waits up to a
     /// second for puts that are still landing.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let region = context.register(Memory::new(MemoryKind::Host, 0, 8)?, Access::Read)?;
+    /// let key = endpoint.unpack_key(&region.key())?;
+    /// assert_eq!(region.revoke().len(), 8);
+    /// assert!(endpoint.get(&key, 0, vec![0u64]).wait().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn revoke(self) -> B {
         drop(self.registration);
         self.memory
