@@ -75,6 +75,17 @@ def sweeps(plan: Plan) -> Iterator[Job]:
                 yield compare(plan, name, "sweep", name, kind, variant, *sizes)
 
 
+def loops(plan: Plan) -> Iterator[Job]:
+    """Ferrywire runs the loop both in stream order and with synchronisation, as UCX must."""
+    for peers in ["pair", "self"]:
+        if plan.wants(name := f"loop/gpu_{peers}"):
+            ordered, synchronised = (
+                compare(plan, name, "loop", name, peers, way).commands
+                for way in ["ordered", "synchronised"]
+            )
+            yield Job(name, synchronised | {OURS: ordered[OURS], "with_sync": synchronised[OURS]})
+
+
 def scale(plan: Plan) -> Iterator[Job]:
     if plan.wants(name := "scale/memory"):
         yield compare(plan, name, "footprint", name)

@@ -18,7 +18,7 @@ def show(results: Results, brief: bool) -> None:
     _rows([points[0] for name, points in series.items() if name.startswith("rows/")])
     _scale([point for point in results.points.values() if point.name.startswith("scale/")])
     for name, points in series.items():
-        if name.startswith(("sweep/", "mpi/")):
+        if name.startswith(("sweep/", "loop/", "mpi/")):
             _sweep(name, points, brief)
     if results.problems:
         print()

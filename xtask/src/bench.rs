@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{self, run};
 use crate::{dist, packages};
 
-const PROGRAMS: [&str; 5] = ["rows", "floor", "sweep", "scale", "footprint"];
+const PROGRAMS: [&str; 6] = ["rows", "floor", "sweep", "loop", "scale", "footprint"];
 
 /// The sources that every program is linked with.
 const SHARED: [&str; 5] = [

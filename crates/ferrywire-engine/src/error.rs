@@ -51,6 +51,8 @@ pub enum ErrorKind {
     Io = 16,
     /// The operation is not available here.
     Unsupported = 17,
+    /// The operation's deadline passed, and it delivered nothing.
+    Expired = 18,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

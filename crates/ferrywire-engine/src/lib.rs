@@ -34,11 +34,11 @@ pub mod fuzz;
 
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{GpuInfo, gpu_vendors, gpus};
+pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::{AmOptions, ShortReceive};
+pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive};
 pub use report::Traffic;
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,

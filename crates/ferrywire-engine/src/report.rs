@@ -110,6 +110,11 @@ impl Ledger {
         first
     }
 
+    /// The newest cause for which `path` was passed over.
+    pub(crate) fn cause_against(&self, path: Path) -> Option<Error> {
+        lock(&self.fallbacks).iter().rfind(|&&(at, ..)| at == path).map(|&(_, cause, _)| cause)
+    }
+
     pub(crate) fn traffic(&self) -> Vec<Traffic> {
         let cells = Path::ALL
             .into_iter()

@@ -62,6 +62,7 @@ forward! { cuda;
 
     fn hipMalloc(address: *mut u64, len: usize) { (cuda.cuMemAlloc)(address, len) }
     fn hipMallocManaged(address: *mut u64, len: usize, flags: c_uint) { (cuda.cuMemAllocManaged)(address, len, flags) }
+    fn hipExtMallocWithFlags(address: *mut *mut c_void, len: usize, _signal: c_uint) { (cuda.cuMemHostAlloc)(address, len, 0) }
     fn hipFree(address: u64) { (cuda.cuMemFree)(address) }
     fn hipMallocAsync(address: *mut u64, len: usize, stream: CUstream) { (cuda.cuMemAllocAsync)(address, len, stream) }
     fn hipFreeAsync(address: u64, stream: CUstream) { (cuda.cuMemFreeAsync)(address, stream) }
@@ -106,6 +107,13 @@ forward! { cuda;
     fn hipIpcCloseMemHandle(address: u64) { (cuda.cuIpcCloseMemHandle)(address) }
 
     fn hipStreamCreateWithFlags(stream: *mut CUstream, flags: c_uint) { (cuda.cuStreamCreate)(stream, flags) }
+    fn hipStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int) {
+        (cuda.cuStreamCreateWithPriority)(stream, flags, priority)
+    }
+    fn hipStreamIsCapturing(stream: CUstream, status: *mut c_uint) { (cuda.cuStreamIsCapturing)(stream, status) }
+    fn hipStreamWaitValue64(stream: CUstream, word: u64, value: u64, flags: c_uint, _mask: u64) {
+        (cuda.cuStreamWaitValue64)(stream, word, value, flags)
+    }
     fn hipStreamDestroy(stream: CUstream) { (cuda.cuStreamDestroy)(stream) }
     fn hipStreamQuery(stream: CUstream) { (cuda.cuStreamQuery)(stream) }
     fn hipStreamSynchronize(stream: CUstream) { (cuda.cuStreamSynchronize)(stream) }
@@ -129,25 +137,16 @@ forward! { cuda;
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn hipStreamWaitValue32(
-    stream: CUstream,
-    address: u64,
-    value: u32,
-    flags: c_uint,
-    _mask: u32,
-) -> hipError_t {
-    let Ok(waits) = Waits::load("libcuda.so.1") else { return CUDA_ERROR_NOT_SUPPORTED };
+unsafe extern "C" fn hipGetStreamDeviceId(stream: CUstream) -> c_int {
+    let (mut context, mut ordinal) = (null_mut(), -1);
     // SAFETY: as in `forward!`.
-    serve(|_| unsafe { (waits.cuStreamWaitValue32_v2)(stream, address, value, flags) })
-}
-
-ferrywire_sys::table! {
-    struct Waits {
-        required {
-            fn cuStreamWaitValue32_v2(stream: CUstream, address: u64, value: u32, flags: c_uint) -> CUresult;
-        }
-        optional {}
-    }
+    serve(|cuda| unsafe {
+        attempt!((cuda.cuStreamGetCtx)(stream, &mut context));
+        attempt!((cuda.cuCtxPushCurrent)(context));
+        (cuda.cuCtxGetDevice)(&mut ordinal);
+        (cuda.cuCtxPopCurrent)(&mut context)
+    });
+    ordinal
 }
 
 fn serve(body: impl FnOnce(&Cuda) -> CUresult) -> hipError_t {

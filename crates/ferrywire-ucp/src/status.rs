@@ -94,7 +94,7 @@ impl From<Error> for Status {
 /// Errors that healthy programs meet, and whose code says it all, stay out of the default log.
 pub fn level(kind: ErrorKind) -> Level {
     match kind {
-        ErrorKind::Canceled => Level::Debug,
+        ErrorKind::Canceled | ErrorKind::Expired => Level::Debug,
         ErrorKind::Truncated | ErrorKind::ConnectionReset | ErrorKind::Rejected => Level::Info,
         _ => Level::Error,
     }
@@ -110,6 +110,7 @@ pub fn code(kind: ErrorKind) -> i8 {
         ErrorKind::Unreachable => UCS_ERR_UNREACHABLE,
         ErrorKind::ConnectionReset => UCS_ERR_CONNECTION_RESET,
         ErrorKind::TimedOut => UCS_ERR_ENDPOINT_TIMEOUT,
+        ErrorKind::Expired => UCS_ERR_TIMED_OUT,
         ErrorKind::Rejected => UCS_ERR_REJECTED,
         ErrorKind::AddressInUse => UCS_ERR_BUSY,
         // Not NO_RESOURCE, on which clients retry without end.

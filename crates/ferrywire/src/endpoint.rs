@@ -3,9 +3,10 @@
 
 use std::{fmt, mem};
 
-use ferrywire_engine::{EndpointId, MemoryKind, Path};
+use ferrywire_engine::{EndpointId, Explanation, MemoryKind, Path};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::memory::SendBuffer;
 use crate::request::Request;
 use crate::runtime::{Driver, Local, Mode};
 
@@ -54,6 +55,24 @@ impl<M: Mode> Endpoint<M> {
             bytes: row.bytes,
         })
         .collect()
+    }
+
+    /// Which path a [`send`](Self::send) of `buffer` would take now, and why no faster one.
+    ///
+    /// The answer is for a receive buffer of the same kind, and a peer that behaves as it last
+    /// did. Nothing is sent, and the buffer is left as it is.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let peer = context.worker()?;
+    /// let explanation = worker.connect(&peer.address())?.explain(&mut vec![0u8; 100])?;
+    /// assert_eq!((explanation.path, explanation.ruled_out[0].path), (Path::Shm, Path::Cma));
+    /// println!("{explanation}");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn explain<B: SendBuffer>(&self, buffer: &mut B) -> Result<Explanation> {
+        let lent = buffer.lend().map_err(Error::engine)?;
+        self.driver.peek(|state| state.engine.explain(self.id, lent)).map_err(Error::engine)
     }
 
     /// Why the endpoint has failed, if it has. Its operations then fail too.

@@ -46,6 +46,7 @@ mod config;
 mod context;
 mod endpoint;
 mod error;
+mod gpu_stream;
 mod listener;
 mod memory;
 mod remote;
@@ -61,7 +62,8 @@ pub use config::Config;
 pub use context::{Context, Gpu, Resource, gpus};
 pub use endpoint::{Endpoint, Traffic};
 pub use error::{Error, Result};
-pub use ferrywire_engine::{ErrorKind, MemoryKind, Path, Vendor};
+pub use ferrywire_engine::{ErrorKind, Explanation, MemoryKind, Obstacle, Path, Vendor};
+pub use gpu_stream::GpuStream;
 pub use listener::{ConnectionRequest, Listener};
 pub use memory::{
     Access, Foreign, Memory, Number, Pack, Packed, Pieces, ReceiveBuffer, Region, SendBuffer,

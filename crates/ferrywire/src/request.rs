@@ -6,7 +6,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{self, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrywire_engine::{self as engine, Buffer, Completion, OpId, Started, Token};
 
@@ -125,13 +125,34 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// Asks to take back a receive or a tagged send that has not matched.
     ///
     /// The outcome is definite: [`Canceled`](crate::ErrorKind::Canceled) if nothing was delivered,
-    /// and otherwise what it would have been. A send needs its peer to progress for the answer.
+    /// and otherwise what it would have been. A send to another host needs its peer to progress
+    /// for the answer.
     pub fn cancel(&mut self) {
         let Stage::Pending { driver, key, id } = &self.stage else { return };
         driver.act(|state| match state.engine.cancel(*id) {
             Some(completion) => state.operations[*key].completion = Some(completion),
             None => state.engine.withdraw(*id),
         });
+    }
+
+    /// Has a send or receive taken back if it has not been matched by `deadline`.
+    ///
+    /// It then fails with [`Expired`](crate::ErrorKind::Expired) and has delivered nothing. Any
+    /// other operation ends as it would have. Of several deadlines the earliest counts.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// let soon = std::time::Instant::now() + std::time::Duration::from_millis(1);
+    /// let failed = endpoint.send_sync(1, vec![5u8]).with_deadline(soon).wait().unwrap_err();
+    /// assert_eq!((failed.error.kind(), failed.buffer), (ErrorKind::Expired, vec![5]));
+    /// assert_eq!(worker.probe(1, u64::MAX), None);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn with_deadline(self, deadline: Instant) -> Self {
+        if let Stage::Pending { driver, key, id } = &self.stage {
+            driver.act(|state| state.engine.expire_at(*id, Token(*key), deadline));
+        }
+        self
     }
 
     /// `begin` may give the engine the bytes that `buffer` has lent.

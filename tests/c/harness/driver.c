@@ -19,6 +19,7 @@ static const char *const hip_names[][2] = {
     {"cuMemFreeAsync", "hipFreeAsync"},
     {"cuMemFreeHost", "hipHostFree"},
     {"cuStreamCreate", "hipStreamCreateWithFlags"},
+    {"cuStreamDestroy_v2", "hipStreamDestroy"},
 };
 
 void *gpu_symbol(const char *name) {
@@ -174,7 +175,7 @@ void gpu_copy(void *destination, const void *source, size_t size) {
 
 /* A real driver's stream waits on `gate`; the simulated one has a kernel that spins. */
 static void *held_stream;
-static volatile uint32_t *gate;
+static volatile uint64_t *gate;
 
 bool gpu_is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
 
@@ -186,8 +187,8 @@ void gpu_hold(void) {
     }
     *gate = 0;
     if (gpu_is_simulated()) CU(ferrywire_sim_spin, held_stream);
-    else if (!rocm) CU(cuStreamWaitValue32_v2, held_stream, gate, 1, WAIT_EQUAL);
-    else if (CALL(hipStreamWaitValue32, held_stream, gate, 1, WAIT_EQUAL, ~0u)) skip("a stream cannot wait for a value");
+    else if (!rocm) CU(cuStreamWaitValue64_v2, held_stream, gate, 1ul, WAIT_EQUAL);
+    else if (CALL(hipStreamWaitValue64, held_stream, gate, 1ul, WAIT_EQUAL, ~0ul)) skip("a stream cannot wait for a value");
 }
 
 void gpu_let_go(void) {

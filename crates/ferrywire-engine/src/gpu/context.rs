@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::driver::{Driver, Handle, Location};
@@ -13,6 +14,12 @@ const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was res
 
 /// Long enough for an idle context to answer while another process has the GPU.
 const IDLE_PATIENCE: Duration = Duration::from_millis(1);
+
+/// How many of the application's streams wait for this library.
+static HOLDS: AtomicUsize = AtomicUsize::new(0);
+
+/// Keeps every context from counting as idle, for not every driver can tell that one of its streams is held.
+pub(super) struct Hold(());
 
 #[derive(Clone, Copy)]
 pub(crate) struct GpuContext {
@@ -68,7 +75,7 @@ impl GpuContext {
 
     /// Whether the context has no work left, so that a driver call that waits for its kernels returns.
     pub(super) fn is_idle(&self) -> bool {
-        let Ok(driver) = self.enter() else { return false };
+        let (0, Ok(driver)) = (HOLDS.load(Relaxed), self.enter()) else { return false };
         let Ok(event) = driver.create_event() else { return false };
         let start = Instant::now();
         let mut idle = driver.record_context(self.handle, event).map(|()| false);
@@ -77,6 +84,19 @@ impl GpuContext {
         }
         driver.destroy_event(event);
         idle == Ok(true)
+    }
+}
+
+impl Hold {
+    pub(super) fn new() -> Self {
+        HOLDS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        HOLDS.fetch_sub(1, Relaxed);
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use ferrywire_sys::cuda::*;
 
-use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece, words};
+use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
@@ -215,6 +215,11 @@ impl Driver for CudaDriver {
         (!context.is_null()).then(|| Handle::of(context))
     }
 
+    fn stream_context(&self, stream: Handle) -> Result<Handle> {
+        let mut context = null_mut();
+        call!(self, cuStreamGetCtx(stream.raw(), &mut context)).map(|()| Handle::of(context))
+    }
+
     fn context_id(&self, context: Handle) -> Option<u64> {
         let mut id = 0;
         call!(self, cuCtxGetId(context.raw(), &mut id)).ok().map(|()| id)
@@ -318,7 +323,7 @@ impl Driver for CudaDriver {
 
     fn create_stream(&self) -> Result<Handle> {
         let mut stream = null_mut();
-        call!(self, cuStreamCreate(&mut stream, CU_STREAM_NON_BLOCKING))
+        call!(self, cuStreamCreateWithPriority(&mut stream, CU_STREAM_NON_BLOCKING, URGENT))
             .map(|()| Handle::of(stream))
     }
 
@@ -328,6 +333,23 @@ impl Driver for CudaDriver {
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
         call!(self, cuStreamSynchronize(stream.raw()))
+    }
+
+    fn is_capturing(&self, stream: Handle) -> Result<bool> {
+        let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
+        call!(self, cuStreamIsCapturing(stream.raw(), &mut status))?;
+        Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
+    }
+
+    fn allocate_word(&self) -> Result<Span> {
+        let address = self.allocate(MemoryKind::Pinned, 8, Handle(0))?;
+        // SAFETY: nothing frees it but the end of its context.
+        Ok(unsafe { Span::new(address, 8) })
+    }
+
+    fn wait_for_word(&self, stream: Handle, word: Span, value: u64) -> Result<()> {
+        let address = word.address() as u64;
+        call!(self, cuStreamWaitValue64(stream.raw(), address, value, CU_STREAM_WAIT_VALUE_GEQ))
     }
 
     fn create_event(&self) -> Result<Handle> {

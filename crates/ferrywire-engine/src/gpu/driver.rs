@@ -73,6 +73,10 @@ impl Piece {
     }
 }
 
+/// A stream priority that drivers round to their highest. Streams of different priorities share no hardware queue, so
+/// our copies are not stuck behind a stream that waits for them.
+pub(super) const URGENT: i32 = -100;
+
 /// The most pieces in one launch of the copy kernel.
 pub(super) const KERNEL_PIECES: usize = 128;
 
@@ -107,6 +111,9 @@ pub(crate) trait Driver: Send + Sync {
     fn primary_context(&self, device: u32, keep: bool) -> Result<Handle>;
 
     fn current_context(&self) -> Option<Handle>;
+
+    /// That of a default stream is the current one.
+    fn stream_context(&self, stream: Handle) -> Result<Handle>;
 
     /// A number that changes when the context is reset, or `None` if it is gone.
     fn context_id(&self, context: Handle) -> Option<u64>;
@@ -146,12 +153,20 @@ pub(crate) trait Driver: Send + Sync {
     /// *Waits.*
     fn close_import(&self, address: usize);
 
-    /// A stream that does not synchronise with the default one.
+    /// A stream of the highest priority, which does not synchronise with the default one.
     fn create_stream(&self) -> Result<Handle>;
 
     fn destroy_stream(&self, stream: Handle);
 
     fn synchronize(&self, stream: Handle) -> Result<()>;
+
+    fn is_capturing(&self, stream: Handle) -> Result<bool>;
+
+    /// Eight bytes that the CPU can write and a stream can wait for. They last as long as the context.
+    fn allocate_word(&self) -> Result<Span>;
+
+    /// Holds later work in `stream` until `word` has reached `value`.
+    fn wait_for_word(&self, stream: Handle, word: Span, value: u64) -> Result<()>;
 
     fn create_event(&self) -> Result<Handle>;
 

@@ -55,8 +55,7 @@ impl<P: Copy + PartialEq> Exports<P> {
         len: usize,
         peer: P,
     ) -> Result<Option<Export>> {
-        let carved = location.size < CARVED_BELOW && location.driver.exports_are_scarce();
-        if !location.exportable || carved {
+        if !location.exportable || is_carved(location) {
             return Ok(None);
         }
         if !self.exported.contains_key(&location.id) {
@@ -81,6 +80,27 @@ impl<P: Copy + PartialEq> Exports<P> {
             exported.peers.push(peer);
         }
         exported.export.map(Some)
+    }
+
+    /// Why [`Self::offer`] would have no handle, as far as that is known.
+    pub(crate) fn obstacle(&self, location: &Location, len: usize) -> Option<String> {
+        let staged = self.staged.get(&location.id).map_or(0, |&(_, staged)| staged);
+        let kind = location.kind.name();
+        match self.exported.get(&location.id) {
+            _ if !location.exportable => {
+                Some(format!("the driver cannot export this {kind} memory to another process"))
+            }
+            _ if is_carved(location) => {
+                Some("this driver's allocations under 2 MiB are not exported".into())
+            }
+            Some(exported) => {
+                exported.export.err().map(|error| format!("the export failed: {error}"))
+            }
+            None => (staged + len + COST_OF_TRANSFER < COST_OF_MAPPING).then(|| {
+                "the allocation is too little used to be worth mapping; reusing it changes that"
+                    .into()
+            }),
+        }
     }
 
     fn find_freed(&mut self) {
@@ -111,6 +131,10 @@ impl GpuContext {
             handle: self.enter()?.export(location.base)?,
         })
     }
+}
+
+fn is_carved(location: &Location) -> bool {
+    location.size < CARVED_BELOW && location.driver.exports_are_scarce()
 }
 
 fn still_exists(location: &Location) -> bool {

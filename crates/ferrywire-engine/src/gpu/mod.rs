@@ -1,13 +1,14 @@
 //! GPU memory and copies, for any vendor.
 //!
 //! The library is a guest here. It does not initialise a driver or create a context unless the application asks it
-//! to allocate, it puts no work on the default stream, and it leaves the caller's current context as it was.
+//! to allocate, it puts work on no stream of the application's unasked, and it leaves the caller's current context as it was.
 
 mod bounce;
 mod context;
 mod cuda;
 mod driver;
 mod exports;
+mod gate;
 mod hip;
 mod imports;
 mod issue;
@@ -15,6 +16,7 @@ mod lane;
 mod lanes;
 mod memory;
 mod staging;
+mod stream;
 
 use std::sync::OnceLock;
 
@@ -22,11 +24,13 @@ pub(crate) use bounce::BouncePool;
 pub(crate) use context::GpuContext;
 pub(crate) use driver::{Location, Piece};
 pub(crate) use exports::Exports;
+pub(crate) use gate::{Gates, Turn};
 pub(crate) use issue::Route;
 pub(crate) use lane::Lane;
 pub(crate) use lanes::{Foreign, Lanes};
 pub(crate) use memory::GpuMemory;
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
+pub use stream::GpuStream;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;

@@ -43,14 +43,23 @@ impl<T> Posted<T> {
     /// Takes the oldest receive that a message with `tag` fits.
     #[inline(always)]
     pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
+        let position = self.find(tag)?;
+        self.remove(position)
+    }
+
+    #[inline(always)]
+    pub(crate) fn find(&mut self, tag: u64) -> Option<Position> {
         let near =
             self.queue.iter().take(SCAN).find(|(_, receive)| tag & receive.mask == receive.tag);
-        let position = match near {
-            Some((position, _)) => position,
-            None if self.queue.len() <= SCAN => return None,
-            None => self.look_up(tag)?,
-        };
-        self.remove(position)
+        match near {
+            Some((position, _)) => Some(position),
+            None if self.queue.len() <= SCAN => None,
+            None => self.look_up(tag),
+        }
+    }
+
+    pub(crate) fn contains(&self, position: Position) -> bool {
+        self.queue.get(position).is_some()
     }
 
     /// Takes the oldest receive of all, if a message with `tag` fits it and `take` makes something of it.

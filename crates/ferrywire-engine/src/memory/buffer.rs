@@ -28,6 +28,8 @@ struct Detail {
     scattered: bool,
     /// Whether some pieces are out of reach of kernels in `location`'s context.
     mixed: bool,
+    /// Whether its operation must end through `Engine::complete`.
+    watched: bool,
     owner: Owner,
 }
 
@@ -199,6 +201,12 @@ impl Buffer {
         self
     }
 
+    /// The same bytes, which [`Self::simple`] no longer hands out.
+    pub(crate) fn off_the_short_path(mut self) -> Self {
+        self.detail.get_or_insert_default().watched = true;
+        self
+    }
+
     pub(crate) fn staged(chunk: Chunk) -> Self {
         Self::of(chunk.span()).with(Owner::Staging { _chunk: chunk })
     }
@@ -245,10 +253,9 @@ impl Buffer {
     /// The whole buffer, if it is in one piece that the CPU may touch.
     #[inline]
     pub(crate) fn simple(&self) -> Option<Span> {
-        if self.detail.is_none() {
-            Some(self.span)
-        } else {
-            self.contiguous().filter(|_| self.gpu().is_none())
+        match &self.detail {
+            None => Some(self.span),
+            Some(detail) => self.contiguous().filter(|_| self.gpu().is_none() && !detail.watched),
         }
     }
 

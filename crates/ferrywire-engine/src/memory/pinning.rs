@@ -157,6 +157,24 @@ impl Pinner {
         lease
     }
 
+    /// Why [`Self::lease`] would not try to register `len` bytes of this kind.
+    pub(crate) fn obstacle(
+        &self,
+        kind: MemoryKind,
+        len: usize,
+        now: Millis,
+    ) -> Option<&'static str> {
+        match kind {
+            MemoryKind::Managed => Some("managed memory cannot be registered with a card"),
+            _ if len > LONGEST_PINNED && !kind.on_gpu() => {
+                Some("host buffers of over 1 GiB are used in place only if you register them")
+            }
+            _ => {
+                (now < self.paused[kind as usize]).then_some("registering it has just been refused")
+            }
+        }
+    }
+
     fn pin(&mut self, port: &Port, wanted: &Wanted<'_>, now: Millis) -> Result<Arc<Pin>> {
         let gpu = wanted.buffer.gpu();
         // Pool and virtual memory can change its pages and keep its id.

@@ -184,7 +184,9 @@ impl Engine {
             Frame::Done { send: word, result, path } => {
                 if let Some(send) = send(self, word) {
                     self.sends[send].path = Some(path);
-                    self.end_send(send, result);
+                    let reason =
+                        self.sends[send].withdrawn.filter(|_| result == Err(Error::CANCELED));
+                    self.end_send(send, reason.map_or(result, Err));
                 } else if let Some(send) = self.sends.get_mut(SendId::from_word(word))
                     && send.peer == id
                     && send.cursor != 0
@@ -198,7 +200,7 @@ impl Engine {
                     self.abort_receive(receive, result.err().unwrap_or(Error::CANCELED));
                 }
             }
-            Frame::Withdraw { send } => self.on_withdraw(id, send),
+            Frame::Withdraw { send, ticket } => self.on_withdraw(id, send, ticket),
             Frame::Credit { bytes, full } => self.peers[id].take_credit(bytes, full),
             Frame::Foreign => self.peers[id].refusals.exports = true,
             Frame::Retire { export } => self.lanes.retire(self.peers[id].worker, Some(export)),

@@ -7,9 +7,12 @@
 #![forbid(unsafe_code)]
 
 mod active;
+mod cancel;
 mod copy;
 mod credit;
 mod dispatch;
+mod explain;
+mod ordered;
 mod receive;
 mod rendezvous;
 mod rma;
@@ -22,4 +25,5 @@ mod transmit;
 mod verbs;
 
 pub use active::AmOptions;
+pub use explain::{Explanation, Obstacle};
 pub use short::ShortReceive;

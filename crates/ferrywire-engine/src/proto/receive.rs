@@ -72,7 +72,7 @@ impl Engine {
             self.owe_credit(arrival.peer, 1, arrival.len);
         }
         let sink = match envelope {
-            Envelope::Tag { tag } => self.route_tag(&arrival, tag),
+            Envelope::Tag { tag, ticket } => self.route_tag(&arrival, tag, ticket),
             Envelope::Active { id, reply, .. } => self.route_active(&arrival, id, reply, extra)?,
             Envelope::Stream { ordinal } => self.route_stream(&arrival, ordinal)?,
             Envelope::Put { target }
@@ -129,6 +129,7 @@ impl Engine {
             tag,
             len: arrival.len,
             send: arrival.send,
+            ticket: 0,
             position: None,
             body,
         });

@@ -50,6 +50,7 @@ impl Send {
             buffer,
             protocol: Protocol::Auto,
             synchronous: false,
+            shown: false,
             notify,
             life: Life::default(),
             phase: Phase::Queued,
@@ -58,6 +59,16 @@ impl Send {
             cursor: 0,
             staged: VecDeque::new(),
             lease: None,
+            withdrawn: None,
+        }
+    }
+
+    /// Lets a tagged message that will await its match be taken back without the peer's help.
+    fn take_ticket(&mut self, peer: &mut Peer) {
+        if let (Envelope::Tag { ticket: ticket @ 0, .. }, Some(link), 0) =
+            (&mut self.envelope, peer.link.shm_mut(), self.cursor)
+        {
+            *ticket = link.take_ticket();
         }
     }
 }
@@ -79,13 +90,17 @@ impl Engine {
         Ok(Op::Send(id))
     }
 
-    fn is_eager(&self, send: &Send, peer: &Peer) -> bool {
-        let threshold = self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
+    /// The length from which a message like this one goes by rendezvous.
+    pub(super) fn threshold(&self, send: &Send, peer: &Peer) -> usize {
+        self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
             Path::Verbs => self.card_threshold(send),
             _ => rendezvous_shm(),
-        });
+        })
+    }
+
+    pub(super) fn is_eager(&self, send: &Send, peer: &Peer) -> bool {
         match send.protocol {
             Protocol::Eager => true,
             Protocol::Rendezvous => false,
@@ -97,7 +112,7 @@ impl Engine {
             {
                 false
             }
-            Protocol::Auto => send.len < threshold && send.len <= MAX_EAGER,
+            Protocol::Auto => send.len < self.threshold(send, peer) && send.len <= MAX_EAGER,
         }
     }
 
@@ -137,6 +152,8 @@ impl Engine {
             self.peers[peer].gpu_offered_at = self.pace.now;
         }
         let send = &mut self.sends[id];
+        send.take_ticket(&mut self.peers[peer]);
+        send.shown = source.is_reachable();
         let offer =
             Frame::Offer { envelope: send.envelope, len: send.len, send: id.word(), source };
         if !self.peers[peer].write(&offer, &send.extra, None) {
@@ -157,6 +174,9 @@ impl Engine {
             // The reader is behind, so the copies overlap anyway.
             _ => MAX_PAYLOAD,
         };
+        if send.synchronous {
+            send.take_ticket(peer);
+        }
         let len = (send.len - send.cursor).min(most);
         let payload = Some(Payload { buffer: &send.buffer, offset: send.cursor, len });
         let (first, needs_credit) = (send.cursor == 0, send.envelope.needs_credit());
@@ -165,7 +185,9 @@ impl Engine {
                 peer.link.write(&Outbound { kind: Kind::More, head: &[], extra: &[], payload })
             }
             _ if needs_credit && !peer.has_credit() => false,
-            Envelope::Tag { tag } if len == send.len && len <= FRAGMENT && !send.synchronous => {
+            Envelope::Tag { tag, .. }
+                if len == send.len && len <= FRAGMENT && !send.synchronous =>
+            {
                 peer.link.write(&Outbound {
                     kind: Kind::Tag,
                     head: &tag.to_le_bytes(),

@@ -1,7 +1,7 @@
 //! The end of sends and receives.
 
 use crate::error::Result;
-use crate::state::{After, Completion, Engine, Notify, PeerId, ReceiveId, SendId};
+use crate::state::{After, Completion, Engine, Notify, PeerId, Phase, ReceiveId, SendId};
 use crate::wire::frame::Frame;
 
 impl Engine {
@@ -23,11 +23,19 @@ impl Engine {
         let Some(result) = self.sends[id].life.settled() else { return };
         let Some(send) = self.sends.remove(id) else { return };
         if let Some(peer) =
-            self.peers.get(send.peer).filter(|_| result.is_ok() && send.endpoint.is_some())
+            self.peers.get_mut(send.peer).filter(|_| result.is_ok() && send.endpoint.is_some())
         {
+            if send.shown {
+                let streamed = matches!(send.phase, Phase::Streaming);
+                peer.refusals.declined[usize::from(send.memory.on_gpu())] = streamed;
+            }
             peer.ledger.count(send.path.unwrap_or(peer.path), send.memory, send.buffer.len());
         }
         self.store.recycle(send.extra);
+        if let ticket @ 1.. = send.envelope.ticket() {
+            let link = self.peers.get_mut(send.peer).and_then(|peer| peer.link.shm_mut());
+            link.into_iter().for_each(|link| link.return_ticket(ticket));
+        }
         if let (None, Some(peer)) = (send.endpoint, self.peers.get_mut(send.peer)) {
             peer.rma.replies -= 1;
         }

@@ -1,7 +1,7 @@
 //! What a worker tells its front end.
 
 use super::door::ConnectionRequest;
-use super::ids::{EndpointId, ListenerId, MessageId, SendId};
+use super::ids::{EndpointId, ListenerId, MessageId, OrderedId, SendId};
 use crate::error::{Error, Result};
 use crate::matching::Position;
 
@@ -19,6 +19,7 @@ pub(crate) enum Op {
     Posted(Position),
     Send(SendId),
     StreamReceive(EndpointId, u32),
+    Ordered(OrderedId),
     /// Cannot be cancelled.
     Other,
 }

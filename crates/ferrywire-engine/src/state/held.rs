@@ -21,6 +21,8 @@ pub(crate) struct Held {
     pub(crate) len: usize,
     /// The peer's name for a send that awaits `Done`, or 0.
     pub(crate) send: u64,
+    /// What a match must redeem, or 0.
+    pub(crate) ticket: u32,
     /// Its place among the messages that tags can match.
     pub(crate) position: Option<Position>,
     pub(crate) body: Body,

@@ -15,6 +15,7 @@ new_key_type! {
     pub(crate) struct ReceiveId;
     pub(crate) struct VisitorId;
     pub(crate) struct GroupId;
+    pub(crate) struct OrderedId;
 }
 
 /// An id as one word, which is never 0. Any word can be turned back.

@@ -5,12 +5,14 @@
 #![forbid(unsafe_code)]
 
 mod cards;
+mod deadlines;
 mod door;
 mod endpoint;
 mod event;
 mod held;
 mod ids;
 mod operation;
+mod ordered;
 mod peer;
 
 use std::collections::VecDeque;
@@ -20,6 +22,7 @@ use hashbrown::HashMap;
 use slotmap::SlotMap;
 
 pub(crate) use cards::{Cards, Errand};
+pub(crate) use deadlines::{Deadline, Deadlines};
 pub use door::ConnectionRequest;
 pub(crate) use door::{Door, Source, Stage, Visitor};
 pub(crate) use endpoint::{Endpoint, Owner, StreamReceive};
@@ -27,11 +30,12 @@ pub(crate) use event::Op;
 pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Received, Started, Token};
 pub(crate) use held::{Body, Held, Store};
 pub use ids::{EndpointId, ListenerId, MessageId};
-pub(crate) use ids::{GroupId, Id, PeerId, ReceiveId, SendId, VisitorId};
+pub(crate) use ids::{GroupId, Id, OrderedId, PeerId, ReceiveId, SendId, VisitorId};
 pub use operation::Protocol;
 pub(crate) use operation::{
     Direct, Life, Notify, Phase, PostedReceive, Receive, Send, Staged, Transfer, Tried, Waiter,
 };
+pub(crate) use ordered::{Call, CallStage, Ordered};
 pub(crate) use peer::{
     AccessKind, AccessOp, After, Barrier, Inbound, Outgoing, Peer, Queued, Sink,
 };
@@ -69,6 +73,8 @@ pub struct Engine {
     pub(crate) store: Store,
     pub(crate) sends: SlotMap<SendId, Send>,
     pub(crate) receives: SlotMap<ReceiveId, Receive>,
+    pub(crate) ordered: Ordered,
+    pub(crate) deadlines: Deadlines,
     /// Worker flushes: the peers still to answer, the result so far, and whom to tell.
     pub(crate) groups: SlotMap<GroupId, (usize, Result<()>, Token)>,
     /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
@@ -172,6 +178,9 @@ impl Engine {
 
     #[inline]
     pub(crate) fn complete(&mut self, token: Token, completion: Completion) {
+        if !self.ordered.running.is_empty() {
+            self.ordered.on_complete(token);
+        }
         self.events.push_back(Event::Done(token, completion));
     }
 

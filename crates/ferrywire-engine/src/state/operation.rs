@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::event::{Completion, Token};
 use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyInUse, Lease};
 use crate::wire::frame::Claim;
@@ -83,6 +83,8 @@ pub(crate) struct Send {
     pub(crate) memory: MemoryKind,
     pub(crate) protocol: Protocol,
     pub(crate) synchronous: bool,
+    /// Whether its offer let the peer copy from the buffer.
+    pub(crate) shown: bool,
     pub(crate) notify: Notify,
     pub(crate) life: Life,
     pub(crate) phase: Phase,
@@ -96,6 +98,8 @@ pub(crate) struct Send {
     pub(crate) staged: VecDeque<Staged>,
     /// Keeps an offered buffer registered with RDMA cards.
     pub(crate) lease: Option<Box<Lease>>,
+    /// Why the peer was asked to give it back.
+    pub(crate) withdrawn: Option<Error>,
 }
 
 pub(crate) enum Phase {

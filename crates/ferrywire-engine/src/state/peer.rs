@@ -128,6 +128,9 @@ pub(crate) struct Refusals {
     pub(crate) bounce: Millis,
     /// The two sides' GPUs have been seen to be of different vendors.
     pub(crate) exports: bool,
+    /// Whether the peer had our last host buffer, and our last GPU buffer, streamed although it was shown them. This
+    /// decides nothing: it is all that a sender learns of the receiver's obstacles.
+    pub(crate) declined: [bool; 2],
 }
 
 /// Puts, gets and atomics, in both directions.

@@ -9,6 +9,7 @@ use crate::os::span::Span;
 use crate::wire::frame::{Kind, MAX_PAYLOAD};
 
 #[derive(Default)]
+#[expect(clippy::large_enum_variant, reason = "a box would add a load to every short message")]
 pub(crate) enum Link {
     /// Not needed yet, or gone.
     #[default]

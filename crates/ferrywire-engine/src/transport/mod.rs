@@ -5,8 +5,10 @@ mod link;
 mod ring;
 mod shm;
 pub(crate) mod tcp;
+mod tickets;
 pub(crate) mod verbs;
 
 pub(crate) use claims::End;
 pub(crate) use link::{Link, Outbound, Payload};
 pub(crate) use shm::{ShmLink, ring_file};
+pub(crate) use tickets::Ticket;

@@ -20,7 +20,7 @@ const LOOK_AHEAD: u64 = 2 * LINE as u64;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
-const HEADER: usize = 4096;
+const HEADER: usize = 8192;
 pub(super) const SIZE: usize = HEADER + CAPACITY;
 
 /// How far the consumer has read.

@@ -10,6 +10,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use super::claims::{self, End, Slots};
 use super::link::Outbound;
 use super::ring::{self, Consumer, Producer};
+use super::tickets::{Ticket, Tickets};
 use crate::error::{Error, Result};
 use crate::os::clock::{self, Millis};
 use crate::os::cma::{self, Guard, GuardWord};
@@ -44,6 +45,7 @@ pub(crate) struct ShmLink {
     /// When the peer's guard was last found in place.
     verified: Cell<Option<Millis>>,
     slots: Slots,
+    tickets: Tickets,
 }
 
 /// A fresh ring, to be posted to a peer.
@@ -264,6 +266,23 @@ impl ShmLink {
     pub(crate) fn take_chunk(&self, claim: &Claim, len: usize, end: End) -> Option<Range<usize>> {
         let ring = if end == End::Back { &self.outbound } else { &self.inbound };
         claims::take(ring.as_ref()?.words(), claim, len, end)
+    }
+
+    /// A ticket for a message of ours, or 0 if all are taken.
+    pub(crate) fn take_ticket(&mut self) -> u32 {
+        self.tickets.take()
+    }
+
+    pub(crate) fn return_ticket(&mut self, ticket: u32) {
+        self.tickets.give_back(ticket);
+    }
+
+    pub(crate) fn own_ticket(&self, ticket: u32) -> Option<Ticket<'_>> {
+        Ticket::at(self.outbound.as_ref()?.words(), ticket)
+    }
+
+    pub(crate) fn peer_ticket(&self, ticket: u32) -> Option<Ticket<'_>> {
+        Ticket::at(self.inbound.as_ref()?.words(), ticket)
     }
 }
 

@@ -7,8 +7,8 @@ pub const MAX_AM_HEADER: usize = 8100;
 
 wire_enum! {
     enum Envelope {
-        /// For the first receive that matches.
-        1 Tag { tag: u64 },
+        /// For the first receive that matches. Unless `ticket` is 0, that must be redeemed at the match.
+        1 Tag { tag: u64, ticket: u32 },
         /// For handler `id`. The application's header follows the frame's. `reply` is the sending endpoint's ordinal.
         2 Active { id: u32, header_len: usize, reply: Option<u32> },
         /// For the stream of the endpoint with this ordinal.
@@ -24,6 +24,11 @@ impl Envelope {
     /// Whether the receiver may have to keep the payload until the application asks for it.
     pub(crate) fn needs_credit(&self) -> bool {
         matches!(self, Self::Tag { .. } | Self::Stream { .. })
+    }
+
+    /// The ticket of a tagged message, or 0.
+    pub(crate) fn ticket(&self) -> u32 {
+        if let Self::Tag { ticket, .. } = *self { ticket } else { 0 }
     }
 }
 

@@ -27,6 +27,14 @@ wire_enum! {
 }
 
 impl Exposure {
+    /// Whether another process is told enough to copy from it.
+    pub(crate) fn is_reachable(&self) -> bool {
+        matches!(
+            self,
+            Self::Host { address: 1.., .. } | Self::Gpu { export: Some(_), .. } | Self::Card { .. }
+        )
+    }
+
     /// What is left of it for a buffer that `own` serves. One driver can use nothing of another's.
     pub(crate) fn usable_by(self, own: Option<Vendor>) -> Self {
         match self {

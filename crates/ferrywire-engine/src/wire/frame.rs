@@ -86,7 +86,7 @@ wire_enum! {
         /// The sender cannot supply what a receive awaits.
         9 Abort { receive: u64, result: Result<()> },
         /// The sender wants an offer back, unless it has matched.
-        10 Withdraw { send: u64 },
+        10 Withdraw { send: u64, ticket: u32 },
         /// Credit for more eager bytes, and whether the receiver is so full that it wants offers instead.
         11 Credit { bytes: usize, full: bool },
         /// An exported GPU allocation was freed.

@@ -39,7 +39,7 @@ impl Engine {
     }
 
     /// Whether the peer is in this network namespace, or that cannot be told.
-    fn may_be_local(&self, address: &Address) -> bool {
+    pub(crate) fn may_be_local(&self, address: &Address) -> bool {
         let (own, theirs) = (self.address.identity.namespace, address.identity.namespace);
         own == theirs || own == 0 || theirs == 0
     }

@@ -108,6 +108,7 @@ impl Engine {
         self.events
             .retain(|event| !matches!(event, Event::EndpointFailed(failed, _) if *failed == id));
         self.work.closing.push(id);
+        self.fail_ordered_receives(id, Error::CANCELED);
         self.drop_stream_data(id);
         self.advance_stream(id);
         let started = if failed {
@@ -160,7 +161,7 @@ impl Engine {
             .filter(|(_, send)| send.endpoint == Some(id))
             .map(|(id, _)| id)
             .collect();
-        sends.into_iter().for_each(|send| self.withdraw_send(send));
+        sends.into_iter().for_each(|send| self.withdraw_send(send, Error::CANCELED));
         let gets: Vec<_> = self
             .receives
             .iter()

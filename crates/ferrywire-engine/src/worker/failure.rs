@@ -194,6 +194,7 @@ impl Engine {
         endpoint.failure.get_or_insert(error);
         endpoint.stream.ended.get_or_insert(error);
         self.advance_stream(id);
+        self.fail_ordered_receives(id, error);
         match owner {
             Owner::Application if first => self.events.push_back(Event::EndpointFailed(id, error)),
             Owner::Engine if self.endpoints[id].stream.receives.is_empty() => {

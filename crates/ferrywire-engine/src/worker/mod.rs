@@ -47,6 +47,8 @@ impl Engine {
             store: Default::default(),
             sends: SlotMap::default(),
             receives: SlotMap::default(),
+            ordered: Default::default(),
+            deadlines: Default::default(),
             groups: SlotMap::default(),
             regions: HashMap::new(),
             received: VecDeque::new(),
@@ -73,6 +75,7 @@ impl Drop for Engine {
         let deadline = Instant::now() + LINGER;
         self.stop_writers(None, deadline);
         self.leave_cards(deadline);
+        self.release_gpu_streams();
         // Closing a socket that has unread bytes, or gets more, discards what the other host has not acknowledged.
         for peer in self.peers.values_mut() {
             let Link::Tcp(link) = &mut peer.link else { continue };

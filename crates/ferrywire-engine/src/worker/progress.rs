@@ -48,7 +48,8 @@ impl Engine {
             | work.pulling.len()
             | work.pushing.len()
             | work.streams.len()
-            | work.doomed.len();
+            | work.doomed.len()
+            | self.ordered.calls.len();
         listed != 0 || self.lanes.is_busy() | self.cards.in_use
     }
 
@@ -61,6 +62,7 @@ impl Engine {
             self.advance_pulls();
             self.advance_pushes();
         }
+        moved |= !self.ordered.calls.is_empty() && self.start_ordered();
         moved |= self.cards.in_use && self.advance_cards();
         while let Some(endpoint) = self.work.streams.pop() {
             self.advance_stream(endpoint);
@@ -97,6 +99,9 @@ impl Engine {
         // A link that was made or woken just now may hold messages already.
         while let Some(id) = self.work.woken.pop() {
             moved |= self.peers.get(id).is_some_and(|peer| peer.hot) && self.read_link(id);
+        }
+        if self.deadlines.next().is_some() {
+            self.expire();
         }
         let all_polled = self.work.hot.len() == self.pace.links
             && self.visitors.is_empty()

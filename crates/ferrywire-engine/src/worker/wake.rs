@@ -1,6 +1,7 @@
 //! Sleeping until there is something to do.
 
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 use super::progress::{TICK, TIDY};
 use crate::os::clock::{self, Millis};
@@ -10,6 +11,8 @@ use crate::transport::Link;
 
 /// How long after a ring's producer was last allowed to skip its fence the ring is looked at again.
 const RECHECK: Millis = 10;
+/// How often a sleeper looks whether an application's GPU stream has reached an operation.
+const GPU_STREAM: Millis = 1;
 
 impl Engine {
     /// Becomes readable when there is work, once [`Self::arm`] has answered true. It can be put in an epoll set.
@@ -50,6 +53,7 @@ impl Engine {
         if arrived
             || moved
             || self.lanes.is_busy()
+            || self.ordered.gates.is_expecting()
             || self.has_events()
             || !self.work.streams.is_empty()
         {
@@ -79,6 +83,10 @@ impl Engine {
             .filter(|_| self.peers.values().any(|peer| peer.unacknowledged));
         [
             self.pace.recheck_at.map(|_| RECHECK),
+            self.ordered.gates.is_waiting().then_some(GPU_STREAM),
+            self.deadlines.next().map(|time| {
+                time.saturating_duration_since(Instant::now()).as_millis() as Millis + 1
+            }),
             self.cards.needs_time().then_some(TIDY),
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
             (!self.work.muted.is_empty() || !self.work.unlinked.is_empty()).then_some(TICK),

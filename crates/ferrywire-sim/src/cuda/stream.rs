@@ -1,6 +1,6 @@
 //! Entry points for streams and events.
 
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint};
 
 use ferrywire_sys::cuda::*;
 
@@ -12,6 +12,24 @@ entry_points! {
     fn cuStreamCreate(gpu, stream: Out<Handle>, flags: c_uint) {
         require(flags <= CU_STREAM_NON_BLOCKING)?;
         put(stream, || gpu.create_stream(flags == CU_STREAM_DEFAULT))
+    }
+
+    fn cuStreamCreateWithPriority(gpu, stream: Out<Handle>, flags: c_uint, _priority: c_int) {
+        require(flags <= CU_STREAM_NON_BLOCKING)?;
+        put(stream, || gpu.create_stream(flags == CU_STREAM_DEFAULT))
+    }
+
+    fn cuStreamGetCtx(gpu, stream: Handle, context: Out<Handle>) {
+        put(context, || gpu.stream_context(stream))
+    }
+
+    fn cuStreamIsCapturing(gpu, stream: Handle, status: Out<CUstreamCaptureStatus>) {
+        put(status, || gpu.stream_context(stream).map(|_| CU_STREAM_CAPTURE_STATUS_NONE))
+    }
+
+    fn cuStreamWaitValue64_v2(gpu, stream: Handle, address: u64, value: u64, flags: c_uint) {
+        require(flags == CU_STREAM_WAIT_VALUE_GEQ)?;
+        gpu.wait_for_word(stream, address, value)
     }
 
     fn cuStreamDestroy_v2(gpu, stream: Handle) {

@@ -4,6 +4,8 @@
 //! the context. Pageable memory is trusted, as a real driver trusts it.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::memory::Span;
 use super::pages::is_hole;
 use super::stream::Work;
@@ -111,6 +113,14 @@ impl Gpu {
         self.check(dst, len, context)?;
         self.enqueue(stream, Work::Transfer(Transfer { dst, src: Source::Fill(value), len }));
         Ok(())
+    }
+
+    /// The value of an aligned word of pinned memory.
+    pub(super) fn host_word(&self, address: u64) -> Option<u64> {
+        let spans = self.translate(address, 8, Region::on_host)?;
+        let word = spans.first().filter(|_| address.is_multiple_of(8))?.0;
+        // SAFETY: the word lies in a live region that the CPU can reach.
+        Some(unsafe { AtomicU64::from_ptr(word as *mut u64) }.load(Ordering::Acquire))
     }
 
     /// Moves the bytes, or faults the context.

@@ -43,6 +43,11 @@ pub enum Work {
         id: u64,
     },
     Wait(Vec<Mark>),
+    /// Waits until the word at `address` has reached `value`.
+    Word {
+        address: u64,
+        value: u64,
+    },
     /// An application's kernel that runs until the test ends it.
     Spin,
     Nothing,
@@ -129,6 +134,17 @@ impl Gpu {
         let ((stream, _), (marks, _)) = (self.stream_for_work(stream)?, self.event(event)?);
         self.enqueue(stream, Work::Wait(marks));
         Ok(())
+    }
+
+    pub fn wait_for_word(&mut self, stream: Handle, address: u64, value: u64) -> Result {
+        let (stream, _) = self.stream_for_work(stream)?;
+        self.host_word(address).ok_or(Error::InvalidValue)?;
+        self.enqueue(stream, Work::Word { address, value });
+        Ok(())
+    }
+
+    pub fn stream_context(&mut self, stream: Handle) -> Result<Handle> {
+        self.stream(stream).map(|(_, context)| context)
     }
 
     pub fn spin(&mut self, stream: Handle) -> Result {
@@ -234,15 +250,21 @@ impl Gpu {
 
     fn wait(&mut self, marks: &[Mark]) {
         if !marks.iter().all(|&mark| self.reach(mark)) {
-            die(format_args!("deadlock: {} waits for a kernel that is still spinning", self.call));
+            die(format_args!(
+                "deadlock: {} waits for a spinning kernel or a held stream",
+                self.call
+            ));
         }
     }
 
-    /// Does the work up to `mark`. Returns false if a spinning kernel is in the way.
+    /// Does the work up to `mark`. Returns false if a spinning kernel or a word is in the way.
     fn reach(&mut self, mark: Mark) -> bool {
         while let Some(stream) = self.streams.get(&mark.stream).filter(|s| s.done < mark.count) {
             let blocked = match &stream.queue[0] {
                 Work::Spin => true,
+                &Work::Word { address, value } => {
+                    self.host_word(address).is_none_or(|word| word < value)
+                }
                 Work::Wait(marks) => !marks.clone().into_iter().all(|mark| self.reach(mark)),
                 _ => false,
             };

@@ -19,6 +19,11 @@ entry_points! {
         put(address, || gpu.alloc_visible(Kind::Managed, len))
     }
 
+    fn hipExtMallocWithFlags(gpu, address: Out<u64>, len: usize, flags: c_uint) {
+        require(flags == hipMallocSignalMemory && len == 8)?;
+        put(address, || gpu.alloc_visible(Kind::Pinned, len))
+    }
+
     fn hipFree(gpu, address: u64) {
         gpu.free(address)
     }

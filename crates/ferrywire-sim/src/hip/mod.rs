@@ -34,6 +34,18 @@ extern "C" fn hipGetLastError() -> hipError_t {
     LAST_ERROR.replace(hipSuccess)
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn hipGetStreamDeviceId(stream: Handle) -> c_int {
+    let mut ordinal = -1;
+    serve("hipGetStreamDeviceId", |gpu| {
+        let context = gpu.stream_context(stream)?;
+        let device = gpu.context(context)?.device;
+        ordinal = gpu.ordinal(device);
+        Ok(())
+    });
+    ordinal
+}
+
 entry_points! {
     fn hipGetDeviceCount(gpu, count: Out<c_int>) {
         put(count, || Ok(gpu.device_count() as c_int))
@@ -66,6 +78,20 @@ entry_points! {
     fn hipStreamCreateWithFlags(gpu, stream: Out<Handle>, flags: c_uint) {
         require(flags <= hipStreamNonBlocking)?;
         put(stream, || gpu.create_stream(flags != hipStreamNonBlocking))
+    }
+
+    fn hipStreamCreateWithPriority(gpu, stream: Out<Handle>, flags: c_uint, _priority: c_int) {
+        require(flags <= hipStreamNonBlocking)?;
+        put(stream, || gpu.create_stream(flags != hipStreamNonBlocking))
+    }
+
+    fn hipStreamIsCapturing(gpu, stream: Handle, status: Out<hipStreamCaptureStatus>) {
+        put(status, || gpu.stream_context(stream).map(|_| hipStreamCaptureStatusNone))
+    }
+
+    fn hipStreamWaitValue64(gpu, stream: Handle, word: u64, value: u64, flags: c_uint, mask: u64) {
+        require(flags == hipStreamWaitValueGte && mask == u64::MAX)?;
+        gpu.wait_for_word(stream, word, value)
     }
 
     fn hipStreamDestroy(gpu, stream: Handle) {

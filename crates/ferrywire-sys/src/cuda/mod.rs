@@ -73,6 +73,11 @@ table! {
             fn cuMemAddressFree(address: CUdeviceptr, size: usize) -> CUresult;
 
             fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
+            fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int) -> CUresult;
+            fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) -> CUresult;
+            fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) -> CUresult;
+            fn cuStreamWaitValue64(stream: CUstream, address: CUdeviceptr, value: u64, flags: c_uint) -> CUresult
+                = "cuStreamWaitValue64_v2";
             fn cuStreamDestroy(stream: CUstream) -> CUresult = "cuStreamDestroy_v2";
             fn cuStreamQuery(stream: CUstream) -> CUresult;
             fn cuStreamSynchronize(stream: CUstream) -> CUresult;

@@ -14,6 +14,7 @@ pub type CUmemGenericAllocationHandle = u64;
 pub type CUmemorytype = c_uint;
 pub type CUpointer_attribute = c_uint;
 pub type CUstreamCaptureMode = c_uint;
+pub type CUstreamCaptureStatus = c_uint;
 
 handles! {
     CUcontext => CUctx_st,
@@ -162,6 +163,8 @@ constants! {
 
     CU_STREAM_DEFAULT = 0,
     CU_STREAM_NON_BLOCKING = 1,
+    CU_STREAM_WAIT_VALUE_GEQ = 0,
+    CU_STREAM_CAPTURE_STATUS_NONE = 0,
     CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,

@@ -68,6 +68,7 @@ table! {
 
             fn hipMalloc(address: *mut *mut c_void, size: usize) -> hipError_t;
             fn hipMallocManaged(address: *mut *mut c_void, size: usize, flags: c_uint) -> hipError_t;
+            fn hipExtMallocWithFlags(address: *mut *mut c_void, size: usize, flags: c_uint) -> hipError_t;
             fn hipFree(address: *mut c_void) -> hipError_t;
             fn hipMallocAsync(address: *mut *mut c_void, size: usize, stream: hipStream_t) -> hipError_t;
             fn hipFreeAsync(address: *mut c_void, stream: hipStream_t) -> hipError_t;
@@ -76,7 +77,11 @@ table! {
             fn hipHostRegister(address: *mut c_void, size: usize, flags: c_uint) -> hipError_t;
             fn hipHostUnregister(address: *mut c_void) -> hipError_t;
 
-            fn hipStreamCreateWithFlags(stream: *mut hipStream_t, flags: c_uint) -> hipError_t;
+            fn hipStreamCreateWithPriority(stream: *mut hipStream_t, flags: c_uint, priority: c_int) -> hipError_t;
+            /// Negative for what is no stream.
+            fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int;
+            fn hipStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus) -> hipError_t;
+            fn hipStreamWaitValue64(stream: hipStream_t, word: *mut c_void, value: u64, flags: c_uint, mask: u64) -> hipError_t;
             fn hipStreamDestroy(stream: hipStream_t) -> hipError_t;
             fn hipStreamQuery(stream: hipStream_t) -> hipError_t;
             fn hipStreamSynchronize(stream: hipStream_t) -> hipError_t;

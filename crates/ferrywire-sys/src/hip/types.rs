@@ -13,6 +13,7 @@ pub type hipDeviceptr_t = *mut c_void;
 pub type hipMemcpyKind = c_uint;
 pub type hipPointer_attribute = c_uint;
 pub type hipStreamCaptureMode = c_uint;
+pub type hipStreamCaptureStatus = c_uint;
 pub type hsa_status_t = c_uint;
 pub type hsa_system_info_t = c_uint;
 
@@ -59,12 +60,15 @@ constants! {
     hipEventDisableTiming = 2,
     hipHostMallocPortable = 1,
     hipHostRegisterPortable = 1,
+    hipMallocSignalMemory = 2,
     hipMemAccessFlagsProtReadWrite = 3,
     hipMemAttachGlobal = 1,
     hipMemLocationTypeDevice = 1,
     hipMemcpyDefault = 4,
     hipStreamCaptureModeRelaxed = 2,
+    hipStreamCaptureStatusNone = 0,
     hipStreamNonBlocking = 1,
+    hipStreamWaitValueGte = 0,
 
     HSA_STATUS_SUCCESS = 0,
     HSA_STATUS_ERROR_NOT_INITIALIZED = 0x100B,

@@ -13,7 +13,7 @@ fn declarations_match_the_headers() {
     };
     let facts = layouts! {
         hipError_t {} hipDevice_t {} hipDeviceptr_t {} hipMemcpyKind {} hipPointer_attribute {}
-        hipStreamCaptureMode {} hipStream_t {} hipEvent_t {} hsa_status_t {} hsa_system_info_t {}
+        hipStreamCaptureMode {} hipStreamCaptureStatus {} hipStream_t {} hipEvent_t {} hsa_status_t {} hsa_system_info_t {}
         hipUUID { bytes }
         hipIpcMemHandle_t { reserved }
         hipMemLocation { r#type, id }
@@ -29,7 +29,7 @@ fn declarations_match_the_headers() {
     for (name, arguments, result) in Hip::SIGNATURES.iter().chain(Hsa::SIGNATURES) {
         let arguments: Vec<_> = arguments.iter().map(|argument| c_type(argument)).collect();
         let arguments = if arguments.is_empty() { "void".into() } else { arguments.join(", ") };
-        let ours = format!("{result}({arguments})");
+        let ours = format!("{}({arguments})", c_type(result));
         program += &format!(
             "_Static_assert(__builtin_types_compatible_p(__typeof__({name}), {ours}), \"Rust has {ours}\");\n"
         );
@@ -42,6 +42,7 @@ fn c_type(rust: &str) -> String {
         Some(("*mut", target)) => format!("{} *", c_type(target)),
         Some(("*const", target)) => format!("{} const *", c_type(target)),
         _ => match rust {
+            "u64" => "uint64_t",
             "usize" => "size_t",
             "c_uint" => "unsigned",
             "c_ulonglong" => "unsigned long long",

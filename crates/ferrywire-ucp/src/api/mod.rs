@@ -9,6 +9,7 @@ mod context;
 mod datatype;
 mod device;
 mod endpoint;
+mod extensions;
 mod listener;
 mod memory;
 mod request;

@@ -127,7 +127,8 @@ impl Data {
         unsafe { if host { Buffer::host(address, len) } else { Buffer::new(address, len) } }
     }
 
-    fn in_place(self, count: usize, param: Param) -> Outcome<Buffer> {
+    /// A buffer of any datatype but a generic one, whose bytes are not touched now.
+    pub fn in_place(self, count: usize, param: Param) -> Outcome<Buffer> {
         let datatype = Datatype::of(param);
         let memh = get!(param, memh if UCP_OP_ATTR_FIELD_MEMH).unwrap_or_default();
         // SAFETY: UCP's contract.

@@ -38,7 +38,8 @@ impl<T> Foreign<T> {
     ///   unwrapped; for ever if it is forgotten. If its request is dropped, the worker drops this
     ///   value when the operation ends, so let `owner` be what frees them.
     /// - While an operation holds this value, nothing else writes the bytes, GPU work included.
-    ///   For a receive or get they are writable, and nothing else reads them either.
+    ///   For a receive or get they are writable, and nothing else reads them either. For an
+    ///   operation on a [`GpuStream`](crate::GpuStream), that is only during its turn.
     /// - While it is registered, the bytes allow the access given to peers, and no Rust
     ///   reference to them exists. Peers have flushed before the region is revoked or dropped.
     pub unsafe fn new(address: *mut u8, len: usize, owner: T) -> Self {

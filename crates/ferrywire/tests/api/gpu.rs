@@ -9,7 +9,7 @@ use crate::pair::{EXACT, LARGE, pairs, pattern, simulated_driver};
 use crate::remote::open;
 
 /// Runs the calling test again in a process that loads the simulated driver.
-fn simulated(test: fn()) {
+pub fn simulated(test: fn()) {
     const STRICT: &str = "FERRYWIRE_SIM_STRICT";
     let Some(folder) = simulated_driver() else { return };
     if env::var_os(STRICT).is_some() && env::var("LD_LIBRARY_PATH").is_ok_and(|path| path == folder)
@@ -25,7 +25,7 @@ fn simulated(test: fn()) {
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
 }
 
-fn filled(kind: MemoryKind, device: u32, bytes: &[u8]) -> Memory {
+pub fn filled(kind: MemoryKind, device: u32, bytes: &[u8]) -> Memory {
     let mut memory = Memory::new(kind, device, bytes.len()).unwrap();
     memory.write(0, bytes).unwrap();
     memory

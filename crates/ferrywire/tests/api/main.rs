@@ -4,6 +4,7 @@ mod active;
 mod connections;
 mod example;
 mod gpu;
+mod gpu_stream;
 mod ownership;
 mod pair;
 mod remote;

@@ -11,7 +11,7 @@ use std::sync::{Mutex, PoisonError};
 
 use ferrywire_sys::hip::*;
 
-use super::driver::{Driver, Handle, Location, Piece, words};
+use super::driver::{Driver, Handle, Location, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
@@ -195,6 +195,13 @@ impl Driver for HipDriver {
         self.ordinal().ok().map(|ordinal| context_of(ordinal as u32))
     }
 
+    fn stream_context(&self, stream: Handle) -> Result<Handle> {
+        let hip = self.runtime.running().ok_or(NOT_STARTED)?;
+        // SAFETY: the application vouches for its stream.
+        let ordinal = unsafe { (hip.hipGetStreamDeviceId)(stream.raw()) };
+        u32::try_from(ordinal).map(context_of).map_err(|_| Error::argument("that is no HIP stream"))
+    }
+
     fn context_id(&self, context: Handle) -> Option<u64> {
         let lives = || self.lives.lock().unwrap_or_else(PoisonError::into_inner);
         let ordinal = ordinal_of(context);
@@ -308,7 +315,7 @@ impl Driver for HipDriver {
 
     fn create_stream(&self) -> Result<Handle> {
         let mut stream = null_mut();
-        call!(self, hipStreamCreateWithFlags(&mut stream, hipStreamNonBlocking))
+        call!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, URGENT))
             .map(|()| Handle::of(stream))
     }
 
@@ -318,6 +325,28 @@ impl Driver for HipDriver {
 
     fn synchronize(&self, stream: Handle) -> Result<()> {
         call!(self, hipStreamSynchronize(stream.raw()))
+    }
+
+    fn is_capturing(&self, stream: Handle) -> Result<bool> {
+        let mut status = hipStreamCaptureStatusNone;
+        call!(self, hipStreamIsCapturing(stream.raw(), &mut status))?;
+        Ok(status != hipStreamCaptureStatusNone)
+    }
+
+    /// Some releases let a stream wait for nothing but signal memory.
+    fn allocate_word(&self) -> Result<Span> {
+        let mut address = null_mut();
+        call!(self, hipExtMallocWithFlags(&mut address, 8, hipMallocSignalMemory))?;
+        // SAFETY: it is host memory, and nothing frees it but a reset of its device.
+        Ok(unsafe { Span::new(address as usize, 8) })
+    }
+
+    fn wait_for_word(&self, stream: Handle, word: Span, value: u64) -> Result<()> {
+        let word = pointer(word.address());
+        call!(
+            self,
+            hipStreamWaitValue64(stream.raw(), word, value, hipStreamWaitValueGte, u64::MAX)
+        )
     }
 
     fn create_event(&self) -> Result<Handle> {

@@ -10,6 +10,8 @@ mod receiver;
 mod select;
 mod sender;
 
+pub(super) use select::WORTH_BOUNCING;
+
 use crate::os::clock::Millis;
 
 /// How long a GPU path that has failed with a peer is left alone.

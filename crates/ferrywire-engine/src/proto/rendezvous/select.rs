@@ -7,7 +7,7 @@ const WORTH_SPLITTING: usize = 24 << 10;
 /// The same when both have work. Shorter copies gain more from staying in one core's cache.
 const WORTH_BALANCING: usize = 8 << 20;
 /// From here on, two device copies and the changes of turn around them beat staging through the host.
-const WORTH_BOUNCING: usize = 1 << 20;
+pub(in crate::proto) const WORTH_BOUNCING: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Plan {

@@ -1,0 +1,196 @@
+//! Gives operations their turns in the application's streams.
+//!
+//! A turn is an event, which tells us that the stream has got there, and a wait for a word in host memory, which holds
+//! the stream until we have counted the word up. A stream's turns are passed in order, so a turn without a wait is
+//! covered by the next that has one. Neither needs a kernel, so a held stream leaves the GPU free.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use super::context::{GpuContext, Hold};
+use super::driver::Handle;
+use super::stream::GpuStream;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::span::Span;
+
+const CAPTURING: Error =
+    Error::new(ErrorKind::Unsupported, "a send or receive cannot be captured in a GPU graph");
+/// How long a stream's next turn is expected at any moment. After that, a long kernel is probably ahead of it.
+const EXPECTED_FOR: Duration = Duration::from_millis(2);
+
+/// Words are never freed, since that would wait for the GPU. One that is reused goes on counting, so that a stream
+/// which has yet to look at it still passes.
+static SPARE_WORDS: Mutex<Vec<(GpuContext, Span, u64)>> = Mutex::new(Vec::new());
+
+/// Names a turn until it is passed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Turn {
+    gate: usize,
+    number: u64,
+}
+
+/// One gate for each stream that has turns. `L` names their operations.
+pub(crate) struct Gates<L>(Vec<Gate<L>>);
+
+struct Gate<L> {
+    context: GpuContext,
+    /// While there are turns: the stream, and its thread if that is part of its name.
+    stream: Option<((Handle, Option<ThreadId>), Hold)>,
+    /// Holds `passed`, which is the number of the first of `turns`.
+    word: Span,
+    passed: u64,
+    /// Each with its event, and with its operation until that has ended.
+    turns: VecDeque<(Handle, Option<L>)>,
+    /// How many of them the stream is known to have reached.
+    reached: usize,
+    moved_at: Instant,
+    spare_events: Vec<Handle>,
+}
+
+impl<L> Default for Gates<L> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<L: Copy> Gates<L> {
+    /// Adds a turn behind the work that is now in `stream`.
+    pub(crate) fn book(
+        &mut self,
+        context: GpuContext,
+        stream: GpuStream,
+        label: L,
+    ) -> Result<Turn> {
+        let name = (stream.handle, stream.is_per_thread().then(|| thread::current().id()));
+        let of = |wanted| {
+            let serves = |gate: &Gate<L>| gate.stream.as_ref().map(|&(name, _)| name) == wanted;
+            self.0.iter().position(|gate| gate.context.is(&context) && serves(gate))
+        };
+        let index = of(Some(name)).or_else(|| of(None)).map_or_else(|| self.open(context), Ok)?;
+        let gate = &mut self.0[index];
+        let (driver, number) = (context.enter()?, gate.passed + gate.turns.len() as u64);
+        if driver.is_capturing(stream.handle)? {
+            return Err(CAPTURING);
+        }
+        let event = gate.spare_events.pop().map_or_else(|| driver.create_event(), Ok)?;
+        let booked = driver.record(event, stream.handle).and_then(|()| match stream.overlaps {
+            true => Ok(()),
+            false => driver.wait_for_word(stream.handle, gate.word, number + 1),
+        });
+        booked.inspect_err(|_| gate.spare_events.push(event))?;
+        gate.stream.get_or_insert_with(|| (name, Hold::new()));
+        gate.turns.push_back((event, Some(label)));
+        gate.moved_at = Instant::now();
+        Ok(Turn { gate: index, number })
+    }
+
+    /// Makes a gate, in the place of one whose context is gone if there is any.
+    fn open(&mut self, context: GpuContext) -> Result<usize> {
+        let gate = Gate::new(context)?;
+        match self.0.iter().position(|gate| gate.turns.is_empty() && !gate.context.is_alive()) {
+            Some(index) => {
+                self.0[index] = gate;
+                Ok(index)
+            }
+            None => {
+                self.0.push(gate);
+                Ok(self.0.len() - 1)
+            }
+        }
+    }
+
+    /// An operation whose stream has reached its turn, or has failed. The search goes on from gate number `from`.
+    pub(crate) fn next_reached(&mut self, from: &mut usize) -> Option<(L, Result<()>)> {
+        loop {
+            if let found @ Some(_) = self.0.get_mut(*from)?.next_reached() {
+                return found;
+            }
+            *from += 1;
+        }
+    }
+
+    /// Lets the stream past a turn, once it is past the earlier ones.
+    pub(crate) fn pass(&mut self, turn: Turn) {
+        let gate = &mut self.0[turn.gate];
+        gate.turns[(turn.number - gate.passed) as usize].1 = None;
+        gate.pass(gate.turns.iter().take_while(|(_, label)| label.is_none()).count());
+    }
+
+    /// Whether some stream has yet to reach a turn.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.0.iter().any(Gate::is_waiting)
+    }
+
+    /// Whether that may happen at any moment.
+    pub(crate) fn is_expecting(&self) -> bool {
+        self.0.iter().any(|gate| gate.is_waiting() && gate.moved_at.elapsed() < EXPECTED_FOR)
+    }
+}
+
+impl<L> Gate<L> {
+    fn new(context: GpuContext) -> Result<Self> {
+        let mut spare = SPARE_WORDS.lock().unwrap_or_else(PoisonError::into_inner);
+        spare.retain(|(owner, ..)| owner.is_alive());
+        let (_, word, passed) = match spare.iter().position(|(owner, ..)| owner.is(&context)) {
+            Some(index) => spare.swap_remove(index),
+            None => (context, context.enter()?.allocate_word()?, 0),
+        };
+        word.update(|_| passed);
+        Ok(Self {
+            context,
+            stream: None,
+            word,
+            passed,
+            turns: VecDeque::new(),
+            reached: 0,
+            moved_at: Instant::now(),
+            spare_events: Vec::new(),
+        })
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.reached < self.turns.len()
+    }
+
+    fn next_reached(&mut self) -> Option<(L, Result<()>)>
+    where
+        L: Copy,
+    {
+        loop {
+            let &(event, label) = self.turns.get(self.reached)?;
+            let ask = || self.context.enter().and_then(|driver| driver.has_happened(event));
+            let answer = label.map(|label| (label, ask()));
+            if matches!(answer, Some((_, Ok(false)))) {
+                return None;
+            }
+            self.reached += 1;
+            if let Some((label, answer)) = answer {
+                return Some((label, answer.map(drop)));
+            }
+        }
+    }
+
+    fn pass(&mut self, count: usize) {
+        self.spare_events.extend(self.turns.drain(..count).map(|(event, _)| event));
+        self.passed += count as u64;
+        self.reached = self.reached.saturating_sub(count);
+        // The word went with its context, and a forked child has neither.
+        if count != 0 && self.context.is_alive() {
+            self.word.update(|_| self.passed);
+        }
+        self.stream.take_if(|_| self.turns.is_empty());
+        self.moved_at = Instant::now();
+    }
+}
+
+impl<L> Drop for Gate<L> {
+    fn drop(&mut self) {
+        self.pass(self.turns.len());
+        let Ok(driver) = self.context.enter() else { return };
+        self.spare_events.iter().for_each(|&event| driver.destroy_event(event));
+        let spare = (self.context, self.word, self.passed);
+        SPARE_WORDS.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
+    }
+}

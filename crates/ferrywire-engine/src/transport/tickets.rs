@@ -1,0 +1,86 @@
+//! Decides between a receiver that matches a message and a sender that takes it back, so that neither needs the other to
+//! progress.
+//!
+//! A tagged message that awaits its match has one word in the header of the sender's ring. Whichever side first writes
+//! the send's name there wins. Only the receiver touches the word otherwise, so a match costs no cache miss.
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The words of a ring's header that serve as tickets. 0 stands for having none.
+const TICKETS: Range<u32> = 512..1024;
+/// Marks a name as taken back. The receiver clears it on reading the `Withdraw`, which comes before the ticket's next
+/// message. So a mark that it finds at a match is this message's, or that of a later one, which implies this one's.
+const REVOKED: u64 = 1 << 31;
+
+/// The sender's record of the tickets.
+#[derive(Debug, Default)]
+pub(super) struct Tickets {
+    fresh: u32,
+    free: Vec<u32>,
+}
+
+impl Tickets {
+    pub(super) fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            let ticket = Some(TICKETS.start + self.fresh).filter(|ticket| TICKETS.contains(ticket));
+            self.fresh += u32::from(ticket.is_some());
+            ticket.unwrap_or(0)
+        })
+    }
+
+    pub(super) fn give_back(&mut self, ticket: u32) {
+        self.free.push(ticket);
+    }
+}
+
+/// One message's word. Only who wins is decided here, so no access needs an ordering.
+pub(crate) struct Ticket<'a>(&'a AtomicU64);
+
+impl<'a> Ticket<'a> {
+    /// The number may come from the peer.
+    pub(super) fn at(words: &'a [AtomicU64], ticket: u32) -> Option<Self> {
+        words.get(ticket as usize).filter(|_| TICKETS.contains(&ticket)).map(Self)
+    }
+
+    /// For the sender. True if the message will never be matched.
+    pub(crate) fn revoke(&self, send: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |old| (old != send).then_some(send | REVOKED)).is_ok()
+    }
+
+    /// For the receiver. True if the message can no longer be taken back.
+    pub(crate) fn redeem(&self, send: u64) -> bool {
+        self.0.fetch_update(Relaxed, Relaxed, |old| (old & REVOKED == 0).then_some(send)).is_ok()
+    }
+
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.0.load(Relaxed) & REVOKED != 0
+    }
+
+    /// For the receiver, once it has forgotten the message.
+    pub(crate) fn clear(&self, send: u64) {
+        let _ = self.0.compare_exchange(send | REVOKED, 0, Relaxed, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_side_wins_also_when_a_ticket_is_reused() {
+        let word = AtomicU64::new(0);
+        let (ticket, [first, second, third, fourth]) =
+            (Ticket(&word), [1, 2, 3, 4].map(|n| n << 32));
+        assert!(ticket.redeem(first) && !ticket.revoke(first));
+
+        // The sender gives up twice before the receiver wakes.
+        assert!(ticket.revoke(second) && ticket.revoke(third));
+        for send in [second, third] {
+            assert!(!ticket.redeem(send));
+            ticket.clear(send);
+        }
+        assert!(ticket.redeem(fourth));
+    }
+}

@@ -1,0 +1,54 @@
+/* What Ferrywire adds to the UCP API. The functions are in its libucp.so.0, so a program that must also run on UCX
+ * looks them up with dlsym. docs/extensions.md has the rules and examples.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0 */
+#ifndef FERRYWIRE_H
+#define FERRYWIRE_H
+
+#include <stddef.h>
+#include <ucp/api/ucp.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    /* The handle is a hipStream_t. Without this it is a cudaStream_t or CUstream. */
+    FERRYWIRE_STREAM_HIP = 1 << 0,
+    /* Later work does not wait for this operation, until the stream's next operation without this flag. That one holds
+     * the stream for both. Give it to all but the last operation of an exchange, so that they run together. */
+    FERRYWIRE_STREAM_OVERLAP = 1 << 1
+};
+
+typedef struct ferrywire_stream {
+    void *handle; /* NULL is the default stream */
+    unsigned flags;
+} ferrywire_stream_t;
+
+/* As ucp_tag_send_nbx, but the send starts when the work that is now in the stream has ended, and later work waits until
+ * the buffer is free. It answers a request or an error, never NULL. The datatype is contiguous or IOV.
+ *
+ * Some thread must call ucp_worker_progress until the request completes. If that is this thread, it must not wait for
+ * the GPU meanwhile. A failure lets the stream go on, and shows only in the request's status. */
+ucs_status_ptr_t ferrywire_tag_send_on(ferrywire_stream_t stream, ucp_ep_h ep, const void *buffer, size_t count,
+                                       ucp_tag_t tag, const ucp_request_param_t *param);
+
+/* The same for ucp_tag_recv_nbx on the worker of `ep`: later work in the stream sees the data. The tag alone decides
+ * which message matches. If `ep` fails or is closed before one has, the receive fails too. */
+ucs_status_ptr_t ferrywire_tag_recv_on(ferrywire_stream_t stream, ucp_ep_h ep, void *buffer, size_t count, ucp_tag_t tag,
+                                       ucp_tag_t tag_mask, const ucp_request_param_t *param);
+
+/* Takes a send or receive back if it has not been matched within `seconds`. It then completes with UCS_ERR_TIMED_OUT,
+ * has delivered nothing, and its buffer is free. Any other request ends as it would have. Of several timeouts the
+ * earliest counts. */
+ucs_status_t ferrywire_request_set_timeout(ucp_worker_h worker, void *request, double seconds);
+
+/* Says how a tagged send of this buffer would travel. The first line of `text` is the path's name. Each further line is
+ * "not PATH: REASON" for a faster path. 1,024 bytes are enough: text that is cut gives UCS_ERR_BUFFER_TOO_SMALL. */
+ucs_status_t ferrywire_ep_explain(ucp_ep_h ep, const void *buffer, size_t length, char *text, size_t text_size);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,46 @@
+/* The path that an endpoint names is the one that then carries the message. */
+#include "harness/extensions.h"
+
+/* How many messages `path` has carried, by ucp_ep_print_info. */
+static unsigned long carried_by(const char *path) {
+    char *info, name[32];
+    size_t size;
+    unsigned long sum = 0, messages;
+    FILE *stream = open_memstream(&info, &size);
+    ucp_ep_print_info(ep, stream);
+    fclose(stream);
+    for (char *line = strtok(info, "\n"); line; line = strtok(NULL, "\n"))
+        if (sscanf(line, "# %31[^,], %*s memory: %lu", name, &messages) == 2 && !strcmp(name, path)) sum += messages;
+    free(info);
+    return sum;
+}
+
+CASE(explain_names_the_path_taken, KINDS) {
+    if (options.two_vendors) skip("the answer is for a receive buffer like the sender's");
+    exchange(ep, 8);
+    EACH_SIZE(size) {
+        buffer_t out = blank(from, size), in = blank(from, size);
+        /* Reuse gets an allocation exported, and shows what the peer cannot do. */
+        for (int i = 0; i < (size > MIB ? 2 : size > 8 * KIB ? 12 : 1); i++) exchange_buffers(ep, out, in);
+        char text[1024];
+        OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, text, sizeof text));
+        char *reasons = strchrnul(text, '\n');
+        bool fastest = !strcmp(text, "self") || !strcmp(text, "cma") || !strcmp(text, "gpu_ipc");
+        if (!fastest && (strncmp(reasons, "\nnot ", 5) || !strstr(reasons, ": "))) FAIL("no reason in \"%s\"", text);
+        *reasons = 0;
+        unsigned long before = carried_by(text);
+        exchange_buffers(ep, out, in);
+        if (carried_by(text) != before + 1) FAIL("%zu bytes did not go by %s", size, text);
+        barrier();
+        DROP(out), DROP(in);
+    }
+}
+
+CASE(explain_refuses_bad_arguments, ONCE | SILENT) {
+    char text[3];
+    STATUS(EXTENSION(ferrywire_ep_explain, ep, text, 1, text, sizeof text), UCS_ERR_BUFFER_TOO_SMALL);
+    EQUAL(strlen(text), 2);
+    STATUS(EXTENSION(ferrywire_ep_explain, ep, NULL, 1, text, sizeof text), UCS_ERR_INVALID_PARAM);
+    STATUS(EXTENSION(ferrywire_ep_explain, ep, text, 1, NULL, 8), UCS_ERR_INVALID_PARAM);
+    STATUS(EXTENSION(ferrywire_ep_explain, NULL, text, 1, text, sizeof text), UCS_ERR_INVALID_PARAM);
+}
