@@ -22,7 +22,7 @@ class FromSource(InstallTest):
 
     @in_own_network
     def test_wheel_and_tarball(self) -> None:
-        """The wheel's build is `cargo xtask dist`, which leaves the tarball too."""
+        # The wheel's build is `cargo xtask dist`, which leaves the tarball too.
         self.pip("wheel", self.clone, seconds=BUILD_SECONDS)
         [tarball] = self.clone.glob("target/ferrywire-*.tar.gz")
         tree = self.unpack(tarball)
@@ -58,4 +58,5 @@ class FromSource(InstallTest):
         shutil.copy(self.clone / "examples/ring_allreduce.rs", self.folder / "user/src/main.rs")
         self.tool("cargo", "build", *manifest, seconds=BUILD_SECONDS)
         shutil.rmtree(self.clone)
-        self.assertIn("shm", self.execute(self.folder / "user/target/debug/user"))
+        printed = self.execute(self.folder / "user/target/debug/user")
+        self.assertRegex(printed, "(?s)of host memory by (shm|cma).*verified")
