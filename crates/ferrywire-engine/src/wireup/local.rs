@@ -8,7 +8,7 @@ use crate::os::cma::{Guard, GuardWord};
 use crate::os::host;
 use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile};
-use crate::state::{Engine, PeerId, Source, Visitor, VisitorId};
+use crate::state::{Door, Engine, PeerId, Source, Visitor, VisitorId};
 use crate::transport::{Link, ShmLink, ring_file};
 use crate::wire::address::Identity;
 use crate::wire::greeting::{Greeting, Proof, Purpose, channel_secret, prove, same};
@@ -104,16 +104,38 @@ impl Engine {
         Ok(())
     }
 
-    /// A worker that dials while its link is up has dropped that link, though we may not have noticed yet.
+    /// The record that a worker's ring belongs to. A link that has none yet takes it even if it is doomed, for it holds
+    /// the peer's last words. Any other link has been dropped by a worker that dials, though we may not have noticed.
     fn peer_to_hear(&mut self, worker: u64) -> PeerId {
-        let id = self.peer_named(worker, Path::Shm);
-        self.on_local_sockets(id);
-        if self.peers[id].link.shm().is_some_and(ShmLink::can_read)
-            || matches!(self.peers[id].link, Link::Tcp(_) | Link::Pairing(_) | Link::Verbs(_))
-        {
-            self.doom(id, Error::PEER_GONE, String::new());
+        if let Some(&id) = self.directory.get(&worker) {
+            self.on_local_sockets(id);
+            match &self.peers[id].link {
+                Link::Shm(link) if !link.can_read() => return id,
+                Link::Down | Link::Dialling(_) => {}
+                _ => self.doom(id, Error::PEER_GONE, String::new()),
+            }
         }
         self.peer_named(worker, Path::Shm)
+    }
+
+    /// If both sides dialled, the ring of a link that is ending may still wait at our door. It must end with this link:
+    /// a later one would take its messages and answers for its own.
+    ///
+    /// The peer posts its ring before it adopts ours, and we withdraw before we look. So either its ring is found here,
+    /// or [`Self::adopt_ring`] sees the withdrawal there and nothing is answered.
+    pub(crate) fn collect_ring(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        let Some(link) = peer.link.shm_mut().filter(|link| !link.can_read() && !peer.private)
+        else {
+            return;
+        };
+        link.withdraw_buffers();
+        let door = self.doors.iter().find(|(_, door)| matches!(door, Door::Local(_)));
+        if let Some((door, _)) = door {
+            self.on_door(door);
+        }
+        self.tend_visitors();
+        self.wake_sleeper();
     }
 
     fn adopt_ring(&mut self, id: PeerId, file: OwnedFd, guard: Guard) -> Result<()> {
@@ -122,8 +144,9 @@ impl Engine {
         if !self.pace.sleeps {
             link.keep_polling();
         }
+        let still_there = link.check_buffers().or(Err(Error::PEER_GONE));
         self.heat(id);
-        Ok(())
+        still_there
     }
 
     /// Reads a link's sockets: doorbells, the peer's ring, or the news that it has gone.

@@ -48,6 +48,9 @@ impl Engine {
         while let Some((id, error, detail)) = self.work.doomed.pop() {
             // After these, the link has stopped in the middle of a frame.
             let cut_short = matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted);
+            if !self.is_inherited() {
+                self.collect_ring(id);
+            }
             if !cut_short {
                 // What the peer sent before it went still arrives.
                 self.on_local_sockets(id);
