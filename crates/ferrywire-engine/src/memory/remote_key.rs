@@ -1,7 +1,7 @@
 //! A peer's registration, with whatever of it is mapped in this process.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use super::registry::table_entry;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,9 +18,14 @@ pub struct RemoteKey(Arc<Opened>);
 
 struct Opened {
     key: Key,
+    /// Set once the owner's process is known, which may be only after the key has been read.
+    local: OnceLock<Local>,
+}
+
+struct Local {
     /// The owner's table of live secrets.
-    table: Option<Arc<Mapping>>,
-    /// The memory itself. It is mapped only if the table is.
+    table: Arc<Mapping>,
+    /// The memory itself.
     memory: Option<Mapping>,
 }
 
@@ -49,7 +54,7 @@ impl RemoteKey {
 
     /// Reads a packed key without mapping anything.
     pub fn decode(packed: &[u8]) -> Result<Self> {
-        Ok(Self(Arc::new(Opened { key: Key::unpack(packed)?, table: None, memory: None })))
+        Ok(Self(Arc::new(Opened { key: Key::unpack(packed)?, local: OnceLock::new() })))
     }
 
     /// The memory's first byte, in the owner's address space.
@@ -81,13 +86,13 @@ impl RemoteKey {
     }
 
     /// Maps what it can of a key whose owner is process `pid`, and whose table is already mapped.
-    pub(crate) fn open(key: Key, pid: i32, table: Arc<Mapping>) -> Self {
+    pub(crate) fn open(&self, pid: i32, table: Arc<Mapping>) {
+        let key = &self.0.key;
         let map = |name| SharedFile::open(pid, name, key.access.write)?.map(key.access.write);
-        let memory = key
-            .file
-            .and_then(|name| map(name).ok())
-            .filter(|memory| memory.span().len() >= key.len);
-        Self(Arc::new(Opened { key, table: Some(table), memory }))
+        self.0.local.get_or_init(|| {
+            let memory = key.file.and_then(|name| map(name).ok());
+            Local { table, memory: memory.filter(|memory| memory.span().len() >= key.len) }
+        });
     }
 
     #[inline]
@@ -103,7 +108,7 @@ impl RemoteKey {
     #[inline]
     pub(crate) fn is_live(&self) -> Option<bool> {
         let Target { slot, secret, .. } = self.0.key.start;
-        let entry = table_entry(self.0.table.as_ref()?, slot);
+        let entry = table_entry(&self.0.local.get()?.table, slot);
         Some(entry.is_some_and(|[entry, _]| entry.load(Relaxed) == secret))
     }
 
@@ -111,7 +116,7 @@ impl RemoteKey {
     /// that cannot be seen from here.
     pub(crate) fn enter(&self) -> Option<KeyInUse> {
         let Target { slot, secret, .. } = self.0.key.start;
-        let table = self.0.table.as_ref()?;
+        let table = &self.0.local.get()?.table;
         let [entry, users] = table_entry(table, slot)?;
         // Pairs with `Registration::drop`.
         users.fetch_add(1, SeqCst);
@@ -125,6 +130,6 @@ impl RemoteKey {
 
     #[inline]
     pub(crate) fn mapped(&self, offset: usize, len: usize) -> Option<Span> {
-        self.0.memory.as_ref()?.span().get(offset, len)
+        self.0.local.get()?.memory.as_ref()?.span().get(offset, len)
     }
 }

@@ -13,7 +13,6 @@ use crate::os::span::Span;
 use crate::proto::copy::queue_pieces;
 use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
 use crate::wire::Exposure;
-use crate::wire::key::Key;
 
 /// An access this long pays for its own system call.
 const WORTH_A_CALL: usize = 64 << 10;
@@ -26,32 +25,32 @@ const LONGEST_CALL: usize = 1 << 30;
 impl Engine {
     /// Reads a peer's packed key, and maps what can be mapped of it.
     pub fn unpack_key(&mut self, endpoint: EndpointId, packed: &[u8]) -> Result<RemoteKey> {
-        let (key, id) = (Key::unpack(packed)?, self.peer_of(endpoint)?);
+        let (key, id) = (RemoteKey::decode(packed)?, self.peer_of(endpoint)?);
+        if self.peers[id].path == Path::Verbs {
+            // Asked for now, so that the first access need not wait for the target.
+            self.card_keys(id, key.key().start);
+        }
+        self.open_key(id, &key);
+        Ok(key)
+    }
+
+    /// Maps a key's table and memory, if its owner is a process of this machine. That shows only once the link is up.
+    pub(super) fn open_key(&mut self, id: PeerId, key: &RemoteKey) {
         let pid = match self.peers[id].path {
             Path::Loopback => Some(std::process::id() as i32),
             Path::Shm => self.ensure_link(id).and_then(|()| self.peers[id].pid()).ok(),
-            Path::Verbs => {
-                // Asked for now, so that the first access need not wait for the target.
-                self.card_keys(id, key.start);
-                None
-            }
             _ => None,
         };
-        let Some((pid, name)) = pid.zip(key.table) else { return RemoteKey::decode(packed) };
+        let Some((pid, name)) = pid.zip(key.key().table) else { return };
         let table = &mut self.peers[id].rma.table;
         if table.as_ref().is_none_or(|&(known, _)| known != name) {
-            let mapped = SharedFile::open(pid, name, true).and_then(|file| file.map_uninherited());
-            *table = Some((
-                name,
-                mapped
-                    .inspect_err(|error| log::debug!("keys cannot be checked here: {error}"))
-                    .ok()
-                    .map(Arc::new),
-            ));
+            let mapped = SharedFile::open(pid, name, true)
+                .and_then(|file| file.map_uninherited())
+                .inspect_err(|error| log::debug!("keys cannot be checked here: {error}"));
+            *table = Some((name, mapped.ok().map(Arc::new)));
         }
-        match table {
-            Some((_, Some(table))) => Ok(RemoteKey::open(key, pid, table.clone())),
-            _ => RemoteKey::decode(packed),
+        if let Some((_, Some(table))) = table {
+            key.open(pid, table.clone());
         }
     }
 
@@ -91,6 +90,7 @@ impl Engine {
         if self.peers[id].path != Path::Shm
             || matches!(op.kind, AccessKind::Atomic(_))
             || self.ensure_link(id).is_err()
+            || self.peers[id].link.shm().is_none()
         {
             return Some(op);
         }

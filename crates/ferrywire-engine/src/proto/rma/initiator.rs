@@ -123,6 +123,9 @@ impl Engine {
     /// Starts an access that no barrier holds back.
     pub(super) fn issue(&mut self, id: PeerId, op: AccessOp) {
         self.peers[id].rma.outstanding += 1;
+        if op.key.is_live().is_none() {
+            self.open_key(id, &op.key);
+        }
         if let Some(result) = self.access_mapped(id, op.kind, &op.buffer, op.offset(), &op.key) {
             self.access_done(id, op.token, result);
         } else if op.key.is_live() == Some(false) {
