@@ -71,6 +71,12 @@ impl Export {
     }
 }
 
+/// As `/proc` numbers it, which is the same for processes of different PID namespaces.
+fn own_process() -> u64 {
+    let listed = fs::read_link("/proc/self").ok().and_then(|name| name.to_str()?.parse().ok());
+    listed.unwrap_or_else(|| std::process::id().into())
+}
+
 impl Gpu {
     /// Exports the whole allocation around `address`.
     pub fn export(&mut self, address: u64) -> Result<Export> {
@@ -83,7 +89,7 @@ impl Gpu {
         };
         let identity = file.metadata().map_err(|_| Error::OperatingSystem)?;
         Ok(Export {
-            process: std::process::id().into(),
+            process: own_process(),
             descriptor: file.as_raw_fd() as u64,
             file_system: identity.dev(),
             inode: identity.ino(),
@@ -96,7 +102,7 @@ impl Gpu {
     /// one process at a time.
     pub fn import(&mut self, export: Export) -> Result<u64> {
         let (context, device) = (self.current()?, self.current_device()?);
-        if export.process == u64::from(std::process::id()) {
+        if export.process == own_process() {
             return Err(Error::InvalidContext);
         }
         let mut held = None;
