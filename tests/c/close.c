@@ -1,5 +1,6 @@
 /* Closing endpoints, and peers that leave or die. */
 #include "harness/harness.h"
+#include <pthread.h>
 #include <signal.h>
 
 /* A flushing close delivers all that was sent before it. */
@@ -59,16 +60,15 @@ CASE(close_and_reconnect, UCX) {
     }
 }
 
-/* Sends that completed still arrive, though the sender has cleaned up and gone before they are read. */
-CASE(close_sender_leaves_first, PAIR | KINDS) {
+/* Sends that completed still arrive, though the sender has gone before they are read. */
+static void leave_first(bool cleans_up) {
     enum { MESSAGES = 50, SIZE = 48 };
     buffer_t bytes = rank ? filled(from, MESSAGES * SIZE, mine(0)) : blank(to, MESSAGES * SIZE);
     exchange(ep, 8);
     barrier();
     if (rank) {
         for (int i = 0; i < MESSAGES; i++) DONE(isend(slice(bytes, i * SIZE, SIZE), 1));
-        ucp_worker_destroy(worker);
-        ucp_cleanup(context);
+        if (cleans_up) ucp_worker_destroy(worker), ucp_cleanup(context);
         exit(EXIT_SUCCESS);
     }
     outlive_peer();
@@ -76,6 +76,10 @@ CASE(close_sender_leaves_first, PAIR | KINDS) {
     EXPECT(bytes, theirs(0));
     DROP(bytes);
 }
+
+CASE(close_sender_leaves_first, PAIR | KINDS) { leave_first(true); }
+
+CASE(close_sender_exits_without_cleanup, PAIR | KINDS | ONCE) { leave_first(false); }
 
 /* Rank 1 stops calling the library, and waits to be killed. */
 static void await_death(void) {
@@ -120,7 +124,9 @@ CASE(peer_death_fails_every_request, PAIR | KINDS) {
         ucp_stream_recv_nbx(ep, streamed.data, streamed.size, &length, &plain),
     };
     kill_peer();
+    double killed = now();
     for (size_t i = 0; i < COUNT(doomed); i++) REFUSED(finish(doomed[i]));
+    expect_within(1, killed, "failing a dead peer's requests");
     /* The announced message died with its sender: the receive fails, or finds nothing to match. */
     ucs_status_ptr_t receiving = irecv(in, 2);
     if (is_pending(receiving)) ucp_request_cancel(worker, receiving);
@@ -140,9 +146,98 @@ CASE(peer_death_while_idle, PAIR) {
     exchange(ep, 8);
     await_death();
     kill_peer();
+    double killed = now();
     WAIT_UNTIL(failure.calls);
+    expect_within(1, killed, "noticing an idle peer's death");
     force_close(watched);
     EQUAL(failure.calls, 1);
+}
+
+/* Rank 1 has a worker, or a listener, that never answers. */
+CASE(peer_death_while_connecting, PAIR) {
+    exchange(ep, 8);
+    ucp_worker_h usual = worker, deaf = worker = new_worker(context, UCS_THREAD_MODE_SINGLE);
+    ucp_conn_request_h request;
+    ucp_listener_h listener;
+    uint16_t port = 0;
+    if (rank && options.listen) OK(listen_on(options.listen, &port, &request, &listener));
+    worker = usual;
+    port = swap_number(port);
+    void *address = swap_addresses(deaf);
+    await_death();
+    outcome_t failure = {0};
+    ucp_ep_h dialling = port ? connect_socket(options.listen, port, &failure) : connect_address(worker, address, &failure);
+    ucs_status_ptr_t sending = ucp_tag_send_sync_nbx(dialling, "x", 1, 1, &plain);
+    progress_for(0.01);
+    CHECK(is_pending(sending));
+    kill_peer();
+    double killed = now();
+    REFUSED(finish(sending));
+    WAIT_UNTIL(failure.calls);
+    expect_within(1, killed, "failing a connection to a dead peer");
+    force_close(dialling);
+    EQUAL(failure.calls, 1);
+    ucp_worker_destroy(deaf);
+    free(address);
+}
+
+typedef struct {
+    const void *address;
+    buffer_t out;
+    ucp_tag_t tag;
+    ucp_ep_h ep;
+    outcome_t failure;
+    pthread_t thread;
+} caller_t;
+
+static void *call_peer(void *arg) {
+    caller_t *caller = arg;
+    caller->ep = connect_address(worker, caller->address, &caller->failure);
+    DONE(ucp_tag_send_sync_nbx(caller->ep, caller->out.data, caller->out.size, caller->tag, &plain));
+    return NULL;
+}
+
+/* One life of rank 1, in a process of its own. */
+static void answer_two_callers(unsigned life) {
+    start_library();
+    free(swap_addresses(worker));
+    swap_number(getpid());
+    buffer_t in = blank(HOST, 70001);
+    for (int tag = 0; tag < 2; tag++) {
+        DONE(irecv(in, tag));
+        EXPECT(in, theirs(2 * life + tag));
+    }
+    await_rank_1();
+    for (;;) pause();
+}
+
+static void call_from_two_threads(unsigned life) {
+    void *address = swap_addresses(worker);
+    pid_t other = swap_number(0);
+    caller_t callers[2];
+    for (int i = 0; i < 2; i++) callers[i] = (caller_t){address, filled(HOST, 70001, mine(2 * life + i)), i};
+    for (int i = 0; i < 2; i++) CHECK(!pthread_create(&callers[i].thread, NULL, call_peer, &callers[i]));
+    for (int i = 0; i < 2; i++) pthread_join(callers[i].thread, NULL);
+    await_rank_1();
+    CHECK(!kill(other, SIGKILL));
+    for (caller_t *caller = callers; caller < callers + 2; caller++) {
+        WAIT_UNTIL(caller->failure.calls);
+        force_close(caller->ep);
+        EQUAL(caller->failure.calls, 1);
+        DROP(caller->out);
+    }
+    free(address);
+}
+
+CASE(peer_death_and_restart, PAIR | BARE) {
+    if (!rank) worker = new_worker(context = new_context(NULL), UCS_THREAD_MODE_MULTI);
+    for (unsigned life = 0; life < 3; life++) {
+        pid_t helper = rank ? fork_helper() : 0;
+        if (!rank) call_from_two_threads(life);
+        else if (!helper) answer_two_callers(life);
+        else EQUAL(await_helper(helper), SIGKILL);
+        barrier();
+    }
 }
 
 CASE(peer_death_spares_other_peers, PAIR | ONCE, .proves = "shm self") {
@@ -183,7 +278,9 @@ CASE(close_forced_takes_the_buffer_back, PAIR | KINDS) {
     buffer_t bytes = rank ? filled(from, 4 * MIB, mine(0)) : blank(to, 4 * MIB);
     exchange(ep, 8);
     ucs_status_ptr_t sending = rank ? isend(bytes, 1) : NULL;
-    if (!rank) await_arrival(1);
+    /* Taken by a probe, or the close would simply withdraw the message. */
+    ucp_tag_message_h offer = NULL;
+    WAIT_UNTIL(rank || (offer = ucp_tag_probe_nb(worker, 1, ALL_BITS, true, &(ucp_tag_recv_info_t){0})));
     barrier();
     idle_barrier();
     if (rank) {
@@ -192,8 +289,72 @@ CASE(close_forced_takes_the_buffer_back, PAIR | KINDS) {
         fill(bytes, mine(1));
     }
     idle_barrier();
-    if (!rank) REFUSED(finish(irecv(bytes, 1))), force_close(ep);
+    if (!rank) REFUSED(finish(ucp_tag_msg_recv_nbx(worker, bytes.data, bytes.size, offer, &plain))), force_close(ep);
     barrier();
     ep = connect_peer(NULL);
+    DROP(bytes);
+}
+
+/* Both ranks dial at once. Rank 1 asks for a flush and gives the link up before it has looked at rank 0's half, where
+ * the answer lies. Its next link must not take that for its own. */
+CASE(close_forced_amid_crossed_dials, PAIR | ONCE, .proves = "shm") {
+    static uint64_t counter;
+    const uint64_t one = 1;
+    ucp_worker_h usual = worker, fresh = new_worker(context, UCS_THREAD_MODE_SINGLE);
+    void *address = swap_addresses(fresh);
+    outcome_t failure = {0}, later = {0};
+    ucp_ep_h crossed = connect_address(fresh, address, &failure);
+    buffer_t exposed = host_view(&counter, sizeof counter);
+    window_t window = share_window(crossed, exposed, map_buffer(exposed));
+    worker = fresh;
+    ucs_status_ptr_t flushing = NULL;
+    if (rank) {
+        ucp_request_param_t word = with_datatype(ucp_dt_make_contig(8));
+        DONE(ucp_atomic_op_nbx(crossed, UCP_ATOMIC_OP_ADD, &one, 1, window.remote, window.key, &word));
+        CHECK(is_pending(flushing = ucp_ep_flush_nbx(crossed, &plain)));
+    }
+    idle_barrier();
+    WAIT_UNTIL(rank || counter);
+    progress_for(rank ? 0 : 0.01);
+    idle_barrier();
+    ucp_rkey_destroy(window.key);
+    WAIT_UNTIL(rank || failure.calls);
+    force_close(crossed);
+    ucp_ep_h next = connect_address(fresh, address, &later);
+    finish(flushing);
+    exchange(next, 70001);
+    EQUAL(later.calls, 0);
+    close_with_peer(next);
+    worker = usual;
+    ucp_worker_destroy(fresh);
+    OK(ucp_mem_unmap(context, window.memory));
+    free(address);
+}
+
+/* Both ranks dial at once, and rank 1 has gone before rank 0 looks. Its bytes still reach the endpoint. */
+CASE(close_sender_leaves_amid_crossed_dials, PAIR | ONCE, .proves = "shm") {
+    ucp_worker_h fresh = new_worker(context, UCS_THREAD_MODE_SINGLE), usual = worker;
+    void *address = swap_addresses(fresh);
+    outcome_t failure = {0};
+    buffer_t bytes = rank ? filled(HOST, 288, mine(0)) : blank(HOST, 288);
+    worker = fresh;
+    ucp_ep_h crossed = connect_address(fresh, address, rank ? NULL : &failure);
+    idle_barrier();
+    if (rank) {
+        DONE(ucp_stream_send_nbx(crossed, bytes.data, bytes.size, &plain));
+        ucp_worker_destroy(fresh);
+    }
+    idle_barrier();
+    if (!rank) {
+        size_t length;
+        ucp_request_param_t whole = with_flags(UCP_STREAM_RECV_FLAG_WAITALL);
+        DONE(ucp_stream_recv_nbx(crossed, bytes.data, bytes.size, &length, &whole));
+        EXPECT(bytes, theirs(0));
+        WAIT_UNTIL(failure.calls);
+        force_close(crossed);
+        ucp_worker_destroy(fresh);
+    }
+    worker = usual;
+    free(address);
     DROP(bytes);
 }

@@ -15,6 +15,11 @@ static void enter(int namespaces) {
     if (namespaces & CLONE_NEWNS && (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
                                      mount("tiny", "/dev/shm", "tmpfs", 0, "size=1m")))
         skip("this user may not mount a small /dev/shm");
+    if (namespaces & CLONE_NEWIPC) {
+        /* The limit is this namespace's own. Where /proc/sys is read-only, the case goes on with room to spare. */
+        int limit = open("/proc/sys/kernel/shmmni", O_WRONLY);
+        if (limit >= 0) dprintf(limit, "0"), close(limit);
+    }
     if (namespaces & CLONE_NEWPID && rank) {
         /* Only a child enters the namespace. It takes over this rank. */
         pid_t inner = fork_helper();
@@ -38,13 +43,14 @@ static void expect_nothing_named(void) {
 static void work_apart(int namespaces, size_t longest) {
     /* A process that has left its PID namespace for its children can start no thread, so rank 0 stays. */
     enter(rank ? namespaces : namespaces & ~CLONE_NEWPID);
+    if (running->traits & GPU) gpu_start(), begin_round(DEVICE, DEVICE);
     start_library();
     outcome_t failure = {0};
     ucp_ep_h watched = ep = connect_peer(&failure);
     EACH_SIZE(size) exchange(ep, size);
-    exchange(ep, longest);
-    window_t window = open_window(blank(HOST, MIB));
-    buffer_t out = filled(HOST, MIB, mine(0)), back = blank(HOST, MIB);
+    exchange(ep, scaled(longest, 64 * MIB));
+    window_t window = open_window(blank(to, MIB));
+    buffer_t out = filled(from, MIB, mine(0)), back = blank(from, MIB);
     OK(landed(put(out, window, 0)));
     DONE(get(back, window, 0));
     EXPECT(back, mine(0));
@@ -60,11 +66,17 @@ enum { APART = PAIR | ONCE | BARE };
 
 CASE(container_error_handling_costs_no_path, APART, .proves = "shm cma") { work_apart(0, MIB); }
 
+CASE(container_tiny_shm, APART, .proves = "shm cma") { work_apart(CLONE_NEWNS, 4 * MIB); }
+
+CASE(container_own_ipc, APART, .proves = "shm cma") { work_apart(CLONE_NEWIPC, 4 * MIB); }
+
 CASE(container_tiny_shm_own_ipc, APART, .proves = "shm cma") { work_apart(CLONE_NEWNS | CLONE_NEWIPC, 4 * MIB); }
 
 CASE(container_own_users, APART, .proves = "shm fallback") { work_apart(CLONE_NEWUSER, 4 * MIB); }
 
 CASE(container_own_processes, APART, .proves = "shm fallback") { work_apart(CLONE_NEWPID, 4 * MIB); }
+
+CASE(container_own_processes_one_gpu, APART | GPU, .proves = "gpu_ipc") { work_apart(CLONE_NEWPID, 4 * MIB); }
 
 CASE(container_own_everything, APART, .proves = "shm fallback") {
     work_apart(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC, 64 * MIB);

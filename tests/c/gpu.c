@@ -123,6 +123,39 @@ CASE(gpu_late_start, GPU | BARE) {
     EACH_SIZE(size) exchange(ep, size);
 }
 
+/* The buffers are older than the library's context, which has seen no allocation. */
+CASE(gpu_early_buffers, GPU | BARE | ONCE) {
+    gpu_start();
+    buffer_t buffers[KIND_COUNT];
+    for (kind_t kind = 0; kind < KIND_COUNT; kind++) buffers[kind] = blank(kind, 70001);
+    setenv("UCX_TLS", "tcp", true);
+    connect_ranks();
+    for (kind_t kind = 0; kind < KIND_COUNT; kind++) exchange_buffers(ep, buffers[kind], buffers[(kind + 1) % KIND_COUNT]);
+    for (kind_t kind = 0; kind < KIND_COUNT; kind++) DROP(buffers[kind]);
+}
+
+/* Rank 0 uses the one GPU that rank 1 sees, under another number, and then one that rank 1 does not see. */
+CASE(gpu_visible_devices_differ, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc") {
+    const char *setting = options.rocm ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+    if (getenv(setting)) skip("the visible devices have been chosen already");
+    setenv(setting, rank ? "0" : "1,0", true);
+    if (gpu_count() < 2 && !rank) skip("there is only one GPU");
+    connect_ranks();
+    for (int device = 1; device >= 0; device--) {
+        gpu_make_current(gpu_primary_context(rank ? 0 : device));
+        begin_round(DEVICE, DEVICE);
+        exchange(ep, 288);
+        exchange(ep, 4 * MIB);
+        window_t window = open_window(blank(DEVICE, MIB));
+        buffer_t out = filled(DEVICE, MIB, mine(0)), back = blank(DEVICE, MIB);
+        OK(landed(put(out, window, 0)));
+        DONE(get(back, window, 0));
+        EXPECT(back, mine(0));
+        close_window(window);
+        DROP(out), DROP(back);
+    }
+}
+
 /* One address is host memory, then device memory, then other device memory, then host memory again. */
 CASE(gpu_address_reuse, GPU) {
     const size_t span = 2 * GPU_PIECE;

@@ -33,13 +33,40 @@ static void find_the_link(int ip_version, int idle_pairs) {
                             "address add 10.%2$d.%1$d.1/24 dev a%1$d\n", i, rank);
     CHECK(run_ip(commands));
     free(commands);
-    connect_ranks();
+    double since = now();
+    start_library();
+    expect_within(1, since, "starting among these interfaces");
+    ep = connect_peer(NULL);
     EACH_SIZE(size) exchange(ep, size);
 }
 
 CASE(network_misleading_addresses, HOSTS, .proves = "tcp") { find_the_link(4, 150); }
 
 CASE(network_misleading_addresses_ipv6, HOSTS, .proves = "tcp") { find_the_link(6, 0); }
+
+/* No link joins the hosts. The warning must say what became of each address. */
+CASE(network_names_each_failed_address, HOSTS | SILENT) {
+    become_a_host();
+    unsetenv("UCX_NET_DEVICES");
+    add_dead_end("near", rank ? "198.51.100.2/32" : "198.51.100.1/32");
+    add_dead_end("far", rank ? "203.0.113.2/32" : "203.0.113.1/32");
+    CHECK(run_ip("link set lo up\n"));
+    FILE *log = tmpfile();
+    CHECK(log && dup2(fileno(log), STDERR_FILENO) >= 0);
+    start_library();
+    outcome_t failure = {0};
+    ucp_ep_h hopeless = connect_peer(&failure);
+    WAIT_UNTIL(failure.calls);
+    force_close(hopeless);
+    char text[4096] = {0}, *at = text;
+    CHECK(pread(fileno(log), text, sizeof text - 1, 0) >= 0);
+    for (int i = 0; i < 2; i++) {
+        char address[32];
+        sprintf(address, "%s.%d:", i ? "203.0.113" : "198.51.100", peer + 1);
+        if (!(at = strstr(text, address)) || !strcasestr(at, "unreachable")) FAIL("no reason for %s in: %s", address, text);
+    }
+    fclose(log);
+}
 
 /* Rank 0 has bytes in flight when the link goes, and rank 1 is idle. Before that, a pause of longer than the
  * keepalive time with the window full must do no harm. */
@@ -61,8 +88,11 @@ CASE(network_goes_silent, HOSTS, .proves = "tcp") {
 
     if (rank) CHECK(run_ip("address flush dev wire\n"));
     idle_barrier();
+    double since = now();
     if (!rank) REFUSED(finish(isend(bytes, 2)));
     WAIT_UNTIL(failure.calls);
+    /* The kernel's probes of an idle link run on whole seconds. */
+    expect_within(rank ? 3 : 2, since, rank ? "noticing a silent idle link" : "noticing a silent busy link");
     force_close(ep);
     ep = NULL;
     EQUAL(failure.calls, 1);

@@ -32,6 +32,28 @@ CASE(rdma_reuses_registration, PAIR | CARD, .proves = "verbs_rdma") {
     DROP(out), DROP(in);
 }
 
+/* With --lock-limit the card takes the first few of these and refuses the rest. */
+CASE(rdma_many_registrations, PAIR | CARD, .proves = "verbs_rdma") {
+    need_rdma();
+    window_t windows[24];
+    buffer_t out = blank(HOST, 4099), back = blank(HOST, 4099);
+    for (unsigned i = 0; i < COUNT(windows); i++) {
+        windows[i] = open_window(blank(HOST, out.size));
+        fill(out, mine(i));
+        /* The first access fetches the card's keys for those that follow. */
+        DONE(get(slice(back, 0, 8), windows[i], 0));
+        OK(landed(put(out, windows[i], 0)));
+        DONE(get(back, windows[i], 0));
+        EXPECT(back, mine(i));
+    }
+    barrier();
+    for (unsigned i = 0; i < COUNT(windows); i++) {
+        EXPECT(windows[i].local, theirs(i));
+        close_window(windows[i]);
+    }
+    DROP(out), DROP(back);
+}
+
 /* Rank 1 stays out of the library while rank 0 writes and reads its memory, inline, copied and in place. */
 static void access_idle_target(window_t window, unsigned n) {
     buffer_t out = filled(HOST, MIB, mine(n)), back = blank(HOST, MIB);

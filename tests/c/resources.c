@@ -95,6 +95,7 @@ static void connect_and_close(const char *transports) {
     int descriptors = 0, rounds = scaled(200, 10000), warm = 50;
     size_t heap = 0, mappings = 0;
     for (int round = 0; round <= warm + rounds; round++) {
+        extend_deadline();
         unsigned choice = rand_r(&options.seed);
         outcome_t failures[2] = {0};
         ucp_worker_h visitor = choice & 1 ? new_worker(context, UCS_THREAD_MODE_SINGLE) : client;
@@ -125,6 +126,9 @@ static void connect_and_close(const char *transports) {
         if (round == warm) descriptors = open_descriptors(), heap = heap_in_use(), mappings = shared_mappings();
     }
     WAIT_UNTIL(open_descriptors() <= descriptors && shared_mappings() <= mappings);
+    if (options.at_length)
+        dprintf(STDOUT_FILENO, "%s: descriptors %d to %d, shared mappings %zu to %zu, heap %zu to %zu bytes\n", transports,
+                descriptors, open_descriptors(), mappings, shared_mappings(), heap, heap_in_use());
     /* A report has an entry for each worker that there has been. */
     size_t allowed = 64 * KIB + (getenv("FERRYWIRE_REPORT") ? rounds * 2 * KIB : 0);
     if (heap_in_use() > heap + allowed) FAIL("the heap grew from %zu to %zu bytes", heap, heap_in_use());
@@ -184,6 +188,12 @@ CASE(lengths_around_2_and_4_gib, PAIR | ONCE) {
     }
 }
 
+static void await_free_memory(size_t plenty, const char *what) {
+    double since = now();
+    WAIT_UNTIL(gpu_free_bytes() > plenty);
+    expect_within(2, since, what);
+}
+
 /* Allocations so large that other programs on the device cannot pass for them. Only their first bytes are sent. */
 CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
     const size_t huge = 3072 * MIB;
@@ -198,7 +208,7 @@ CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
         DONE(rank ? isend(out, 1) : irecv(in, 1));
         if (!rank) EXPECT(in, theirs(round));
         if (rank && round != last) gpu_free(DEVICE, out.data, size);
-        if (round == last - 1) WAIT_UNTIL(gpu_free_bytes() > plenty);
+        if (round == last - 1) await_free_memory(plenty, "the return of freed GPU memory");
         barrier();
     }
     /* A killed process writes no report, but closing any context does. */
@@ -206,8 +216,32 @@ CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
     barrier();
     while (rank) pause();
     kill_peer();
-    WAIT_UNTIL(gpu_free_bytes() > plenty);
+    await_free_memory(plenty, "the return of a dead peer's GPU memory");
     DROP(in);
+}
+
+static uint64_t gpu_allocations(void) { return gpu_calls("cuMemAlloc") + gpu_calls("cuMemHostAlloc"); }
+
+/* A context costs the GPU nothing until it moves GPU memory, and gives back what it took. */
+CASE(gpu_many_contexts, GPU | ONCE | BARE, .proves = "shm") {
+    if (options.rocm) skip("the case counts CUDA's calls");
+    gpu_start();
+    buffer_t out = blank(POOL, 70001), in = blank(POOL, 70001);
+    uint64_t before = gpu_allocations();
+    ucp_context_h contexts[32];
+    ucp_worker_h workers[COUNT(contexts)];
+    for (size_t i = 0; i < COUNT(contexts); i++)
+        workers[i] = new_worker(contexts[i] = new_context(NULL), UCS_THREAD_MODE_SINGLE);
+    EQUAL(gpu_allocations(), before);
+    for (size_t i = 0; i < COUNT(contexts); i++) {
+        context = contexts[i], worker = workers[i];
+        ep = connect_peer(NULL);
+        exchange_buffers(ep, slice(out, 0, 288), slice(in, 0, 288));
+        exchange_buffers(ep, out, in);
+        stop_library();
+    }
+    EQUAL(gpu_calls("cuMemFree") + gpu_calls("cuMemFreeHost"), gpu_allocations() - before);
+    DROP(out), DROP(in);
 }
 
 /* The harness cleans up after this, when the context that the library's streams and mappings were in is gone. */

@@ -62,6 +62,41 @@ CASE(rma_scattered, UCX | KINDS) {
     DROP(out), DROP(back);
 }
 
+/* The same with 100,000 pieces of 4 to 64 bytes, or of 4 to 64 KiB with --long. Neighbours are far apart in time. */
+static void scatter_widely(const char *transports, kind_t kind) {
+    enum { PIECES = 100000, STRIDE = 7919 };
+    static size_t starts[PIECES + 1];
+    for (int i = 0; i < PIECES; i++) starts[i + 1] = starts[i] + (4 << i % 5) * scaled(1, KIB);
+    if (transports) setenv("UCX_TLS", transports, true);
+    if (kind != HOST) gpu_start();
+    connect_ranks();
+    /* Rank 0's one buffer is the source and then the sink, to halve the memory that --long takes. */
+    buffer_t bytes = rank ? blank(kind, starts[PIECES]) : filled(kind, starts[PIECES], mine(0));
+    window_t window = open_window(bytes);
+    for (int getting = 0; getting < 2; getting++) {
+        for (size_t i = 0; !rank && i < PIECES; i++) {
+            size_t nth = i * STRIDE % PIECES, at = starts[nth];
+            ucs_status_ptr_t request = (getting ? get : put)(slice(bytes, at, starts[nth + 1] - at), window, at);
+            CHECK(!UCS_PTR_IS_ERR(request));
+            if (request) ucp_request_free(request);
+        }
+        OK(flush());
+        barrier();
+        if (getting != rank) EXPECT(bytes, theirs(getting));
+        if (rank && !getting) fill(bytes, mine(1));
+        barrier();
+    }
+    close_window(window);
+}
+
+enum { WIDE = PAIR | ONCE | BARE };
+
+CASE(rma_100000_pieces, WIDE, .proves = "cma") { scatter_widely(NULL, HOST); }
+
+CASE(rma_100000_pieces_tcp, WIDE, .proves = "tcp") { scatter_widely("tcp", HOST); }
+
+CASE(rma_100000_pieces_device, WIDE | GPU, .proves = "gpu_ipc") { scatter_widely(NULL, DEVICE); }
+
 /* A short put from host memory would finish first, were it not fenced behind the long one. */
 CASE(rma_fence, UCX | KINDS) {
     enum { SIZE = 600001, TAIL = SIZE - 8 };
@@ -193,6 +228,35 @@ CASE(rma_idle_target_allocated, PAIR | ONCE, .proves = "mapped") { access_idle_t
 CASE(rma_idle_target_device, PAIR | ONCE | GPU, .proves = "gpu_ipc") {
     begin_round(DEVICE, DEVICE);
     access_idle_target(open_window(blank(DEVICE, MIB)));
+}
+
+/* A client reads the key before the listener has accepted it, when nothing says where its server is. */
+CASE(rma_key_older_than_its_link, PAIR | ONCE | BARE, .proves = "mapped") {
+    connect_ranks();
+    window_t window = allocate_window(HOST, 4096);
+    ucp_conn_request_h request = NULL;
+    ucp_listener_h listener;
+    uint16_t port = 0;
+    outcome_t failure = {0};
+    void *packed;
+    size_t size;
+    OK(ucp_rkey_pack(context, window.memory, &packed, &size));
+    void *received = swap(packed, size);
+    if (!rank) OK(listen_on("127.0.0.1", &port, &request, &listener));
+    port = swap_number(port);
+    ucp_ep_h late = rank ? connect_socket("127.0.0.1", port, &failure) : NULL;
+    ucp_rkey_h key;
+    if (rank) OK(ucp_ep_rkey_unpack(late, received, &key));
+    idle_barrier();
+    WAIT_UNTIL(rank || request);
+    if (!rank) late = accept_request(worker, request, &failure), ucp_listener_destroy(listener);
+    exchange(late, 8);
+    if (rank) DONE(ucp_put_nbx(late, "late", 5, window.remote, key, &plain));
+    if (rank) ucp_rkey_destroy(key);
+    close_with_peer(late);
+    CHECK(rank || !strcmp(window.local.data, "late"));
+    ucp_rkey_buffer_release(packed), free(received);
+    close_window(window);
 }
 
 CASE(rma_key_pointer, UCX | ONCE | SILENT) {

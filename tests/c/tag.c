@@ -222,11 +222,13 @@ CASE(tag_cancel_send, KINDS) {
 }
 
 /* Far more than a receiver should store, and the last message is the first that it asks for. */
-static void flood(int messages, size_t size) {
+static void flood(int messages, size_t size, size_t most_held) {
     buffer_t out = filled(HOST, size + messages, mine(0)), in = blank(HOST, size);
     ucs_status_ptr_t *sending = calloc(messages, sizeof *sending);
+    size_t heap = heap_in_use();
     for (int i = 0; i < messages; i++) sending[i] = isend(slice(out, i, size), i == messages - 1);
     DONE(irecv(in, 1));
+    if (most_held && heap_in_use() > heap + most_held) FAIL("the heap grew by %zu bytes", heap_in_use() - heap);
     EXPECT(in, theirs(0) + messages - 1);
     for (int i = 0; i < messages - 1; i++) {
         DONE(irecv(in, 0));
@@ -238,9 +240,14 @@ static void flood(int messages, size_t size) {
     DROP(out), DROP(in);
 }
 
-CASE(tag_flood_small, UCX) { flood(20000, 8); }
+CASE(tag_flood_small, UCX) { flood(20000, 8, 0); }
 
-CASE(tag_flood_past_the_budget, PAIR | ONCE) { flood(40000, 4 * KIB); }
+/* Each message may take 1 KiB for its records as a send and as an arrival, since each rank has both. */
+CASE(tag_flood_past_the_budget, PAIR | ONCE) {
+    flood(40000, 8, 40000 * KIB);
+    barrier();
+    flood(40000, 4 * KIB, 40000 * KIB + 65 * MIB);
+}
 
 /* Several endpoints to one peer: each keeps its order, and closing one leaves the others be. */
 CASE(tag_several_endpoints, UCX) {

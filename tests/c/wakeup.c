@@ -153,8 +153,10 @@ CASE(wakeup_peer_death, PAIR, .features = UCP_FEATURE_WAKEUP) {
     while (rank) pause();
     settle(fd);
     kill_peer();
+    double killed = now();
     do is_readable(fd, -1), settle(fd);
     while (!failure.calls);
+    expect_within(1, killed, "waking for a peer's death");
     force_close(watched);
 }
 
@@ -168,4 +170,32 @@ CASE(wakeup_on_memory, UCX | PAIR, .features = UCP_FEATURE_WAKEUP) {
     while (rank && flag != raised)
         if (!ucp_worker_progress(worker) && flag != raised) ucp_worker_wait_mem(worker, (void *)&flag);
     close_window(window);
+}
+
+typedef struct {
+    buffer_t out, in;
+} errand_t;
+
+static void *exchange_asleep_and_close(void *arg) {
+    const errand_t *errand = arg;
+    ucp_ep_h own = connect_peer(NULL);
+    for (size_t size = 288; size <= errand->out.size; size *= 100) {
+        ucs_status_ptr_t receiving = irecv(slice(errand->in, 0, size), 1);
+        OK(sleep_through(event_fd(), ucp_tag_send_nbx(own, errand->out.data, size, 1, &plain)));
+        OK(sleep_through(event_fd(), receiving));
+    }
+    close_with_peer(own);
+    stop_library();
+    CHECK(rocm || !gpu_current());
+    return NULL;
+}
+
+/* A thread that has never used the GPU sends, receives, arms, closes and cleans up. */
+CASE(wakeup_on_a_thread_without_a_gpu, GPU | PAIR | ONCE, .features = UCP_FEATURE_WAKEUP, .proves = "gpu_ipc") {
+    errand_t errand = {filled(DEVICE, 2880000, mine(0)), blank(DEVICE, 2880000)};
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, exchange_asleep_and_close, &errand) == 0);
+    pthread_join(thread, NULL);
+    EXPECT(errand.in, theirs(0));
+    DROP(errand.out), DROP(errand.in);
 }

@@ -102,16 +102,17 @@ void gpu_make_current(void *wanted) {
 
 static size_t whole_pieces(size_t size) { return (size + GPU_PIECE - 1) / GPU_PIECE * GPU_PIECE; }
 
-/* One address range over many physical pieces, as PyTorch's expandable segments make. */
+/* One address range over many physical pieces, as PyTorch's expandable segments make. Every other is exportable. */
 char *gpu_map_virtual(size_t size, void *wanted_address) {
     enum { PINNED_ALLOCATION = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+    static int as_descriptor;
     int device;
     CU(cuCtxGetDevice, &device);
     struct {
         int type, handle_types, location_type, device;
         void *win32;
         uint64_t flags;
-    } properties = {PINNED_ALLOCATION, 0, ON_DEVICE, device, NULL, 0};
+    } properties = {PINNED_ALLOCATION, as_descriptor ^= 1, ON_DEVICE, device, NULL, 0};
     struct {
         int location_type, device, access;
     } access = {ON_DEVICE, device, READ_WRITE};

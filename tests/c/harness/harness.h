@@ -130,6 +130,7 @@ uint16_t port_of(const struct sockaddr_storage *address);
 int open_descriptors(void);
 size_t shared_mappings(void);
 size_t heap_in_use(void);
+void expect_within(double promised, double since, const char *what); /* seconds, and a value of now() */
 
 /* ---- memory.c: buffers of every kind, at odd addresses and between guard bytes */
 

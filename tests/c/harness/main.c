@@ -101,6 +101,8 @@ static void run(void) {
     if (running->traits & PAIR && options.self) skip("the case needs two processes");
     if (running->traits & ROCM && !options.rocm) skip("the case needs --rocm");
     setenv("UCX_NET_DEVICES", "lo", false);
+    /* Its timer would hide a lost wake-up. */
+    if (running->features & UCP_FEATURE_WAKEUP) setenv("UCX_KEEPALIVE_INTERVAL", "inf", false);
     if (options.namespaces) enter_namespace();
     fork_ranks();
     rocm = options.rocm || (options.two_vendors && rank);

@@ -3,6 +3,7 @@
 //! The one binary has no search path of its own: `LD_LIBRARY_PATH` decides which library it meets.
 //! Its ranks set their own deadline.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -60,13 +61,14 @@ impl Program {
     }
 
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let listing = succeed(self.command(Stack::Ucx)?.arg("--traits"))?;
+        let listing = succeed(self.command(Stack::Ucx, &[])?.arg("--traits"))?;
         listing.lines().map(str::parse).collect()
     }
 
     /// A failure holds the command line, to be run again by hand, and all that the ranks printed.
     pub fn run(&self, run: &Run, reports: &Path) -> Result<Verdict> {
-        let mut command = self.command(run.stack)?;
+        let mut command = self.command(run.stack, &words_of("CONFORMANCE_WRAPPER"))?;
+        command.args(words_of("CONFORMANCE_OPTIONS"));
         command.arg(&run.case.name).args(run.path.options).envs(run.path.settings.iter().copied());
         if run.stack == Stack::SimulatedCuda {
             command.arg("--gpu").env("FERRYWIRE_SIM_STRICT", "1");
@@ -91,7 +93,8 @@ impl Program {
         }
     }
 
-    fn command(&self, stack: Stack) -> Result<Command> {
+    /// `wrapper` is a program that runs the binary, with its options.
+    fn command(&self, stack: Stack, wrapper: &[OsString]) -> Result<Command> {
         let Folders { ucx, ferrywire, simulated_driver } = &self.folders;
         let libraries = match stack {
             Stack::Ucx => ucx.join("lib").into(),
@@ -101,7 +104,9 @@ impl Program {
                 env::join_paths([ferrywire, simulated_driver, &simulated_driver.join("lib")])?
             }
         };
-        let mut command = Command::new(&self.binary);
+        let line = [wrapper, &[self.binary.clone().into()]].concat();
+        let mut command = Command::new(&line[0]);
+        command.args(&line[1..]);
         // The developer's own settings would change the path under test.
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         // An emulated guest needs longer than the default.
@@ -111,6 +116,10 @@ impl Program {
         command.env("LD_LIBRARY_PATH", libraries).env("UCX_NET_DEVICES", devices);
         Ok(command)
     }
+}
+
+fn words_of(variable: &str) -> Vec<OsString> {
+    env::var(variable).unwrap_or_default().split_whitespace().map(Into::into).collect()
 }
 
 fn compile(sources: &[PathBuf], ucx: &Path, binary: &Path) -> Result<()> {
