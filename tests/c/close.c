@@ -338,10 +338,11 @@ CASE(close_sender_leaves_amid_crossed_dials, PAIR | ONCE, .proves = "shm") {
     outcome_t failure = {0};
     buffer_t bytes = rank ? filled(HOST, 288, mine(0)) : blank(HOST, 288);
     worker = fresh;
-    ucp_ep_h crossed = connect_address(fresh, address, rank ? NULL : &failure);
+    ucp_ep_h crossed = connect_address(fresh, address, &failure);
     idle_barrier();
     if (rank) {
         DONE(ucp_stream_send_nbx(crossed, bytes.data, bytes.size, &plain));
+        progress_for(0.01);
         ucp_worker_destroy(fresh);
     }
     idle_barrier();

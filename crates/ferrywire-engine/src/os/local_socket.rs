@@ -104,7 +104,8 @@ impl LocalSocket {
         let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
         let seen = match net::recvmsg(&self.0, &mut [IoSliceMut::new(into)], &mut control, flags) {
             // A reset is reported once, ahead of packets that are still queued.
-            Err(Errno::AGAIN | Errno::INTR | Errno::CONNRESET) => return Packet::Nothing,
+            Err(Errno::CONNRESET) => return self.receive(into),
+            Err(Errno::AGAIN | Errno::INTR) => return Packet::Nothing,
             Ok(seen) if seen.bytes > 0 => seen,
             _ => return Packet::Closed,
         };
