@@ -56,8 +56,10 @@ pub fn in_guest(arguments: &[&str]) -> Result<()> {
     for (name, value) in settings {
         runner.extend(["--env".into(), format!("{name}={}", value.display())]);
     }
-    if let Ok(options) = std::env::var("CONFORMANCE_OPTIONS") {
-        runner.extend(["--env".into(), format!("CONFORMANCE_OPTIONS={options}")]);
+    for name in ["CONFORMANCE_OPTIONS", "CONFORMANCE_DEADLINE"] {
+        if let Ok(value) = std::env::var(name) {
+            runner.extend(["--env".into(), format!("{name}={value}")]);
+        }
     }
     if arguments.is_empty() || arguments == ["mpi"] {
         runner.extend(["--env".into(), format!("OPENMPI={}", build_mpi_program()?.display())]);

@@ -36,6 +36,12 @@ pub(crate) fn generation() -> u32 {
     GENERATION.load(Relaxed)
 }
 
+/// The same, for a caller that may come before anything has been listed.
+pub(crate) fn watched_generation() -> u32 {
+    drop(listed());
+    generation()
+}
+
 /// A descriptor that children do not inherit.
 #[derive(Debug)]
 pub(crate) struct Uninherited<F: AsFd>(ManuallyDrop<F>);

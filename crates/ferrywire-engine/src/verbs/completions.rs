@@ -59,6 +59,7 @@ impl Completions {
     }
 
     pub(super) fn reserve(self: &Arc<Self>, entries: usize) -> Result<Room> {
+        self.card.check_owner()?;
         let needed = self.reserved.fetch_add(entries, Relaxed) + entries;
         let (room, most) = (Room(self.clone(), entries), self.card.limits.max_cqe as usize);
         if needed > most {
@@ -81,7 +82,7 @@ impl Completions {
     pub(crate) fn poll(&self, into: &mut Vec<Completion>) -> Result<()> {
         let mut entries = [MaybeUninit::<ibv_wc>::uninit(); PER_POLL];
         // SAFETY: there is room for so many entries.
-        let count = self.card.operations().poll_cq.map_or(-1, |poll| unsafe {
+        let count = self.card.operations()?.poll_cq.map_or(-1, |poll| unsafe {
             poll(self.queue.raw(), PER_POLL as i32, entries.as_mut_ptr().cast())
         });
         let count = usize::try_from(count)
@@ -110,13 +111,14 @@ impl Completions {
 
     /// Makes the descriptor readable at the next completion. Those already queued do not count, so poll afterwards.
     pub(crate) fn arm(&self) {
+        let Ok(operations) = self.card.operations() else { return };
         let (verbs, mut queue, mut unused) = (self.card.verbs, null_mut(), null_mut());
         // SAFETY: both objects live. Each event is acknowledged, or destroying the queue would wait for ever.
         unsafe {
             while (verbs.ibv_get_cq_event)(self.channel.raw(), &mut queue, &mut unused) == 0 {
                 (verbs.ibv_ack_cq_events)(queue, 1);
             }
-            self.card.operations().req_notify_cq.map(|notify| notify(self.queue.raw(), 0));
+            operations.req_notify_cq.map(|notify| notify(self.queue.raw(), 0));
         }
     }
 }
@@ -190,7 +192,7 @@ impl SharedReceives {
                 *request = ibv_recv_wr { wr_id: id.into(), next, sg_list: piece, num_sge: 1 };
                 next = request;
             }
-            let post = self.room.0.card.operations().post_srq_recv;
+            let post = self.room.0.card.operations()?.post_srq_recv;
             // SAFETY: the chain is read only during the call, and the card checks each span against the key.
             let code = post.map(|post| unsafe { post(self.queue.raw(), next, &mut null_mut()) });
             checked("giving the RDMA card buffers", code.unwrap_or(libc::ENOSYS))?;

@@ -80,6 +80,7 @@ impl Pin {
         gpu: Option<&Location>,
         rights: Rights,
     ) -> Result<Self> {
+        port.card.check_owner()?;
         if span.len() as u64 > port.card.limits.max_mr_size {
             let cause = "the buffer is longer than the RDMA card can register";
             return Err(Error::new(ErrorKind::Unsupported, cause));

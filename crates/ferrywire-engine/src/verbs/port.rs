@@ -10,6 +10,7 @@ use ferrywire_sys::verbs::*;
 
 use super::{Object, checked};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::fork;
 use crate::wire::verbs::{Fabric, Gid};
 
 /// An open device and its one protection domain.
@@ -20,7 +21,7 @@ pub(super) struct Card {
     pub(super) limits: ibv_device_attr,
     /// Whether RDMA reads and writes work on memory that is paged in on demand.
     pub(super) pages_on_demand: bool,
-    creator: u32,
+    generation: u32,
 }
 
 /// An active port of a card.
@@ -93,8 +94,9 @@ impl Card {
             let domain = (verbs.ibv_alloc_pd)(context.raw());
             let domain = Object::made("making a protection domain", domain)
                 .inspect_err(|_| _ = (verbs.ibv_close_device)(context.raw()))?;
-            let (limits, creator) = (Default::default(), std::process::id());
-            let mut card = Self { verbs, context, domain, limits, pages_on_demand: false, creator };
+            let (limits, generation) = (Default::default(), fork::watched_generation());
+            let mut card =
+                Self { verbs, context, domain, limits, pages_on_demand: false, generation };
             let queried = (verbs.ibv_query_device)(card.context.raw(), &mut card.limits);
             checked("asking the RDMA device for its limits", queried)?;
             if card.limits.max_srq == 0 {
@@ -165,14 +167,25 @@ impl Card {
 
     /// The calls that need no system call. Every provider has those that we use.
     #[inline]
-    pub(super) fn operations(&self) -> &ibv_context_ops {
+    pub(super) fn operations(&self) -> Result<&ibv_context_ops> {
         // SAFETY: the library fills the table when it opens the device, and leaves it alone.
-        unsafe { &(*self.context.raw()).ops }
+        self.check_owner().map(|()| unsafe { &(*self.context.raw()).ops })
+    }
+
+    /// Comes before every use of the card.
+    #[inline]
+    pub(super) fn check_owner(&self) -> Result<()> {
+        const INHERITED: Error = Error::new(
+            ErrorKind::ConnectionReset,
+            "the RDMA device belongs to the process that forked this one",
+        );
+        if self.is_ours() { Ok(()) } else { Err(INHERITED) }
     }
 
     /// False in a forked child.
+    #[inline]
     pub(super) fn is_ours(&self) -> bool {
-        self.creator == std::process::id()
+        self.generation == fork::generation()
     }
 }
 

@@ -163,6 +163,7 @@ impl QueuePair {
     }
 
     fn enter(&self, state: u32, mut at: ibv_qp_attr, mask: i32) -> Result<()> {
+        self.room.0.card.check_owner()?;
         at.qp_state = state;
         let modify = self.room.0.card.verbs.ibv_modify_qp;
         // SAFETY: the queue pair lives.
@@ -229,7 +230,7 @@ impl QueuePair {
             }
             (next, count) = (work, count.wrapping_sub(1));
         }
-        let post = self.room.0.card.operations().post_send;
+        let post = self.room.0.card.operations()?.post_send;
         // SAFETY: the chain is read only during the call, and the spans are valid by their own rule.
         let code = post.map(|post| unsafe { post(self.queue.raw(), next, &mut null_mut()) });
         checked("posting to the RDMA card", code.unwrap_or(libc::ENOSYS))

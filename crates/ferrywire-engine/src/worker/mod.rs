@@ -29,7 +29,8 @@ impl Engine {
     /// A worker that listens for peers wherever the settings allow.
     pub fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
-        let (namespace, card) = (host::network_namespace(), !context.ports.is_empty());
+        let namespace = host::network_namespace();
+        let card = context.ports.first().is_some_and(|port| port.is_ours());
         let user = host::user_word(host::own_user());
         let identity = Identity { worker, secret, namespace, user, local: false, card };
         let mut engine = Self {

@@ -133,7 +133,7 @@ impl Pool {
     fn sized(port: &Port, completions: &Arc<Completions>, incoming: usize) -> Result<Self> {
         let count = incoming + incoming / 2;
         // Shared, so that a fork cannot leave the card with pages that this process has stopped using.
-        let memory = SharedFile::create("ferrywire-rdma", count * SEGMENT)?.map(true)?;
+        let memory = SharedFile::create("ferrywire-rdma", count * SEGMENT)?.map_uninherited()?;
         let mut pool = Self {
             pin: Pin::locked(port, memory.span(), Rights::SINK)?,
             receives: SharedReceives::new(completions, incoming)?,
