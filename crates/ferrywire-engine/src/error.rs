@@ -68,6 +68,8 @@ impl Error {
         Self::new(ErrorKind::Truncated, "the message is longer than the receive buffer");
     pub(crate) const PEER_GONE: Self =
         Self::new(ErrorKind::ConnectionReset, "the peer closed the connection or died");
+    pub(crate) const MISPAIRED: Self =
+        Self::new(ErrorKind::ConnectionReset, "the peer answers a link that has been closed");
     pub(crate) const CLOSED: Self = Self::new(ErrorKind::ConnectionReset, "the endpoint is closed");
     pub(crate) const REVOKED: Self =
         Self::new(ErrorKind::InvalidKey, "the key was revoked, or belongs to another peer");

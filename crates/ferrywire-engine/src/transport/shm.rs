@@ -42,6 +42,8 @@ pub(crate) struct ShmLink {
     /// Vouches for the buffers that the peer offers, and ours for those that we offer.
     pub(crate) peer_guard: Option<Guard>,
     own_guard: Option<GuardWord>,
+    /// Our guard's value, which also names our ring.
+    pub(crate) name: u64,
     /// When the peer's guard was last found in place.
     verified: Cell<Option<Millis>>,
     slots: Slots,
@@ -85,13 +87,18 @@ impl ShmLink {
     }
 
     pub(crate) fn set_outbound(&mut self, ring: Mapping, guard: GuardWord) {
+        self.name = guard.guard().value;
         (self.outbound, self.own_guard) = (Ring::new(ring), Some(guard));
     }
 
     pub(crate) fn set_inbound(&mut self, file: &SharedFile, guard: Guard) -> Result<()> {
         let ring = Ring::new(file.map_uninherited()?);
-        if ring.is_none() || self.inbound.is_some() {
-            return Err(Error::protocol("the peer sent a ring of the wrong size, or a second one"));
+        if ring.is_none() {
+            return Err(Error::protocol("the peer sent a ring of the wrong size"));
+        }
+        // The peer has dropped the link that its first ring was for.
+        if self.inbound.is_some() {
+            return Err(Error::PEER_GONE);
         }
         (self.inbound, self.peer_guard) = (ring, Some(guard));
         Ok(())

@@ -11,6 +11,7 @@ use crate::os::mapping::{Mapping, SharedFile};
 use crate::state::{Door, Engine, PeerId, Source, Visitor, VisitorId};
 use crate::transport::{Link, ShmLink, ring_file};
 use crate::wire::address::Identity;
+use crate::wire::frame::Frame;
 use crate::wire::greeting::{Greeting, Proof, Purpose, channel_secret, prove, same};
 
 /// Doorbells that are read from one socket in one turn.
@@ -98,10 +99,26 @@ impl Engine {
                 self.set_link(peer, Link::Shm(link));
             }
         }
-        if let Err(error) = self.adopt_ring(peer, file, guard) {
-            self.doom(peer, error, String::new());
+        match self.adopt_ring(peer, file, guard) {
+            Ok(()) if self.peers[peer].link.can_write() => {
+                self.answer(peer, Frame::Paired { ring: guard.value });
+            }
+            Ok(()) => {}
+            Err(error) => self.doom(peer, error, String::new()),
         }
         Ok(())
+    }
+
+    /// Two rings that came through different sockets need not belong together: either side may have dropped its link
+    /// and made another meanwhile. What follows would then answer requests that this link never made.
+    pub(crate) fn on_paired(&mut self, id: PeerId, ring: u64) -> Result<()> {
+        if self.peers[id].link.shm().is_some_and(|link| link.name == ring) {
+            return Ok(());
+        }
+        self.doom(id, Error::MISPAIRED, String::new());
+        // It may have been doomed already, with its ring still to be read out.
+        self.peers[id].failure = Some(Error::MISPAIRED);
+        Err(Error::MISPAIRED)
     }
 
     /// The record that a worker's ring belongs to. A link that has none yet takes it even if it is doomed, for it holds
@@ -119,17 +136,12 @@ impl Engine {
     }
 
     /// If both sides dialled, the ring of a link that is ending may still wait at our door. It must end with this link:
-    /// a later one would take its messages and answers for its own.
-    ///
-    /// The peer posts its ring before it adopts ours, and we withdraw before we look. So either its ring is found here,
-    /// or [`Self::adopt_ring`] sees the withdrawal there and nothing is answered.
+    /// it holds the peer's last words, and would fail the next link.
     pub(crate) fn collect_ring(&mut self, id: PeerId) {
-        let peer = &mut self.peers[id];
-        let Some(link) = peer.link.shm_mut().filter(|link| !link.can_read() && !peer.private)
-        else {
+        let peer = &self.peers[id];
+        if peer.private || peer.link.shm().is_none_or(ShmLink::can_read) {
             return;
-        };
-        link.withdraw_buffers();
+        }
         let door = self.doors.iter().find(|(_, door)| matches!(door, Door::Local(_)));
         if let Some((door, _)) = door {
             self.on_door(door);
@@ -144,9 +156,8 @@ impl Engine {
         if !self.pace.sleeps {
             link.keep_polling();
         }
-        let still_there = link.check_buffers().or(Err(Error::PEER_GONE));
         self.heat(id);
-        still_there
+        Ok(())
     }
 
     /// Reads a link's sockets: doorbells, the peer's ring, or the news that it has gone.

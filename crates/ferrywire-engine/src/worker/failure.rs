@@ -51,7 +51,7 @@ impl Engine {
             if !self.is_inherited() {
                 self.collect_ring(id);
             }
-            if !cut_short {
+            if !cut_short && self.peers[id].failure != Some(Error::MISPAIRED) {
                 // What the peer sent before it went still arrives.
                 self.on_local_sockets(id);
                 (0..LAST_READS).take_while(|_| self.read_link(id)).count();
