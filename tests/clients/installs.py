@@ -11,6 +11,7 @@ from typing import Any
 from harness import DIST, PROGRAMS, ClientTest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+UCX = Path(os.environ["FERRYWIRE_UCX"])
 HEADERS = CHECKOUT / "crates/ferrywire-ucp/include"
 
 # Covers the first two arguments with empty folders, and becomes the rest.
@@ -87,8 +88,9 @@ class InstallTest(ClientTest):
 
     def check_linking(self, prefix: Path, libucp: Path) -> None:
         source = shutil.copy(PROGRAMS / "linked.c", self.folder)
+        shutil.copytree(UCX / "include", self.folder / "ucx", dirs_exist_ok=True)
         for package in ("ferrywire", "ferrywire-ucx"):
-            script = f"""cc {source} -o linked $(pkg-config --cflags --libs {package}) \\
+            script = f"""cc {source} -Iucx -o linked $(pkg-config --cflags --libs {package}) \\
                 -Wl,-rpath,$(pkg-config --variable=libdir {package}) && ./linked && ldd linked"""
             printed = self.execute("sh", "-c", script, PKG_CONFIG_PATH=prefix / "lib/pkgconfig")
             self.assertTrue(printed.startswith("1.22.0\n"), printed)

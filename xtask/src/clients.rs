@@ -28,6 +28,7 @@ pub fn installs(words: &[&str]) -> Result<()> {
     packages::iproute2();
     let mut python = python();
     python.args(["-m", "unittest", "--verbose", "from_source"]);
+    python.env("FERRYWIRE_UCX", packages::ucx()?);
     run(python.args(words.iter().flat_map(|word| ["-k", word])))
 }
 

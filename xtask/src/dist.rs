@@ -51,11 +51,10 @@ pub fn tree(profile: Profile, root: &Path) -> Result<()> {
         replace(&root.join("ucx-bin").join(tool), |link| Ok(symlink("../bin/ferrywire", link)?))?;
     }
     let source = workspace::root();
-    for header in fs::read_dir(source.join("crates/ferrywire-ucp/include")).into_iter().flatten() {
+    for header in fs::read_dir(source.join("crates/ferrywire-ucp/include"))? {
         let header = header?;
         copy(&header.path(), &root.join("include").join(header.file_name()))?;
     }
-    fs::create_dir_all(root.join("include"))?;
     for name in PKG_CONFIG {
         let template = fs::read_to_string(source.join("packaging").join(name))?;
         write(&root.join("lib/pkgconfig").join(name), &template.replace("@VERSION@", VERSION))?;

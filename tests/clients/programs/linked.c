@@ -1,6 +1,8 @@
-/* Built with nothing but what pkg-config says. */
+/* Built with what pkg-config says, and UCX's headers. */
+#include <ferrywire.h>
 #include <stdio.h>
 
-const char *ucp_get_version_string(void);
+/* Only Ferrywire's libucp has this. */
+void *extension = ferrywire_ep_explain;
 
 int main(void) { return puts(ucp_get_version_string()) < 0; }
