@@ -1,7 +1,7 @@
 //! One epoll descriptor for a worker's sockets, its timer and its wake-up signal.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -79,11 +79,18 @@ impl Poller {
     }
 
     /// Appends the labels that are ready, without waiting.
+    #[allow(unsafe_code)]
     pub(crate) fn ready(&self, labels: &mut Vec<u64>) {
-        let mut space = [MaybeUninit::uninit(); 64];
-        if let Ok((events, _)) = epoll::wait(&self.epoll, &mut space, Some(&ZERO)) {
-            labels
-                .extend(events.iter().map(|event| event.data.u64()).filter(|&label| label != OWN));
+        const NONE: usize = 0;
+        let mut space = [MaybeUninit::<libc::epoll_event>::uninit(); 64];
+        let (epoll, most) = (self.epoll.as_raw_fd() as usize, space.len());
+        // Not through rustix, which leaves the last argument unset, and valgrind reports that to every application.
+        // SAFETY: the kernel fills as many entries as it answers, and no more than there is room for.
+        unsafe {
+            let into = space.as_mut_ptr();
+            let count = libc::syscall(libc::SYS_epoll_pwait, epoll, into, most, NONE, NONE, NONE);
+            let ready = space.iter().take(count.max(0) as usize).map(|at| at.assume_init().u64);
+            labels.extend(ready.filter(|&label| label != OWN));
         }
     }
 
