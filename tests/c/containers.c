@@ -12,7 +12,7 @@ static void enter(int namespaces) {
         int map = open("/proc/self/uid_map", O_WRONLY);
         if (map < 0 || dprintf(map, "1000 %u 1", user) < 0 || close(map)) skip("this user may not map its id");
     }
-    if (namespaces & CLONE_NEWNS && (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+    if (namespaces & CLONE_NEWNS && (mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) ||
                                      mount("tiny", "/dev/shm", "tmpfs", 0, "size=1m")))
         skip("this user may not mount a small /dev/shm");
     if (namespaces & CLONE_NEWIPC) {

@@ -62,6 +62,8 @@ static void run_out(const char *transports) {
 }
 
 CASE(descriptors_run_out, PAIR | ONCE | BARE, .features = UCP_FEATURE_WAKEUP, .proves = "shm tcp") {
+    const char *preloaded = getenv("LD_PRELOAD");
+    if (preloaded && strstr(preloaded, "vgpreload")) skip("valgrind imitates the limit by closing what was accepted");
     run_out("shm");
     run_out("tcp");
 }
