@@ -141,6 +141,7 @@ impl Pinner {
             let bounded = len <= LONGEST_PINNED || kind.on_gpu();
             if !matches!(keys, Some(Ok(_))) && worth && may && bounded {
                 let pinned = self.pin(port, wanted, now);
+                self.paused[kind as usize] = if pinned.is_ok() { 0 } else { now + PAUSE };
                 keys = Some(pinned.map(|pin| lease.pins[rail].insert(pin).keys));
             }
             match keys {
@@ -157,21 +158,15 @@ impl Pinner {
         lease
     }
 
-    /// Why [`Self::lease`] would not try to register `len` bytes of this kind.
-    pub(crate) fn obstacle(
-        &self,
-        kind: MemoryKind,
-        len: usize,
-        now: Millis,
-    ) -> Option<&'static str> {
+    /// Why [`Self::lease`] is not expected to register `len` bytes of this kind.
+    pub(crate) fn obstacle(&self, kind: MemoryKind, len: usize) -> Option<&'static str> {
         match kind {
             MemoryKind::Managed => Some("managed memory cannot be registered with a card"),
             _ if len > LONGEST_PINNED && !kind.on_gpu() => {
                 Some("host buffers of over 1 GiB are used in place only if you register them")
             }
-            _ => {
-                (now < self.paused[kind as usize]).then_some("registering it has just been refused")
-            }
+            _ => (self.paused[kind as usize] != 0)
+                .then_some("the last such registration was refused"),
         }
     }
 
@@ -189,9 +184,7 @@ impl Pinner {
         let evict = |all: &mut Vec<Remembered>| !std::mem::take(all).is_empty();
         let pinned =
             pin().or_else(|error| if evict(&mut self.allocations) { pin() } else { Err(error) });
-        pinned
-            .map(Arc::new)
-            .inspect_err(|_| self.paused[wanted.buffer.kind() as usize] = now + PAUSE)
+        pinned.map(Arc::new)
     }
 
     fn pin_allocation(
