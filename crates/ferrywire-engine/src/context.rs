@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::gpu::gpu_vendors;
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
+use crate::os::cma;
 use crate::os::host::{self, Interface};
 use crate::os::span::Span;
 use crate::report;
@@ -43,6 +44,9 @@ impl Context {
         report::start();
         // Opens the drivers now, rather than inside the first send.
         gpu_vendors();
+        if config.transports.cma {
+            cma::admit_peers();
+        }
         let (tcp, allowed) = (config.transports.tcp, |name: &str| config.net_devices.allows(name));
         let ports = if config.transports.verbs { verbs::ports(allowed) } else { Vec::new() };
         let mut interfaces =

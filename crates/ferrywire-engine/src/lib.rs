@@ -38,7 +38,7 @@ pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive};
+pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Tiny};
 pub use report::Traffic;
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,

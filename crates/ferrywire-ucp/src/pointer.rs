@@ -43,6 +43,13 @@ impl<T: Named> Handle<T> {
     }
 
     /// The reference must not be used after running a callback that may end the object.
+    /// [`Self::get`] that logs nothing.
+    #[inline(always)]
+    pub fn peek<'a>(self) -> Option<&'a T> {
+        // SAFETY: UCP's contract.
+        unsafe { self.0.as_ref() }
+    }
+
     #[inline(always)]
     pub fn get<'a>(self) -> Outcome<&'a T> {
         // SAFETY: by UCP's contract a handle in use is alive.

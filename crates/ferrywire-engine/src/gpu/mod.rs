@@ -93,6 +93,14 @@ pub(crate) fn is_plain(address: usize) -> bool {
     installed().plain.is_none() || ask(address)
 }
 
+/// Whether that is so without asking a driver.
+#[inline(always)]
+pub(crate) fn is_plainly_plain(address: usize) -> bool {
+    INSTALLED.get().is_some_and(|installed| {
+        installed.plain.as_ref().is_none_or(|plain| plain.contains(address))
+    })
+}
+
 /// GPU memory that another worker of this process has named by its address.
 #[allow(unsafe_code)]
 pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
@@ -103,6 +111,8 @@ pub(crate) fn span_at(address: usize, len: usize) -> Result<(Span, Location)> {
     location.map(|location| (span, location)).ok_or(Error::REVOKED)
 }
 
+static INSTALLED: OnceLock<Installed> = OnceLock::new();
+
 struct Installed {
     drivers: Vec<&'static dyn Driver>,
     /// Absent if there is no driver, when all memory is plain.
@@ -112,7 +122,6 @@ struct Installed {
 /// Drivers are opened at first use but not initialised: until the application does that, all pointers are the host's.
 #[inline]
 fn installed() -> &'static Installed {
-    static INSTALLED: OnceLock<Installed> = OnceLock::new();
     INSTALLED.get_or_init(|| {
         let drivers: Vec<_> = cuda::open().into_iter().chain(hip::open()).collect();
         Installed { plain: (!drivers.is_empty()).then(PlainMemory::find), drivers }

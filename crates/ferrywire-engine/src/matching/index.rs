@@ -18,7 +18,7 @@ pub(super) struct Index {
 
 impl Index {
     /// `position` is newer than any added before.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, key: u64, position: Position) {
         let node = self.nodes.len() as u32;
         self.nodes.push((position, NONE));

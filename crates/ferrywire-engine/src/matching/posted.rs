@@ -32,6 +32,11 @@ impl<T> Posted<T> {
     }
 
     #[inline(always)]
+    pub(crate) fn has_room(&self) -> bool {
+        self.queue.has_room()
+    }
+
+    #[inline(always)]
     pub(crate) fn post(&mut self, tag: u64, mask: u64, value: T) -> Position {
         self.queue.push(Receive { tag: tag & mask, mask, value })
     }
@@ -58,20 +63,25 @@ impl<T> Posted<T> {
         }
     }
 
-    pub(crate) fn contains(&self, position: Position) -> bool {
-        self.queue.get(position).is_some()
+    pub(crate) fn get(&self, position: Position) -> Option<&T> {
+        self.queue.get(position).map(|receive| &receive.value)
     }
 
-    /// Takes the oldest receive of all, if a message with `tag` fits it and `take` makes something of it.
+    /// [`Self::take`], if `take` makes something of that receive.
     #[inline(always)]
-    pub(crate) fn take_oldest<R>(
-        &mut self,
-        tag: u64,
-        take: impl FnOnce(&T) -> Option<R>,
-    ) -> Option<R> {
-        self.queue.pop_with(|receive| {
-            (tag & receive.mask == receive.tag).then(|| take(&receive.value))?
-        })
+    pub(crate) fn take_if<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
+        let oldest = self.queue.pop_with(
+            #[inline(always)]
+            |receive| (tag & receive.mask == receive.tag).then(|| take(&receive.value))?,
+        );
+        oldest.or_else(|| self.take_later(tag, take))
+    }
+
+    #[inline(never)]
+    fn take_later<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
+        let position = self.find(tag)?;
+        let taken = take(self.get(position)?)?;
+        self.remove(position).map(|_| taken)
     }
 
     #[inline(never)]

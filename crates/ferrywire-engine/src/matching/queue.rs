@@ -44,6 +44,12 @@ impl<T> Queue<T> {
         self.next_sequence
     }
 
+    /// Whether [`Self::push`] needs no memory.
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        self.free != NONE
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, value: T) -> Position {
         if self.free == NONE {

@@ -41,8 +41,8 @@ proptest! {
             match step {
                 Step::Arrive(tag) => {
                     let at = model_posted.iter().position(|&(wanted, mask, _)| (wanted ^ tag) & mask == 0);
-                    let oldest = posted.take_oldest(tag, |&id| (id % 2 == 0).then_some(id));
- prop_assert_eq!(oldest.or_else(|| posted.take(tag)), at.map(|at| model_posted.remove(at).2));
+                    let oldest = posted.take_if(tag, |&id| (id % 2 == 0).then_some(id));
+                    prop_assert_eq!(oldest.or_else(|| posted.take(tag)), at.map(|at| model_posted.remove(at).2));
                     if at.is_none() {
                         unexpected.push(tag, id);
                         model_unexpected.push((tag, id));

@@ -29,6 +29,11 @@ impl<T> Default for Unexpected<T> {
 
 impl<T: Copy> Unexpected<T> {
     #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.queue.len() == 0
+    }
+
+    #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, value: T) -> Position {
         self.queue.push((tag, value))
     }

@@ -27,6 +27,18 @@ impl HostBytes {
         Some(Self { span, kind: MemoryKind::Host })
     }
 
+    /// The same if that can be told with no call at all.
+    ///
+    /// # Safety
+    /// As for [`super::Buffer::new`].
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub unsafe fn evident(address: *mut u8, len: usize, known: bool) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        (known || gpu::is_plainly_plain(address as usize))
+            .then(|| unsafe { Self::new(address, len, true) })?
+    }
+
     #[inline(always)]
     pub(crate) fn span(self) -> Span {
         self.span

@@ -1,8 +1,11 @@
 //! Cross-memory attach: copies between this process's memory and another's.
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
 use std::io;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Instant;
 
 use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
@@ -56,17 +59,10 @@ impl Drop for GuardWord {
 
 /// Checks that process `pid` still holds `guard`.
 pub(crate) fn check(pid: i32, guard: Guard) -> Result<()> {
-    read_guarded(pid, Span::EMPTY, 0, guard)
-}
-
-/// Reads one range and then the guard, in one call: success means that the bytes were on offer throughout.
-pub(crate) fn read_guarded(pid: i32, local: Span, address: usize, guard: Guard) -> Result<()> {
     let mut seen = 0u64;
     // SAFETY: `seen` outlives the call below, which is the span's only use.
     let word = unsafe { Span::new(&raw mut seen as usize, 8) };
-    let remote =
-        [Remote { address, len: local.len() }, Remote { address: guard.address as usize, len: 8 }];
-    copy(pid, Direction::Read, &[local, word], &remote)?;
+    copy(pid, Direction::Read, &[word], &[Remote { address: guard.address as usize, len: 8 }])?;
     if seen == guard.value { Ok(()) } else { Err(Error::REVOKED) }
 }
 
@@ -99,6 +95,34 @@ pub(crate) fn copy(
         }
         Err(_) => Err(Error::os("cross-memory attach", io::Error::last_os_error())),
     }
+}
+
+/// Whether a copy takes over seven times as long as `memcpy`, or is refused. That varies threefold with the kernel's
+/// mitigations, so it is measured at the first call, on this process's own memory.
+pub(crate) fn is_slow() -> bool {
+    static SLOW: LazyLock<bool> = LazyLock::new(|| {
+        let (mut source, mut sink) = (vec![1u8; 64 << 10], vec![2u8; 64 << 10]);
+        let (from, to) = (Span::of_vec(&mut source), Span::of_vec(&mut sink));
+        let (pid, remote) =
+            (std::process::id() as i32, [Remote { address: from.address(), len: from.len() }]);
+        let best = |run: &dyn Fn() -> Result<()>| {
+            let times = (0..4)
+                .map(|_| (Instant::now(), run()))
+                .map(|(start, ran)| ran.map(|()| start.elapsed()));
+            times.map_while(Result::ok).min()
+        };
+        let plain = best(&|| Ok(black_box(to).write(from.bytes())));
+        let attached = best(&|| copy(pid, Direction::Read, &[to], &remote));
+        log::debug!("64 KiB take {attached:?} by cross-memory attach, and {plain:?} by memcpy");
+        attached.zip(plain).is_none_or(|(attached, plain)| attached > 7 * plain)
+    });
+    *SLOW
+}
+
+/// Lets the user's other processes attach to this one where Yama would admit only its ancestors, as on Ubuntu.
+pub(crate) fn admit_peers() {
+    // Without Yama the call fails, and is not needed.
+    let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
 }
 
 /// Whether the error means that no copy with this process will work, rather than just this one.

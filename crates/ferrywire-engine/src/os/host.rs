@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -102,6 +103,8 @@ fn is_unknown(interface: &if_addrs::Interface) -> bool {
 #[derive(Debug)]
 pub(crate) struct PlainMemory {
     heap_start: usize,
+    /// The C library's record of the break. Reading it saves a call to `sbrk`.
+    heap_end: &'static AtomicUsize,
     stack: Range<usize>,
 }
 
@@ -116,24 +119,36 @@ impl PlainMemory {
         };
         let depth = getrlimit(Resource::Stack).current.unwrap_or(u64::MAX).min(8 << 20) as usize;
         let stack_top = field(28).unwrap_or(0);
+        let heap_end = program_break();
         // Under an emulator or valgrind, the kernel's heap and the program's are not the same one.
-        let heap_start = field(47).filter(|&start| heap_end().wrapping_sub(start) < 1 << 36);
+        let heap_start =
+            field(47).filter(|&start| heap_end.load(Relaxed).wrapping_sub(start) < 1 << 36);
         Self {
             heap_start: heap_start.unwrap_or(usize::MAX),
+            heap_end,
             stack: stack_top.saturating_sub(depth)..stack_top,
         }
     }
 
     #[inline]
     pub(crate) fn contains(&self, address: usize) -> bool {
-        self.stack.contains(&address) || (address >= self.heap_start && address < heap_end())
+        self.stack.contains(&address)
+            || (address >= self.heap_start && address < self.heap_end.load(Relaxed))
     }
 }
 
-#[inline]
-fn heap_end() -> usize {
-    // SAFETY: with no increment, sbrk only returns the C library's record of the break.
-    unsafe { libc::sbrk(0) as usize }
+/// Zero for good where the C library is not glibc.
+fn program_break() -> &'static AtomicUsize {
+    static NONE: AtomicUsize = AtomicUsize::new(0);
+    // SAFETY: with no increment, sbrk only brings the record up to date. That is a pointer which lasts as long as the
+    // process, and is written whole.
+    unsafe {
+        libc::sbrk(0);
+        libc::dlsym(libc::RTLD_DEFAULT, c"__curbrk".as_ptr())
+            .cast::<AtomicUsize>()
+            .as_ref()
+            .unwrap_or(&NONE)
+    }
 }
 
 /// Runs `hook` when the process exits normally or this library is unloaded.

@@ -8,10 +8,11 @@ use std::sync::atomic::AtomicU64;
 
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::fork;
 use super::span::Span;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A mapping of a whole shared file, or of fresh private pages.
 #[derive(Debug)]
@@ -31,6 +32,11 @@ pub(crate) struct FileName {
 impl SharedFile {
     pub(crate) fn create(purpose: &str, len: usize) -> Result<Self> {
         let failed = |errno| Error::os("creating shared memory", errno);
+        // Growing a file past the limit would raise a signal that ends the process.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+            let cause = "the limit on file size is too low for shared memory: see ulimit -f";
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
         let fd = fs::memfd_create(purpose, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(failed)?;
         fs::ftruncate(&fd, len as u64).map_err(failed)?;

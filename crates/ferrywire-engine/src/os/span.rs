@@ -19,6 +19,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) const EMPTY: Self = Self { address: 0, len: 0 };
+    pub(crate) const TINY: usize = 16;
 
     /// # Safety
     /// The range stays valid for as long as this module's rule says.
@@ -75,19 +76,83 @@ impl Span {
     #[inline(always)]
     pub(crate) fn write(self, from: &[u8]) {
         assert!(from.len() <= self.len);
-        let (source, to, len) = (from.as_ptr(), self.address as *mut u8, from.len());
-        // SAFETY: both ranges hold `len` bytes. Each arm loads before it stores, so they may overlap, as they do
-        // when a worker puts into its own memory. A call to memmove would double the cost of the shortest messages.
-        unsafe {
-            if (8..=16).contains(&len) {
-                let (head, tail) = (source.cast::<u64>(), source.add(len - 8).cast::<u64>());
-                let (head, tail) = (head.read_unaligned(), tail.read_unaligned());
-                to.cast::<u64>().write_unaligned(head);
-                to.add(len - 8).cast::<u64>().write_unaligned(tail);
-            } else if len != 0 {
-                ptr::copy(source, to, len);
+        if from.len() <= Self::TINY {
+            return self.write_tiny(from);
+        }
+        // SAFETY: both ranges hold that many bytes. They may overlap, as they do when a worker puts into its own memory.
+        unsafe { ptr::copy(from.as_ptr(), self.address as *mut u8, from.len()) };
+    }
+
+    /// The same for at most [`Self::TINY`] bytes. A call to memmove would double the cost of the shortest messages.
+    #[inline(always)]
+    pub(crate) fn write_tiny(self, from: &[u8]) {
+        /// # Safety
+        /// Both ranges hold `len` bytes, and that is one to two times the size of `T`.
+        #[inline(always)]
+        unsafe fn both_ends<T>(from: *const u8, to: *mut u8, len: usize) {
+            // SAFETY: the caller's promise. Both loads come before the stores, so the ranges may overlap.
+            unsafe {
+                let last = len - size_of::<T>();
+                let (head, tail) = (
+                    from.cast::<T>().read_unaligned(),
+                    from.add(last).cast::<T>().read_unaligned(),
+                );
+                to.cast::<T>().write_unaligned(head);
+                to.add(last).cast::<T>().write_unaligned(tail);
             }
         }
+        let (source, to, len) = (from.as_ptr(), self.address as *mut u8, from.len());
+        assert!(len <= self.len.min(Self::TINY));
+        // SAFETY: both ranges hold `len` bytes.
+        unsafe {
+            if len >= 8 {
+                both_ends::<u64>(source, to, len);
+            } else if len >= 4 {
+                both_ends::<u32>(source, to, len);
+            } else if len >= 2 {
+                both_ends::<u16>(source, to, len);
+            } else if len == 1 {
+                to.write(source.read());
+            }
+        }
+    }
+
+    /// Makes `bytes` a copy of `from`, as quickly as [`Self::write`] does.
+    #[inline(always)]
+    pub(crate) fn refill(bytes: &mut Vec<u8>, from: &[u8]) {
+        bytes.clear();
+        bytes.reserve(from.len());
+        Self { address: bytes.as_mut_ptr() as usize, len: from.len() }.write(from);
+        // SAFETY: that many bytes were reserved, and have just been written.
+        unsafe { bytes.set_len(from.len()) };
+    }
+
+    /// [`Self::write`] that goes past the caches, for another core to read. The two must not overlap.
+    #[cfg(target_arch = "x86_64")]
+    pub(crate) fn stream(self, from: &[u8]) {
+        use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+        assert!(from.len() <= self.len);
+        let (head, rest) = from.split_at((self.address.wrapping_neg() % 64).min(from.len()));
+        let (lines, tail) = rest.as_chunks::<64>();
+        self.part(from.len() - tail.len(), tail.len()).write(tail);
+        let to = (self.address + head.len()) as *mut [__m128i; 4];
+        for (index, line) in lines.iter().enumerate() {
+            for part in 0..4 {
+                // SAFETY: the line lies in the span and is aligned, and the fence below comes before any other access.
+                unsafe {
+                    let bytes = _mm_loadu_si128(line.as_ptr().cast::<__m128i>().add(part));
+                    _mm_stream_si128(to.add(index).cast::<__m128i>().add(part), bytes);
+                }
+            }
+        }
+        // SAFETY: every x86-64 processor has it.
+        unsafe { _mm_sfence() };
+        self.write(head);
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    pub(crate) fn stream(self, from: &[u8]) {
+        self.write(from);
     }
 
     /// Starts to fetch the cache line at `offset`.

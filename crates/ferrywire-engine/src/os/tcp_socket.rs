@@ -64,6 +64,14 @@ impl TcpSocket {
         address.map(canonical).map_err(|error| Error::os("reading a socket's address", error))
     }
 
+    /// Loopback cannot be congested, and a default such as BBR adds 6% to its latency (tcp_lat_8).
+    pub(crate) fn simplify_on_loopback(&self) {
+        if self.local_address().is_ok_and(|address| address.ip().is_loopback()) {
+            // Reno is always built in. If it is forbidden, the default stays.
+            let _ = self.0.set_tcp_congestion(b"reno");
+        }
+    }
+
     /// Has the kernel notice, within `limit`, a host that goes silent while the connection is idle.
     pub(crate) fn keep_alive(&self, limit: Duration) {
         let part = |divisor: u64| Duration::from_secs((limit.as_secs() / divisor).clamp(1, 30_000));

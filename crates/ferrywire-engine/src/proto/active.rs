@@ -57,7 +57,20 @@ impl Engine {
         })
     }
 
+    /// The oldest event, if it is an active message. [`Self::next_event`] gives these too.
+    #[inline(always)]
+    pub fn next_active(&mut self) -> Option<Box<ActiveMessage>> {
+        let is_next = |event: &mut Event| {
+            matches!(event, Event::ActiveMessage(_)) && self.received.is_empty()
+        };
+        match self.events.pop_front_if(is_next) {
+            Some(Event::ActiveMessage(message)) => Some(message),
+            _ => None,
+        }
+    }
+
     /// Takes a delivered message back, so that the next needs no allocation.
+    #[inline(always)]
     pub fn recycle(&mut self, message: Box<ActiveMessage>) {
         if self.spare_messages.len() < SPARE_MESSAGES && message.data.capacity() <= SPARE_BYTES {
             self.spare_messages.push(message);

@@ -68,7 +68,7 @@ impl Engine {
 
     fn may_be_pending(&self, op: Op) -> bool {
         match op {
-            Op::Posted(position) => self.posted.contains(position),
+            Op::Posted(position) => self.posted.get(position).is_some(),
             Op::Send(id) => self.sends.contains_key(id),
             Op::StreamReceive(endpoint, serial) => self.endpoints.get(endpoint).is_some_and(|at| {
                 at.stream.receives.iter().any(|receive| receive.serial == serial)

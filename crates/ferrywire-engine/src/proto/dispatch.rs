@@ -23,7 +23,7 @@ impl Engine {
     #[inline(always)]
     pub(crate) fn read_link(&mut self, id: PeerId) -> bool {
         match &self.peers[id].link {
-            Link::Shm(link) => link.is_ready() && self.read_frames(id, Self::read_ring),
+            Link::Shm(link) => link.poll() && self.read_ring(id),
             Link::Tcp(_) => self.read_frames(id, Self::read_socket),
             _ => false,
         }
@@ -45,21 +45,30 @@ impl Engine {
         read
     }
 
-    #[inline(always)]
-    fn read_ring(&mut self, id: PeerId) -> Result<bool> {
-        let previous = std::mem::replace(&mut self.peers[id].read_in_turn, self.pace.turn);
+    /// Most frames take the short path, and the rest are dispatched.
+    #[inline(never)]
+    fn read_ring(&mut self, id: PeerId) -> bool {
+        let peer = &mut self.peers[id];
+        let previous = std::mem::replace(&mut peer.read_in_turn, self.pace.turn);
         let was_waiting = previous.wrapping_add(1) != self.pace.turn;
-        if !was_waiting && self.posted.len() > 1 && self.receive_run(id, FRAMES_PER_TURN) {
-            return Ok(true);
-        }
+        peer.active = true;
+        let short = match was_waiting || self.posted.len() <= 1 {
+            true => self.receive_one(id),
+            false => self.receive_run(id, FRAMES_PER_TURN),
+        };
+        (short && (was_waiting || self.events.is_empty()))
+            || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
+            || short
+    }
+
+    #[inline(always)]
+    fn dispatch_ring(&mut self, id: PeerId, was_waiting: bool) -> Result<bool> {
         for count in 0..FRAMES_PER_TURN {
             let Some(link) = self.peers[id].link.shm_mut() else { break };
             let Some((kind, frame)) = link.next()? else { return Ok(true) };
             let posted = self.posted.len();
             if count != 0 || !was_waiting || kind == Kind::More {
                 link.read_ahead();
-            } else if posted <= 1 && frame.len() < 64 {
-                link.expect_to_write();
             }
             self.on_frame(id, kind, frame.bytes())?;
             // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
@@ -157,6 +166,7 @@ impl Engine {
                     payload,
                 )?;
             }
+            Frame::Offer { .. } if self.pull_at_once(id, &frame).is_some() => {}
             Frame::Offer { envelope, len, send, source } => {
                 let (extra, payload) = split_extra(envelope, rest)?;
                 self.on_message(

@@ -7,7 +7,7 @@ use super::transmit::Step;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Region};
-use crate::os::host;
+use crate::os::{cma, host};
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
     SendId,
@@ -26,10 +26,16 @@ const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
 /// GPU payloads are staged ahead of their turn for this many messages.
 const STAGED_AHEAD: usize = 256;
 
-/// The same on a ring. For 64 KiB, two copies through it take 0.6 of the time of cross-memory attach on an EPYC, and
-/// twice the time on a Xeon (shm_lat_64k).
-fn rendezvous_shm() -> usize {
-    if host::is_amd() { 192 << 10 } else { 12 << 10 }
+/// The same on a ring. Two copies through it are quick only between the cores of one AMD chiplet. For 64 KiB they take
+/// 0.6 to 1.1 of the time of cross-memory attach there, depending on the kernel, and up to twice that time elsewhere.
+fn rendezvous_shm(peer: &Peer, len: usize) -> usize {
+    const SHORTEST: usize = 12 << 10;
+    const NEAR: usize = 48 << 10;
+    match host::is_amd() && peer.link.shm().is_none_or(|link| !link.is_far()) {
+        true if len >= NEAR && cma::is_slow() => 192 << 10,
+        true => NEAR,
+        false => SHORTEST,
+    }
 }
 
 impl Send {
@@ -80,13 +86,20 @@ impl Engine {
         let stage_now = send.buffer.gpu().is_some()
             && peer.backlog.len() < STAGED_AHEAD
             && self.is_eager(&send, peer);
+        let offer_now = peer.path == Path::Shm
+            && peer.link.can_write()
+            && !peer.has_frames()
+            && send.buffer.gpu().is_none()
+            && !self.is_eager(&send, peer);
         let (peer, len) = (send.peer, send.len);
         self.peers[peer].rma.replies += usize::from(send.endpoint.is_none());
         let id = self.sends.insert(send);
         if stage_now && let Err(error) = self.download(id, 0, len) {
             self.abort_send(id, error);
         }
-        self.enqueue(peer, Outgoing::Send(id));
+        if !(offer_now && self.write_offer(peer, id)) {
+            self.enqueue(peer, Outgoing::Send(id));
+        }
         Ok(Op::Send(id))
     }
 
@@ -96,7 +109,7 @@ impl Engine {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
             Path::Verbs => self.card_threshold(send),
-            _ => rendezvous_shm(),
+            _ => rendezvous_shm(peer, send.len),
         })
     }
 
@@ -132,7 +145,9 @@ impl Engine {
             self.sends[id].buffer = staged.buffer;
             Ok(Step::Moved)
         } else if !self.is_eager(&self.sends[id], &self.peers[peer]) {
-            Ok(self.write_offer(peer, id))
+            let written = self.write_offer(peer, id);
+            self.peers[peer].backlog.pop_front_if(|_| written);
+            Ok(if written { Step::Moved } else { Step::Stuck })
         } else if self.sends[id].buffer.gpu().is_some() {
             self.download(id, 0, self.sends[id].len).map(|()| Step::Moved)
         } else {
@@ -146,7 +161,8 @@ impl Engine {
         })
     }
 
-    fn write_offer(&mut self, peer: PeerId, id: SendId) -> Step {
+    /// False if the link is full.
+    fn write_offer(&mut self, peer: PeerId, id: SendId) -> bool {
         let source = self.expose_source(id);
         if matches!(source, Exposure::Gpu { .. }) {
             self.peers[peer].gpu_offered_at = self.pace.now;
@@ -156,12 +172,11 @@ impl Engine {
         send.shown = source.is_reachable();
         let offer =
             Frame::Offer { envelope: send.envelope, len: send.len, send: id.word(), source };
-        if !self.peers[peer].write(&offer, &send.extra, None) {
-            return Step::Stuck;
+        let written = self.peers[peer].write(&offer, &send.extra, None);
+        if written {
+            send.phase = Phase::Sent;
         }
-        send.phase = Phase::Sent;
-        self.peers[peer].backlog.pop_front();
-        Step::Moved
+        written
     }
 
     fn write_fragment(&mut self, peer_id: PeerId, id: SendId) -> Step {
@@ -213,14 +228,21 @@ impl Engine {
         send.cursor += len;
         if send.cursor == send.len {
             peer.backlog.pop_front();
-            send.phase = Phase::Sent;
-            send.life.holds += 1;
-            if !send.synchronous {
-                send.life.end(Ok(()));
-            }
-            self.once_written(peer_id, After::Send(id));
+            self.await_written(id);
         }
         Step::Moved
+    }
+
+    /// The link has taken the whole of an eager message.
+    pub(super) fn await_written(&mut self, id: SendId) {
+        let send = &mut self.sends[id];
+        send.phase = Phase::Sent;
+        send.life.holds += 1;
+        if !send.synchronous {
+            send.life.end(Ok(()));
+        }
+        let peer = send.peer;
+        self.once_written(peer, After::Send(id));
     }
 
     /// Ends a send whose own side has failed, and tells a receive that awaits it.

@@ -1,6 +1,7 @@
 //! Tagged messages.
 
 use super::receive::Arrival;
+use crate::kinds::Path;
 use crate::matching::Position;
 use crate::memory::Buffer;
 use crate::state::{
@@ -25,6 +26,12 @@ impl Engine {
         {
             return Started::OK;
         }
+        let queued = if synchronous { None } else { self.queue_on_socket(endpoint, tag, &buffer) };
+        if let Some(peer) = queued.map(|id| &self.peers[id]).filter(|peer| peer.is_written()) {
+            peer.ledger.count(Path::Tcp, buffer.kind(), buffer.len());
+            self.wake_sleeper();
+            return Started::OK;
+        }
         self.started(token, |engine| {
             let peer = engine.peer_of(endpoint)?;
             let send = Send::new(
@@ -34,7 +41,12 @@ impl Engine {
                 buffer,
                 Notify::Application(token),
             );
-            engine.start_send(Send { synchronous, ..send })
+            if queued.is_none() {
+                return engine.start_send(Send { synchronous, ..send });
+            }
+            let id = engine.sends.insert(Send { cursor: send.len, ..send });
+            engine.await_written(id);
+            Ok(Op::Send(id))
         })
     }
 

@@ -35,7 +35,7 @@ impl Peer {
         })
     }
 
-    fn has_frames(&self) -> bool {
+    pub(super) fn has_frames(&self) -> bool {
         !(self.control.is_empty() && self.backlog.is_empty() && self.bulk.is_empty())
     }
 }
@@ -69,7 +69,7 @@ impl Engine {
 
     /// A lone frame goes to a socket at once. Those that follow it before the next progress are gathered, and stay
     /// incomplete until they are written.
-    fn send_off(&mut self, id: PeerId) {
+    pub(super) fn send_off(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
         let waiting = peer.link.queued() - peer.link.written();
         if waiting != 0 && !self.pace.in_progress && (!peer.burst || waiting >= FULL_BURST) {

@@ -46,10 +46,13 @@ impl Outbound<'_> {
 
     /// The header goes last: it shares the line that the reader is polling, which should change hands only once.
     #[inline]
-    pub(super) fn copy_to(&self, to: Span) {
+    pub(super) fn copy_to(&self, to: Span, past_caches: bool) {
         let headers = self.head.len() + self.extra.len();
-        if let Some(payload) = self.payload {
-            payload.buffer.read(payload.offset, to.part(headers, payload.len));
+        if let Some(Payload { buffer, offset, len }) = self.payload {
+            match buffer.contiguous().filter(|_| past_caches) {
+                Some(whole) => to.part(headers, len).stream(whole.part(offset, len).bytes()),
+                None => buffer.read(offset, to.part(headers, len)),
+            }
         }
         to.part(self.head.len(), self.extra.len()).write(self.extra);
         to.write(self.head);
@@ -74,6 +77,11 @@ impl Link {
             Self::Tcp(_) | Self::Verbs(_) => true,
             Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
         }
+    }
+
+    /// Whether the poller tells of its bytes.
+    pub(crate) fn is_watched_socket(&self) -> bool {
+        matches!(self, Self::Tcp(link) if link.watched)
     }
 
     pub(crate) fn uses_cards(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
 
 mod claims;
+mod distance;
 mod link;
 mod ring;
 mod shm;

@@ -54,7 +54,8 @@ pub(super) trait Words {
 
     #[inline(always)]
     fn offset_of(&self, position: u64) -> usize {
-        Self::HEADER + position as usize % Self::CAPACITY
+        // Positions are multiples of half a line. Saying so spares the callers their bounds checks.
+        Self::HEADER + position as usize % Self::CAPACITY / HALF_LINE * HALF_LINE
     }
 }
 
@@ -99,7 +100,14 @@ pub(super) struct Producer {
 }
 
 impl Producer {
-    /// The offset at which to put a record's `len` bytes, if there is room.
+    /// Learns how far the consumer has read. True if that is news.
+    pub(super) fn refresh<W: Words + ?Sized>(&mut self, words: &W) -> bool {
+        // Pairs with the store in `Consumer::release`.
+        let cursor = words.load(CURSOR, Acquire).min(self.position);
+        std::mem::replace(&mut self.cursor, cursor) != cursor
+    }
+
+    /// The offset at which to put a record's `len` bytes, if there was room at the last `refresh`.
     #[inline(always)]
     pub(super) fn reserve<W: Words + ?Sized>(&mut self, words: &W, len: usize) -> Option<usize> {
         let (size, left) = (
@@ -110,11 +118,7 @@ impl Producer {
         // One line more, for `publish` to look at.
         let end = self.position + (padding + size + LINE) as u64;
         if end > self.cursor + W::CAPACITY as u64 {
-            // Pairs with the store in `Consumer::release`.
-            self.cursor = words.load(CURSOR, Acquire).min(self.position);
-            if end > self.cursor + W::CAPACITY as u64 {
-                return None;
-            }
+            return None;
         }
         if padding != 0 {
             self.publish(words, PADDING, padding - 8);
@@ -122,21 +126,36 @@ impl Producer {
         Some(words.offset_of(self.position) + 8)
     }
 
+    /// The same for a record of up to 24 bytes, which never needs a filler.
+    #[inline(always)]
+    pub(super) fn reserve_half_line<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
+        let fits = self.position + (HALF_LINE + LINE) as u64 <= self.cursor + W::CAPACITY as u64;
+        fits.then(|| words.offset_of(self.position) + 8)
+    }
+
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
     #[inline(always)]
     pub(super) fn commit<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) -> bool {
         self.publish(words, kind, len);
+        !self.is_polled(words) && self.owes_doorbell(words)
+    }
+
+    /// Whether the consumer will find what has been published without being told.
+    #[inline(always)]
+    pub(super) fn is_polled<W: Words + ?Sized>(&self, words: &W) -> bool {
         atomic::compiler_fence(SeqCst);
-        if words.load(ATTENTION, Relaxed) == POLLING {
-            return false;
-        }
+        words.load(ATTENTION, Relaxed) == POLLING
+    }
+
+    #[inline(always)]
+    pub(super) fn owes_doorbell<W: Words + ?Sized>(&self, words: &W) -> bool {
         // Pairs with the fence in `Consumer::look_away`: it sees the record, or this sees that it is away.
         words.fence();
         words.load(ATTENTION, Relaxed) == AWAY && words.swap(ATTENTION, MAY_SLEEP) == AWAY
     }
 
     #[inline(always)]
-    fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
+    pub(super) fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
         let next = self.position + size_of_record(self.position, len) as u64;
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
         // always clearing, which would take that line away from the consumer.
@@ -145,9 +164,9 @@ impl Producer {
             words.store(next_header, !stamp(next) << STAMP_SHIFT, Relaxed);
         }
         let header = stamp(self.position) << STAMP_SHIFT | u64::from(kind) << LEN_BITS | len as u64;
-        // Pairs with the load in `Consumer::next`.
-        words.store(words.offset_of(self.position) / 8, header, Release);
-        self.position = next;
+        let at = words.offset_of(std::mem::replace(&mut self.position, next));
+        // Pairs with the load in `Consumer::peek`.
+        words.store(at / 8, header, Release);
     }
 
     /// Where a line some records ahead lies, if the consumer has finished with it.
@@ -190,25 +209,27 @@ impl Consumer {
         [words.offset_of(self.position), words.offset_of(self.position + LOOK_AHEAD)]
     }
 
+    /// What lies next, be it a filler or too long for the ring, and the consumer once it has read that.
+    #[inline(always)]
+    pub(super) fn peek<W: Words + ?Sized>(self, words: &W) -> Option<(Record, Self)> {
+        let at = words.offset_of(self.position);
+        let header = words.load(at / 8, Acquire);
+        let (kind, len) = ((header >> LEN_BITS) as u8, header as usize % (1 << LEN_BITS));
+        let position = self.position + size_of_record(self.position, len) as u64;
+        (header >> STAMP_SHIFT == stamp(self.position))
+            .then_some((Record { kind, offset: at + 8, len }, Self { position, ..self }))
+    }
+
     /// The next record. Its bytes stay in place until `release`.
     #[inline(always)]
     pub(super) fn next<W: Words + ?Sized>(&mut self, words: &W) -> Result<Option<Record>> {
         // A lap has one filler at most.
         for _ in 0..2 {
-            let at = words.offset_of(self.position);
-            let header = words.load(at / 8, Acquire);
-            if header >> STAMP_SHIFT != stamp(self.position) {
-                return Ok(None);
-            }
-            let record = Record {
-                kind: (header >> LEN_BITS) as u8,
-                offset: at + 8,
-                len: header as usize % (1 << LEN_BITS),
-            };
+            let Some((record, after)) = self.peek(words) else { return Ok(None) };
             if record.offset + record.len > W::HEADER + W::CAPACITY {
                 break;
             }
-            self.position += size_of_record(self.position, record.len) as u64;
+            *self = after;
             if record.kind != PADDING {
                 return Ok(Some(record));
             }

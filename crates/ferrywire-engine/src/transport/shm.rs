@@ -8,12 +8,14 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use super::claims::{self, End, Slots};
+use super::distance::Distance;
 use super::link::Outbound;
 use super::ring::{self, Consumer, Producer};
 use super::tickets::{Ticket, Tickets};
 use crate::error::{Error, Result};
 use crate::os::clock::{self, Millis};
 use crate::os::cma::{self, Guard, GuardWord};
+use crate::os::host;
 use crate::os::local_socket::LocalSocket;
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
@@ -22,9 +24,13 @@ use crate::wire::frame::{Claim, Kind, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
 
-/// The word of a ring's header in which its writer says that it has taken its buffers back. A GPU copy cannot read the
-/// guard, as cross-memory attach does.
+/// The word of a ring's header in which its writer says that it has taken its buffers back.
 const WITHDRAWN: usize = 32;
+
+/// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
+const WORTH_STREAMING: usize = 2 << 10;
+/// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from the writer.
+const EXPECTED: std::ops::RangeInclusive<usize> = 57..=1100;
 
 type Ring = WordArray<{ ring::SIZE / 8 }>;
 
@@ -34,6 +40,9 @@ pub(crate) struct ShmLink {
     producer: Producer,
     inbound: Option<Ring>,
     consumer: Consumer,
+    distance: Distance,
+    /// The length of the last frame that was waited for, if the next is worth fetching before it is announced.
+    expected: usize,
     /// Two if both sides dialled, and none for a worker's link to itself.
     pub(crate) sockets: Vec<Watched<LocalSocket>>,
     /// The peer's process, if this one can name it.
@@ -61,7 +70,8 @@ impl ShmLink {
     /// One ring that a worker both writes and reads.
     pub(crate) fn loopback() -> Result<Self> {
         let ring = Ring::new(Mapping::private(ring::SIZE)?);
-        let link = Self { outbound: ring.clone(), inbound: ring, ..Self::default() };
+        let mut link = Self::default();
+        (link.outbound, link.inbound) = (ring.clone(), ring);
         link.keep_polling();
         Ok(link)
     }
@@ -121,7 +131,8 @@ impl ShmLink {
 
     /// False if there is no room, or no ring yet.
     pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space))
+        let streams = self.streams(frame.payload.map_or(0, |payload| payload.len));
+        self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space, streams))
     }
 
     /// The same for a frame whose header is one word.
@@ -133,23 +144,77 @@ impl ShmLink {
         extra: &[u8],
         payload: Span,
     ) -> bool {
-        let headers = 8 + extra.len();
+        let (headers, streams) = (8 + extra.len(), self.streams(payload.len()));
         self.write_with(
             kind,
             headers + payload.len(),
             #[inline(always)]
             |space| {
-                space.part(headers, payload.len()).write(payload.bytes());
+                let place = space.part(headers, payload.len());
+                if streams {
+                    place.stream(payload.bytes())
+                } else {
+                    place.write(payload.bytes())
+                }
                 space.part(8, extra.len()).write(extra);
                 space.write(&word.to_le_bytes());
             },
         )
     }
 
+    /// The same for a payload of up to 16 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
+    /// must follow.
+    #[inline(always)]
+    pub(crate) fn write_tiny(&mut self, kind: Kind, word: u64, payload: Span) -> Option<bool> {
+        let ring = self.outbound.as_ref()?;
+        let (words, span, producer) = (ring.words(), ring.span(), &mut self.producer);
+        let space = span.get(producer.reserve_half_line(words)?, 24)?;
+        space.part(8, 16).write_tiny(payload.bytes());
+        space.write(&word.to_le_bytes());
+        producer.publish(words, kind as u8, 8 + payload.len());
+        producer.ahead(words).into_iter().for_each(|ahead| span.prefetch_to_write(ahead));
+        Some(!producer.is_polled(words))
+    }
+
+    /// Rings the doorbell for the last frame, if the peer has asked for that.
+    pub(crate) fn alert(&self) {
+        if self.outbound.as_ref().is_some_and(|ring| self.producer.owes_doorbell(ring.words())) {
+            self.ring_doorbell();
+        }
+    }
+
+    /// Whether the peer's core shares no cache with this one, where that matters.
+    #[inline(always)]
+    pub(crate) fn is_far(&self) -> bool {
+        self.distance.is_far()
+    }
+
+    #[inline(always)]
+    fn streams(&self, len: usize) -> bool {
+        len >= WORTH_STREAMING && self.is_far()
+    }
+
+    #[cold]
+    fn reserve_again(
+        producer: &mut Producer,
+        distance: &mut Distance,
+        ring: &Ring,
+        len: usize,
+    ) -> Option<usize> {
+        if host::is_amd() {
+            distance.measure(|| producer.refresh(ring.words()));
+        } else {
+            producer.refresh(ring.words());
+        }
+        producer.reserve(ring.words(), len)
+    }
+
     #[inline(always)]
     fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
         let Some(ring) = &self.outbound else { return false };
-        let Some(offset) = self.producer.reserve(ring.words(), len) else { return false };
+        let reserved = self.producer.reserve(ring.words(), len);
+        let again = || Self::reserve_again(&mut self.producer, &mut self.distance, ring, len);
+        let Some(offset) = reserved.or_else(again) else { return false };
         // `commit` looks at the line after the record, and should not have to wait for it.
         if len > 64 {
             ring.span().prefetch_to_write(offset + len + 63);
@@ -163,15 +228,6 @@ impl ShmLink {
             self.ring_doorbell();
         }
         true
-    }
-
-    /// For a reader that is about to answer. Taking the answer's line from the peer, which is polling it, lasts longer
-    /// than the application needs to make the answer, so it may as well start now (shm_lat_8).
-    #[inline(always)]
-    pub(crate) fn expect_to_write(&self) {
-        if let Some(ring) = &self.outbound {
-            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
-        }
     }
 
     /// For a reader that finds frames waiting one behind another.
@@ -190,6 +246,21 @@ impl ShmLink {
         self.inbound.as_ref().is_some_and(|ring| self.consumer.is_ready(ring.words()))
     }
 
+    /// [`Self::is_ready`] for a reader that asks again and again. The lines behind the first would otherwise be missed
+    /// only after that has arrived (shm_lat_256).
+    #[inline(always)]
+    pub(crate) fn poll(&self) -> bool {
+        let Some(ring) = &self.inbound else { return false };
+        if self.expected != 0 {
+            let ([start, _], mut line) = (self.consumer.ahead(ring.words()), 64);
+            while line < self.expected + 8 {
+                ring.span().prefetch(start + line);
+                line += 64;
+            }
+        }
+        self.consumer.is_ready(ring.words())
+    }
+
     /// The next frame. Its bytes stay valid until the next call, or `release`.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
@@ -199,23 +270,40 @@ impl ShmLink {
         Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
     }
 
-    /// Offers `take` the frames of `kind` that are next in the ring, until it declines one or `most` are taken. The
-    /// reader's place stays in a register meanwhile.
+    /// Offers `take` the frames that are next in the ring, each with its kind's byte, until it declines one or `most`
+    /// are taken. The reader's place stays in a register meanwhile.
     #[inline(always)]
-    pub(crate) fn take_run(&mut self, kind: Kind, most: usize, mut take: impl FnMut(Span) -> bool) {
+    pub(crate) fn take_run(&mut self, most: usize, mut take: impl FnMut(u8, Span) -> bool) {
         let Some(ring) = &self.inbound else { return };
-        let mut consumer = self.consumer;
+        let (words, span, mut consumer) = (ring.words(), ring.span(), self.consumer);
         for _ in 0..most {
-            let mut after = consumer;
-            // An error is left for `next` to find again.
-            let Ok(Some(record)) = after.next(ring.words()) else { break };
-            ring.span().prefetch(after.ahead(ring.words())[1]);
-            if record.kind != kind as u8 || !take(ring.span().part(record.offset, record.len)) {
+            let Some((record, after)) = consumer.peek(words) else { break };
+            span.prefetch(after.ahead(words)[1]);
+            if !span.get(record.offset, record.len).is_some_and(|frame| take(record.kind, frame)) {
                 break;
             }
             consumer = after;
         }
         self.consumer = consumer;
+        self.release();
+    }
+
+    /// The same for the one frame that a reader has been waiting for. `answers` says that it may reply at once.
+    #[inline(always)]
+    pub(crate) fn take_awaited(&mut self, answers: bool, take: impl FnOnce(u8, Span) -> bool) {
+        let Some(ring) = &self.inbound else { return };
+        let Some((record, after)) = self.consumer.peek(ring.words()) else { return };
+        let Some(frame) = ring.span().get(record.offset, record.len) else { return };
+        self.expected = if EXPECTED.contains(&record.len) { record.len } else { 0 };
+        // Taking the answer's line from the peer, which is polling it, lasts longer than the application needs to make
+        // the answer, so it may as well start now (shm_lat_8).
+        if let Some(ring) = self.outbound.as_ref().filter(|_| answers && record.len < 64) {
+            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
+        }
+        if take(record.kind, frame) {
+            self.consumer = after;
+            self.release();
+        }
     }
 
     #[inline(always)]
@@ -290,6 +378,12 @@ impl ShmLink {
 
     pub(crate) fn peer_ticket(&self, ticket: u32) -> Option<Ticket<'_>> {
         Ticket::at(self.inbound.as_ref()?.words(), ticket)
+    }
+}
+
+impl Drop for ShmLink {
+    fn drop(&mut self) {
+        self.withdraw_buffers();
     }
 }
 

@@ -1,4 +1,5 @@
-//! Values as sequences of words.
+//! Values as sequences of little-endian integers. Each is as narrow as its type, so that the frames of a rendezvous fit
+//! one cache line.
 
 use std::hint::black_box;
 
@@ -47,51 +48,56 @@ impl Reader<'_> {
     }
 }
 
-impl Wire for u64 {
-    #[inline]
-    fn put(&self, to: &mut Writer) {
-        to.bytes[to.len..to.len + 8].copy_from_slice(&self.to_le_bytes());
-        to.len += 8;
-    }
-
-    #[inline]
-    fn take(from: &mut Reader<'_>) -> Result<Self> {
-        let (word, rest) = from.0.split_first_chunk().ok_or(MALFORMED)?;
-        from.0 = rest;
-        // The bytes may lie in shared memory. This keeps the compiler from loading them again after a check.
-        Ok(black_box(Self::from_le_bytes(*word)))
-    }
-}
-
-/// Implements [`Wire`] for a type that converts to one word and, if the word is in range, back.
-macro_rules! one_word {
-    ($($type:ty: $to:expr, $from:expr;)*) => {$(
+macro_rules! integers {
+    ($($type:ty),*) => {$(
         impl Wire for $type {
             #[inline]
             fn put(&self, to: &mut Writer) {
-                let word: fn(&Self) -> u64 = $to;
-                word(self).put(to);
+                to.bytes[to.len..][..size_of::<Self>()].copy_from_slice(&self.to_le_bytes());
+                to.len += size_of::<Self>();
             }
 
             #[inline]
             fn take(from: &mut Reader<'_>) -> Result<Self> {
-                let value: fn(u64) -> Option<Self> = $from;
+                let (bytes, rest) = from.0.split_first_chunk().ok_or(MALFORMED)?;
+                from.0 = rest;
+                // The bytes may lie in shared memory. This keeps the compiler from loading them again after a check.
+                Ok(black_box(Self::from_le_bytes(*bytes)))
+            }
+        }
+    )*};
+}
+
+integers!(u8, u32, u64);
+
+/// Implements [`Wire`] for a type that converts to an integer and, if that is in range, back.
+macro_rules! as_integer {
+    ($($type:ty as $integer:ty: $to:expr, $from:expr;)*) => {$(
+        impl Wire for $type {
+            #[inline]
+            fn put(&self, to: &mut Writer) {
+                let number: fn(&Self) -> $integer = $to;
+                number(self).put(to);
+            }
+
+            #[inline]
+            fn take(from: &mut Reader<'_>) -> Result<Self> {
+                let value: fn($integer) -> Option<Self> = $from;
                 value(from.take()?).ok_or(MALFORMED)
             }
         }
     )*};
 }
 
-one_word! {
+as_integer! {
     // No object is longer than `isize::MAX`, so two lengths from a peer can be added without overflow.
-    usize: |&len| len as u64, |word| isize::try_from(word).ok().map(|len| len as usize);
-    u32: |&number| number.into(), |word| word.try_into().ok();
-    bool: |&flag| flag.into(), |word| (word < 2).then_some(word == 1);
-    Path: |&path| path as u64, |word| Path::ALL.get(word as usize).copied();
-    Vendor: |&vendor| vendor as u64, |word| Vendor::ALL.get(word as usize).copied();
-    crate::kinds::AtomicOp: |&op| op as u64, |word| Atomic::OPS.get(word as usize).copied();
-    Result<()>: |result| result.map_or_else(|error| error.kind() as u64, |()| 0),
-        |word| Some(if word == 0 { Ok(()) } else { Err(Error::from_peer(word)) });
+    usize as u64: |&len| len as u64, |word| isize::try_from(word).ok().map(|len| len as usize);
+    bool as u8: |&flag| flag.into(), |byte| (byte < 2).then_some(byte == 1);
+    Path as u8: |&path| path as u8, |byte| Path::ALL.get(byte as usize).copied();
+    Vendor as u8: |&vendor| vendor as u8, |byte| Vendor::ALL.get(byte as usize).copied();
+    crate::kinds::AtomicOp as u8: |&op| op as u8, |byte| Atomic::OPS.get(byte as usize).copied();
+    Result<()> as u8: |result| result.map_or_else(|error| error.kind() as u8, |()| 0),
+        |byte| Some(if byte == 0 { Ok(()) } else { Err(Error::from_peer(byte.into())) });
 }
 
 impl<T: Wire> Wire for Option<T> {
@@ -154,7 +160,7 @@ macro_rules! wire_enum {
             fn put(&self, to: &mut $crate::wire::words::Writer) {
                 match self {
                     $(Self::$variant $({ $($field),* })? => {
-                        <u64 as $crate::wire::words::Wire>::put(&$number, to);
+                        <u8 as $crate::wire::words::Wire>::put(&$number, to);
                         $($($crate::wire::words::Wire::put($field, to);)*)?
                     })*
                 }
@@ -162,7 +168,7 @@ macro_rules! wire_enum {
 
             #[inline]
             fn take(from: &mut $crate::wire::words::Reader<'_>) -> $crate::error::Result<Self> {
-                match from.take::<u64>()? {
+                match from.take::<u8>()? {
                     $($number => Ok(Self::$variant $({ $($field: from.take()?),* })?),)*
                     _ => Err($crate::error::Error::protocol("the peer sent a header of an unknown sort")),
                 }

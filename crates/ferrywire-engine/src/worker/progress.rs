@@ -27,7 +27,7 @@ impl Engine {
         let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let (mut moved, mut index) = (false, 0);
         while let Some(&id) = self.work.hot.get(index) {
-            moved |= !(by_poller && self.peers[id].path == Path::Tcp) && self.read_link(id);
+            moved |= !(by_poller && self.peers[id].link.is_watched_socket()) && self.read_link(id);
             index += 1;
         }
         self.pace.turns_to_poll = self.pace.turns_to_poll.saturating_sub(1);
@@ -155,12 +155,13 @@ impl Engine {
     /// Stops polling links that have been quiet. A ring is told one tick ahead, and is polled once more after that.
     fn cool(&mut self) {
         let crowded = self.work.hot.len() > ALWAYS_HOT;
+        let needs_poller = self.pace.sleeps || self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let Self { peers, work, pace, .. } = self;
         work.hot.retain(|&id| {
             let peer = &mut peers[id];
             let (active, cooling) =
                 (std::mem::take(&mut peer.active), std::mem::take(&mut peer.cooling));
-            peer.hot = match &peer.link {
+            peer.hot = match &mut peer.link {
                 Link::Shm(link)
                     if !(active || link.is_ready() || link.is_loopback()) && crowded =>
                 {
@@ -174,6 +175,7 @@ impl Engine {
                     }
                     true
                 }
+                Link::Tcp(link) => !link.watch(!active || needs_poller) || active,
                 _ => active,
             };
             pace.hot_sockets -= usize::from(!peer.hot && peer.path == Path::Tcp);

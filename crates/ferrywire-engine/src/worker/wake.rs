@@ -42,6 +42,11 @@ impl Engine {
             }
             arrived |= link.is_ready();
         }
+        for &id in self.work.hot.iter().filter(|_| self.pace.hot_sockets != 0) {
+            if let Link::Tcp(link) = &mut self.peers[id].link {
+                arrived |= !link.watch(true);
+            }
+        }
         for &id in &self.work.busy {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
         }

@@ -48,6 +48,32 @@ pub(super) extern "C" fn ucp_am_send_nbx(
     count: usize,
     param: Param,
 ) -> Reply {
+    if let (Some(to), Ok(id), 0) = (endpoint.peek(), u16::try_from(id), header_len)
+        && !param.flag(UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_RNDV)
+        && let Some(bytes) = data.evident(count, param)
+        && let Some(reply) = Worker::send_tiny(
+            to,
+            param,
+            #[inline(always)]
+            |engine| engine.send_tiny_am(to.id, id, bytes),
+        )
+    {
+        return reply;
+    }
+    send_any(endpoint, id, header, header_len, data, count, param)
+}
+
+/// It has its caller's signature and ABI, so that the call is a jump.
+#[inline(never)]
+extern "C" fn send_any(
+    endpoint: Handle<Endpoint>,
+    id: c_uint,
+    header: *const u8,
+    header_len: usize,
+    data: Data,
+    count: usize,
+    param: Param,
+) -> Reply {
     Reply::of(|| {
         let (worker, to) = endpoint.route()?;
         let id = short_id(id)?;

@@ -23,6 +23,29 @@ pub(super) extern "C" fn ucp_tag_send_nbx(
     tag: u64,
     param: Param,
 ) -> Reply {
+    if let Some(to) = endpoint.peek()
+        && let Some(bytes) = data.evident(count, param)
+        && let Some(reply) = Worker::send_tiny(
+            to,
+            param,
+            #[inline(always)]
+            |engine| engine.send_tiny_tag(to.id, tag, bytes),
+        )
+    {
+        return reply;
+    }
+    send_any(endpoint, data, count, tag, param)
+}
+
+/// It has its caller's signature and ABI, so that the call is a jump.
+#[inline(never)]
+extern "C" fn send_any(
+    endpoint: Handle<Endpoint>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    param: Param,
+) -> Reply {
     let (worker, id) = match endpoint.route() {
         Ok(route) => route,
         Err(status) => return status.into(),
@@ -55,6 +78,24 @@ pub(super) extern "C" fn ucp_tag_send_sync_nbx(
 
 #[unsafe(no_mangle)]
 pub(super) extern "C" fn ucp_tag_recv_nbx(
+    worker: Handle<Worker>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    param: Param,
+) -> Reply {
+    if let Some((worker, bytes)) = worker.peek().zip(data.evident(count, param))
+        && let Some(reply) = worker.post_tag(tag, mask, bytes, param)
+    {
+        return reply;
+    }
+    receive_any(worker, data, count, tag, mask, param)
+}
+
+/// See [`send_any`].
+#[inline(never)]
+extern "C" fn receive_any(
     worker: Handle<Worker>,
     data: Data,
     count: usize,

@@ -97,6 +97,19 @@ impl Data {
         unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
+    /// The same for the paths that make no call, and so know no option but a callback and the datatype.
+    #[inline(always)]
+    pub fn evident(self, count: usize, param: Param) -> Option<HostBytes> {
+        if param.has(
+            UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+        ) {
+            return None;
+        }
+        let len = Datatype::of(param).contiguous_len(count)?;
+        // SAFETY: UCP's contract.
+        unsafe { HostBytes::evident(self.0.cast(), len, said_to_be_host(param)) }
+    }
+
     /// A buffer to send from. A generic datatype is packed here.
     pub fn source(self, count: usize, param: Param) -> Outcome<Buffer> {
         match Datatype::of(param) {

@@ -21,6 +21,11 @@ impl Lock {
     }
 
     #[inline(always)]
+    pub fn is_real(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline(always)]
     pub fn enter(&self) -> Guard<'_> {
         Guard(self.0.as_ref().inspect(|mutex| lock(mutex)), PhantomData)
     }

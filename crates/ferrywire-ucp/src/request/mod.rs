@@ -109,6 +109,13 @@ pub struct Origin {
     pub extra: Option<Box<Extra>>,
 }
 
+impl Origin {
+    #[inline(always)]
+    pub fn on_host(kind: Kind, param: Param) -> Self {
+        Self { kind, memory: MemoryKind::Host, vendor: None, param, extra: None }
+    }
+}
+
 pub const NO_INFO: ucp_tag_recv_info_t = ucp_tag_recv_info_t { sender_tag: 0, length: 0 };
 
 impl Request {
@@ -173,10 +180,7 @@ impl Request {
         let header = self.header();
         let (kind, owner, pool) = (header.kind, header.owner.get(), header.pool);
         let (callback, user_data) = (header.callback.get(), header.user_data);
-        header.cancelable.set(false);
-        header.stage.set(Stage { info });
-        // Pairs with the load in `status`.
-        header.status.store(status.0, Ordering::Release);
+        self.publish(status, info);
 
         if !callback.is_null() {
             let request = self.handle();
@@ -203,13 +207,50 @@ impl Request {
         }
     }
 
+    /// Completes a receive with success, unless that would run the application's code or needs the pool.
+    #[inline(always)]
+    pub fn complete_quietly(self, info: ucp_tag_recv_info_t) -> bool {
+        let header = self.header();
+        // SAFETY: nothing else reaches the cell meanwhile.
+        let plain = unsafe { &*header.extra.as_ptr() }.is_none();
+        let quiet = plain && header.callback.get().is_null() && header.owner.get() != Owner::Pool;
+        if quiet {
+            self.publish(Status::OK, info);
+        }
+        quiet
+    }
+
+    #[inline(always)]
+    fn publish(self, status: Status, info: ucp_tag_recv_info_t) {
+        let header = self.header();
+        header.cancelable.set(false);
+        header.stage.set(Stage { info });
+        // Pairs with the load in `status`.
+        header.status.store(status.0, Ordering::Release);
+    }
+
     /// Gives the request back, now or when it completes. Releasing it again does nothing.
     #[inline(always)]
     pub fn release(self, keep_callback: bool) {
         let header = self.header();
         // SAFETY: by UCP's contract a request is released before its worker is destroyed.
         let pool = unsafe { &*header.pool };
+        if pool.is_shared() {
+            self.release_locked(pool, keep_callback)
+        } else {
+            self.release_to(pool, keep_callback)
+        }
+    }
+
+    #[inline(never)]
+    fn release_locked(self, pool: &Pool, keep_callback: bool) {
         let _guard = pool.lock();
+        self.release_to(pool, keep_callback);
+    }
+
+    #[inline(always)]
+    fn release_to(self, pool: &Pool, keep_callback: bool) {
+        let header = self.header();
         if header.owner.get() != Owner::Application {
             return;
         }
@@ -228,7 +269,7 @@ impl Request {
 
     #[inline(always)]
     pub fn status(self) -> Status {
-        // Pairs with the store in `complete`.
+        // Pairs with the store in `publish`.
         Status(self.header().status.load(Ordering::Acquire))
     }
 

@@ -7,8 +7,6 @@ use std::alloc::{self, Layout};
 use std::cell::{Cell, RefCell};
 use std::ptr::NonNull;
 
-use ferrywire_engine::MemoryKind;
-
 use super::lock::{Guard, Lock};
 use super::{CACHE_LINE, HEADER_SIZE, Kind, Origin, Owner, Request};
 use crate::abi::*;
@@ -65,6 +63,12 @@ impl Pool {
         self.lock.enter()
     }
 
+    /// Whether [`Self::lock`] does anything.
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.lock.is_real()
+    }
+
     /// May run the application's `request_init`.
     #[inline(always)]
     pub fn take(&self) -> Outcome<Request> {
@@ -74,6 +78,15 @@ impl Pool {
         };
         self.free.set(request.header().next_free.get());
         Ok(request)
+    }
+
+    /// Takes the request that `start` makes an operation of, if there is one to spare.
+    #[inline(always)]
+    pub fn take_for<T>(&self, start: impl FnOnce(Request) -> Option<T>) -> Option<(Request, T)> {
+        let request = self.free.get()?;
+        let started = start(request)?;
+        self.free.set(request.header().next_free.get());
+        Some((request, started))
     }
 
     #[inline(always)]
@@ -90,12 +103,7 @@ impl Pool {
             .ok_or_else(|| fail!(UCS_ERR_NO_MEMORY, "cannot allocate more requests"))?;
         self.chunks.borrow_mut().push(chunk);
         for request in self.area.requests(chunk) {
-            let (kind, memory) = (Kind::Send, MemoryKind::Host);
-            request.begin(
-                self,
-                Origin { kind, memory, vendor: None, param: Param::NONE, extra: None },
-                None,
-            );
+            request.begin(self, Origin::on_host(Kind::Send, Param::NONE), None);
             request.header().owner.set(Owner::Pool);
             if let Some(init) = self.area.init {
                 init(request.handle());

@@ -89,7 +89,7 @@ impl Worker {
         self.settle(data, |loan| loan.data = ptr::null_mut())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn deliver(&self, message: Box<ActiveMessage>) {
         let handler = self.inbox.borrow().handlers.get(usize::from(message.id)).copied().flatten();
         let plain = message.header.is_empty() && message.rendezvous.is_none();
@@ -151,7 +151,7 @@ impl Worker {
     }
 
     /// Rendezvous data that nobody asked for is discarded, so that its sender completes.
-    #[inline]
+    #[inline(always)]
     fn retire(&self, mut message: Box<ActiveMessage>) {
         let mut engine = self.engine();
         if let Some((id, _)) = message.rendezvous.take() {

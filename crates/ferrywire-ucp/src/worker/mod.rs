@@ -87,6 +87,22 @@ impl Worker {
         self.engine.borrow_mut()
     }
 
+    /// Runs `visit` on the engine of a worker that has no lock to take, without the two stores that a borrow costs.
+    ///
+    /// # Safety
+    /// `visit` reaches the engine by no other way.
+    #[inline(always)]
+    pub unsafe fn with_unlocked_engine<T>(
+        &self,
+        visit: impl FnOnce(&mut Engine) -> T,
+    ) -> Option<T> {
+        if self.requests.is_shared() || self.engine.try_borrow_mut().is_err() {
+            return None;
+        }
+        // SAFETY: it is not borrowed, no other thread uses the worker, and the caller vouches for the rest.
+        Some(visit(unsafe { &mut *self.engine.as_ptr() }))
+    }
+
     pub fn name(&self) -> String {
         let id = || format!("worker-{:016x}", self.engine().address().worker_id());
         self.options.name.clone().unwrap_or_else(id)

@@ -4,11 +4,11 @@
 //! operation, clients fill in their area of the request after the call has returned.
 
 use ferrywire_engine::{
-    Buffer, Completion, Engine, Event, HostBytes, MemoryKind, ShortReceive, Started, Token,
+    Buffer, Completion, Engine, Event, HostBytes, MemoryKind, ShortReceive, Started, Tiny, Token,
 };
 
-use super::Worker;
 use super::progress::{COPY_TOKEN, conclude};
+use super::{Endpoint, Worker};
 use crate::abi::*;
 use crate::datatype::{Data, Datatype};
 use crate::pointer::{Out, Param, array, get};
@@ -37,6 +37,28 @@ pub fn offer_info(param: Param, done: &Completion) {
 }
 
 impl Worker {
+    /// Posts a tag receive, if that takes no call.
+    #[inline(always)]
+    pub fn post_tag(&self, tag: u64, mask: u64, bytes: HostBytes, param: Param) -> Option<Reply> {
+        if param.has(UCP_OP_ATTR_FIELD_REQUEST) {
+            return None;
+        }
+        // SAFETY: neither the pool nor the engine calls anything else here.
+        let (request, op) = unsafe {
+            self.with_unlocked_engine(
+                #[inline(always)]
+                |engine| {
+                    self.requests.take_for(
+                        #[inline(always)]
+                        |request| engine.post_tag(tag, mask, bytes, request.token()),
+                    )
+                },
+            )
+        }??;
+        request.begin(&self.requests, Origin::on_host(Kind::TagReceive, param), Some(op));
+        Some(Reply(request.handle()))
+    }
+
     /// The short path of a tag receive. `None` leaves it to [`Self::receive`].
     #[inline(always)]
     pub fn receive_short(
@@ -48,13 +70,7 @@ impl Worker {
     ) -> Option<Reply> {
         let request = Request::supplied(param).unwrap_or_else(|| self.requests.take()).ok()?;
         let received = self.engine().try_receive_tag(tag, mask, bytes, request.token());
-        let origin = Origin {
-            kind: Kind::TagReceive,
-            memory: MemoryKind::Host,
-            vendor: None,
-            param,
-            extra: None,
-        };
+        let origin = Origin::on_host(Kind::TagReceive, param);
         match received {
             Some(ShortReceive::Posted(op)) => request.begin(&self.requests, origin, Some(op)),
             Some(ShortReceive::Done { tag, len }) => {
@@ -69,6 +85,31 @@ impl Worker {
             }
         }
         Some(Reply(request.handle()))
+    }
+
+    /// Sends by `send_tiny_tag` or its like, and answers if the message went.
+    #[inline(always)]
+    pub fn send_tiny(
+        endpoint: &Endpoint,
+        param: Param,
+        send: impl FnOnce(&mut Engine) -> Tiny,
+    ) -> Option<Reply> {
+        #[inline(never)]
+        fn finish(endpoint: &Endpoint, param: Param) -> Reply {
+            endpoint.worker().engine().announce(endpoint.id);
+            endpoint.worker().answer(Kind::Send, param, Status::OK)
+        }
+        #[inline(never)]
+        fn answer(endpoint: &Endpoint, param: Param) -> Reply {
+            endpoint.worker().answer(Kind::Send, param, Status::OK)
+        }
+        // SAFETY: `send` only calls the engine, which calls nothing of ours.
+        match unsafe { endpoint.worker().with_unlocked_engine(send) }? {
+            Tiny::NotSent => None,
+            Tiny::Unannounced => Some(finish(endpoint, param)),
+            Tiny::Sent if param.has(UCP_OP_ATTR_FIELD_REQUEST) => Some(answer(endpoint, param)),
+            Tiny::Sent => Some(Reply::DONE),
+        }
     }
 
     /// Starts an operation that reads `count` elements at `data`.
@@ -107,10 +148,7 @@ impl Worker {
         param: Param,
         launch: impl FnOnce(&mut Engine, Token) -> Started,
     ) -> Reply {
-        self.start(
-            Origin { kind: Kind::Send, memory: MemoryKind::Host, vendor: None, param, extra: None },
-            launch,
-        )
+        self.start(Origin::on_host(Kind::Send, param), launch)
     }
 
     /// Starts one engine operation for each part, under one request.
@@ -235,8 +273,7 @@ impl Worker {
     #[inline(never)]
     fn answer_in_request(&self, kind: Kind, param: Param, status: Status) {
         if let Some(Ok(request)) = Request::supplied(param) {
-            let origin =
-                Origin { kind, memory: MemoryKind::Host, vendor: None, param, extra: None };
+            let origin = Origin::on_host(kind, param);
             request.begin(&self.requests, origin, None);
             request.silence();
             request.complete(status, NO_INFO);

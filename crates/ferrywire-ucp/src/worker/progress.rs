@@ -23,17 +23,38 @@ impl Worker {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let _guard = self.lock();
-        let mut count = u32::from(self.engine().progress());
+        let mut engine = self.engine();
+        let mut count = u32::from(engine.progress());
+        // Deferred events are older than any that the engine has.
+        let deferred = !self.backlog.borrow().is_empty();
+        if engine.has_events() && !deferred {
+            count += engine.take_received(|Received { token, tag, len }| {
+                // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
+                let request = unsafe { Request::from_token(token) };
+                request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })
+            }) as u32;
+        }
+        if !(engine.has_events() || deferred) {
+            return count;
+        }
+        drop(engine);
+        self.run_callbacks(count)
+    }
+
+    #[inline(never)]
+    fn run_callbacks(&self, mut count: u32) -> u32 {
         while count < MOST_EVENTS {
-            // Deferred events are older than any that the engine has.
-            let received =
-                self.backlog.borrow().is_empty().then(|| self.engine().next_received()).flatten();
-            if let Some(Received { token, tag, len }) = received {
+            let deferred = self.backlog.borrow_mut().pop_front();
+            if let Some(event) = deferred {
+                self.handle_event(event);
+            } else if let Some(Received { token, tag, len }) = { self.engine().next_received() } {
                 // SAFETY: a receive's token is its pending request's, and comes back once.
                 let request = unsafe { Request::from_token(token) };
                 self.complete(request, Completion { result: Ok(()), tag, len });
-            } else if self.engine().has_events() || !self.backlog.borrow().is_empty() {
-                self.handle_event();
+            } else if let Some(message) = { self.engine().next_active() } {
+                self.deliver(message);
+            } else if let Some(event) = { self.engine().next_event() } {
+                self.handle_event(event);
             } else {
                 break;
             }
@@ -43,18 +64,16 @@ impl Worker {
     }
 
     #[inline(never)]
-    fn handle_event(&self) {
-        let waiting = self.backlog.borrow_mut().pop_front();
-        match waiting.or_else(|| self.engine().next_event()) {
-            Some(Event::Done(COPY_TOKEN, completion)) => self.copy_ended(completion),
-            Some(Event::Done(token, completion)) => {
+    fn handle_event(&self, event: Event) {
+        match event {
+            Event::Done(COPY_TOKEN, completion) => self.copy_ended(completion),
+            Event::Done(token, completion) => {
                 // SAFETY: every other token is a pending request's, and comes back once.
                 self.complete(unsafe { Request::from_token(token) }, completion);
             }
-            Some(Event::ActiveMessage(message)) => self.deliver(message),
-            Some(Event::EndpointFailed(id, error)) => self.endpoint_failed(id, error),
-            Some(Event::ConnectionRequest(id, request)) => self.greet(id, *request),
-            None => {}
+            Event::ActiveMessage(message) => self.deliver(message),
+            Event::EndpointFailed(id, error) => self.endpoint_failed(id, error),
+            Event::ConnectionRequest(id, request) => self.greet(id, *request),
         }
     }
 

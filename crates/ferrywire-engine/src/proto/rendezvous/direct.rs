@@ -192,18 +192,11 @@ impl Crossing<'_> {
         }
     }
 
+    /// The receiver asks afterwards whether the bytes that it has read were still on offer.
     fn attach(&self, peer: &Peer, mut address: usize) -> Result<()> {
-        let (pid, guard) =
-            (peer.pid()?, peer.link.shm().and_then(|link| link.peer_guard).ok_or(UNSEEN)?);
-        let (offset, len) = (self.base + self.range.start, self.range.len());
-        if let (Some(span), Direction::Read) = (self.local.contiguous(), self.direction) {
-            return cma::read_guarded(pid, span.part(offset, len), address, guard);
-        }
-        // Before a write, since the process id may be someone else's by now. After a read, since the buffer may be.
-        if self.direction == Direction::Write {
-            peer.link.shm().map_or(Ok(()), |link| link.verify_peer())?;
-        }
-        if let (Some(span), Direction::Write) = (self.local.contiguous(), self.direction) {
+        let (pid, offset, len) = (peer.pid()?, self.base + self.range.start, self.range.len());
+        peer.link.shm().filter(|link| link.peer_guard.is_some()).ok_or(UNSEEN)?.verify_peer()?;
+        if let Some(span) = self.local.contiguous() {
             return cma::copy(
                 pid,
                 self.direction,
@@ -217,6 +210,6 @@ impl Crossing<'_> {
             cma::copy(pid, self.direction, group, &[Remote { address, len }])?;
             address = address.wrapping_add(len);
         }
-        if self.direction == Direction::Read { cma::check(pid, guard) } else { Ok(()) }
+        Ok(())
     }
 }

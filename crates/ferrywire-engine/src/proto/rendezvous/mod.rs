@@ -4,6 +4,7 @@
 //! only time: when both sides have stopped, the receiver starts again with the next. The last is to stream through the
 //! link, which works for any memory.
 
+mod at_once;
 mod bounce;
 mod direct;
 mod receiver;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::direct::{Crossing, Shown};
-use super::select::{Memory, Plan, Side, Situation, select};
+use super::select::{Load, Memory, Plan, Side, Situation, select};
 use super::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
@@ -21,12 +21,17 @@ const PATIENCE: Duration = Duration::from_millis(1);
 /// GPU traffic counts as going both ways for this long after we last offered the peer a GPU buffer.
 const BOTH_WAYS: Millis = 20;
 
-/// The chunks of a split transfer. While a system call is a large part of a copy they are halves, or whole messages
-/// if this one is not `alone`. Then they are short enough that neither side waits long for the other's last.
+/// The chunks of a split transfer. While a system call is a large part of a copy there are two, or one if this
+/// message is not `alone`. The receiver's is longer by what it copies while the frames go to and fro. Then they are short enough that neither side waits long for the other's last.
 fn chunk_of(len: usize, alone: bool) -> usize {
     const LONGEST: usize = 512 << 10;
-    let parts = if len > LONGEST { 4 } else { 1 + usize::from(alone) };
-    len.div_ceil(parts).next_multiple_of(4096).min(LONGEST)
+    const HEAD_START: usize = 12 << 10;
+    let chunk = match len {
+        ..=LONGEST if alone => (len + HEAD_START) / 2,
+        ..=LONGEST => len,
+        _ => len / 4,
+    };
+    chunk.next_multiple_of(4096).min(LONGEST)
 }
 
 impl Engine {
@@ -198,9 +203,18 @@ impl Engine {
                 && !peer.is_in_this_process()
                 && (now > peer.gpu_offered_at + BOTH_WAYS
                     || peer.worker < self.address.worker_id()),
-            both_are_busy: !self.sends.is_empty(),
+            load: self.load(0),
         };
         Some((sink, situation))
+    }
+
+    /// What else this worker has in hand, if `matched` of its posted receives are the message's own.
+    pub(super) fn load(&self, matched: usize) -> Load {
+        match self.posted.len() - matched + self.work.pulling.len() {
+            _ if !self.sends.is_empty() => Load::Sending,
+            0 => Load::Alone,
+            _ => Load::Receiving,
+        }
     }
 
     /// Gives each transfer in which this side has copying to do one turn.

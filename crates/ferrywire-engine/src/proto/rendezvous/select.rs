@@ -2,10 +2,6 @@
 
 use crate::config::Scheme;
 
-/// From here on, two cores that each copy half finish sooner than one, despite the frame that asks for help.
-const WORTH_SPLITTING: usize = 24 << 10;
-/// The same when both have work. Shorter copies gain more from staying in one core's cache.
-const WORTH_BALANCING: usize = 8 << 20;
 /// From here on, two device copies and the changes of turn around them beat staging through the host.
 pub(in crate::proto) const WORTH_BOUNCING: usize = 1 << 20;
 
@@ -54,20 +50,40 @@ pub(super) struct Situation {
     /// took turns, each message would wait 140 us for the GPU to change hands. While traffic goes one way the sender
     /// leads, since it has just used the GPU to make the data. Otherwise the lower worker id does.
     pub(super) sender_leads: bool,
-    /// Whether the receiver is sending too, so that the other core probably has copying of its own to do.
-    pub(super) both_are_busy: bool,
+    pub(super) load: Load,
+}
+
+/// What else the receiver has in hand.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Load {
+    Alone,
+    /// More receives, so that the frames that ask for help overlap with copying.
+    Receiving,
+    /// Sends, so that the other core probably has copying of its own to do.
+    Sending,
+}
+
+impl Load {
+    /// The length from which two cores finish sooner than one, despite the frames that ask for help. When both have
+    /// work, shorter copies gain more from staying in one core's cache.
+    pub(super) fn worth_splitting(self) -> usize {
+        match self {
+            Self::Alone => 56 << 10,
+            Self::Receiving => 24 << 10,
+            Self::Sending => 8 << 20,
+        }
+    }
 }
 
 pub(super) fn select(at: &Situation) -> Plan {
     let pull = at.may_read && can_copy(at.sink, at.source);
     let push = at.may_write && can_copy(at.source, at.sink);
     let on_gpus = [at.source, at.sink].iter().filter(|side| side.memory == Memory::Gpu).count();
-    let worth_splitting = if at.both_are_busy { WORTH_BALANCING } else { WORTH_SPLITTING };
     match at.scheme {
         Scheme::Stream => Plan::Stream,
         Scheme::Get if pull => Plan::Pull,
         Scheme::Put if push => Plan::Push,
-        _ if pull && push && on_gpus == 0 && at.len >= worth_splitting => Plan::Split,
+        _ if pull && push && on_gpus == 0 && at.len >= at.load.worth_splitting() => Plan::Split,
         _ if pull && push && on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ if pull => Plan::Pull,
         _ if push => Plan::Push,
@@ -109,7 +125,7 @@ mod tests {
             may_bounce: true,
             bounces_any_length: false,
             sender_leads: false,
-            both_are_busy: false,
+            load: Load::Alone,
         }
     }
 

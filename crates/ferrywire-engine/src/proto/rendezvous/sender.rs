@@ -52,7 +52,9 @@ impl Engine {
                     cursor: 0,
                     delegated: false,
                 }));
-                if self.push(id) {
+                // A share of a host copy waits for the frames behind this one.
+                let shared = claim.is_some() && matches!(sink, Exposure::Host { .. });
+                if shared || self.push(id) {
                     self.work.pushing.push(id);
                 }
                 return Ok(());
@@ -66,10 +68,13 @@ impl Engine {
         Ok(())
     }
 
-    /// Gives each transfer in which this side has copying to do one turn.
+    /// Gives each transfer in which this side has copying to do one turn. The receiver starts with the oldest and this
+    /// side with the newest, so that a run of messages is divided the same way each time, and each cache keeps its part.
     pub(crate) fn advance_pushes(&mut self) {
         let mut pushing = std::mem::take(&mut self.work.pushing);
+        pushing.reverse();
         pushing.retain(|&id| self.push(id));
+        pushing.reverse();
         self.work.pushing = pushing;
     }
 

@@ -8,6 +8,7 @@ fn memory() -> Box<[AtomicU64; SIZE / 8]> {
 
 /// Sends `payload` if there is room, and says whether the doorbell is due.
 fn send(producer: &mut Producer, words: &(impl Words + ?Sized), payload: &[u64]) -> Option<bool> {
+    producer.refresh(words);
     let offset = producer.reserve(words, payload.len() * 8)?;
     (offset / 8..).zip(payload).for_each(|(index, &value)| words.store(index, value, Relaxed));
     Some(producer.commit(words, 1, payload.len() * 8))

@@ -33,6 +33,7 @@ pub(crate) struct TcpLink {
     inbox: Inbox,
     /// Whether the poller is also watching for room.
     wants_room: bool,
+    pub(super) watched: bool,
 }
 
 impl TcpLink {
@@ -43,6 +44,7 @@ impl TcpLink {
         keepalive: Option<Duration>,
     ) -> Box<Self> {
         socket.relabel(label, false);
+        socket.simplify_on_loopback();
         keepalive.inspect(|&limit| socket.keep_alive(limit));
         Box::new(Self {
             socket,
@@ -50,7 +52,20 @@ impl TcpLink {
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             wants_room: false,
+            watched: true,
         })
+    }
+
+    /// Takes the socket out of the poller or puts it back, and answers whether it is there. Telling the poller costs
+    /// each arrival 5% of its latency, which a socket that is read on every turn can save (tcp_lat_8).
+    pub(crate) fn watch(&mut self, wanted: bool) -> bool {
+        if wanted && !self.watched {
+            self.watched = self.socket.resume(self.label);
+        } else if !wanted && self.watched && !self.wants_room {
+            self.socket.suspend();
+            self.watched = false;
+        }
+        self.watched
     }
 
     pub(super) fn write(&mut self, frame: &Outbound<'_>) -> bool {

@@ -59,7 +59,7 @@ impl Outbox {
     fn append_frame(&mut self, frame: &Outbound<'_>) {
         let space = self.append(8 + frame.len());
         space.write(&header(frame.kind, frame.len()));
-        frame.copy_to(space.part(8, frame.len()));
+        frame.copy_to(space.part(8, frame.len()), false);
     }
 
     /// Room for `len` more bytes, valid until the next call.
@@ -75,6 +75,20 @@ impl Outbox {
     }
 
     pub(super) fn transmit(&mut self, socket: &TcpSocket) -> Result<()> {
+        // Short frames alone need no list of spans.
+        if let (Some(&Run::Own(len)), 1) = (self.runs.front(), self.runs.len()) {
+            self.consume(socket.send(&self.bytes[self.start..][..len])?);
+        } else {
+            self.transmit_runs(socket)?;
+        }
+        if self.start >= self.bytes.len() / 2 {
+            self.bytes.drain(..self.start);
+            self.start = 0;
+        }
+        Ok(())
+    }
+
+    fn transmit_runs(&mut self, socket: &TcpSocket) -> Result<()> {
         while !self.runs.is_empty() {
             let (own, mut at) = (Span::of_vec(&mut self.bytes), self.start);
             let mut spans = [Span::EMPTY; SPANS_PER_CALL];
@@ -93,10 +107,6 @@ impl Outbox {
             if sent < spans.iter().map(|span| span.len()).sum() {
                 break;
             }
-        }
-        if self.start >= self.bytes.len() / 2 {
-            self.bytes.drain(..self.start);
-            self.start = 0;
         }
         Ok(())
     }

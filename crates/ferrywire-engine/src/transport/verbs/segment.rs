@@ -77,7 +77,7 @@ impl Outbox {
     fn append(&mut self, frame: &Outbound<'_>, lent: Span) {
         let (end, own) = (self.bytes.len(), frame.len());
         self.bytes.resize(end + own, 0);
-        frame.copy_to(Span::of_vec(&mut self.bytes).part(end, own));
+        frame.copy_to(Span::of_vec(&mut self.bytes).part(end, own), false);
         self.records.push_back(Record { kind: frame.kind, own, lent });
         self.queued += (HEADER + own + lent.len()) as u64;
     }
