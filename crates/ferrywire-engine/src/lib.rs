@@ -36,7 +36,7 @@ pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
-pub use memory::{Allocation, Buffer, HostBytes, Registration, RemoteKey};
+pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
 pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Tiny};
 pub use report::Traffic;

@@ -159,8 +159,12 @@ impl<W> Lane<W> {
         }
     }
 
+    pub(crate) fn has_open_batch(&self) -> bool {
+        !self.open.waiters.is_empty()
+    }
+
     pub(super) fn is_busy(&self) -> bool {
-        !self.running.is_empty() || !self.open.waiters.is_empty()
+        !self.running.is_empty() || self.has_open_batch()
     }
 
     /// Where `len` bytes at `address` of process `owner` lie in this context.

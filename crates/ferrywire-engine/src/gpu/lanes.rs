@@ -91,6 +91,12 @@ impl<W> Lanes<W> {
         Ok((lane, span, if mapper.is_none() { Route::Device } else { Route::Any }))
     }
 
+    /// The lane of a context that has had work since the last [`Self::poll`].
+    #[inline]
+    pub(crate) fn in_context(&mut self, context: &GpuContext) -> Option<&mut Lane<W>> {
+        self.lanes.iter_mut().find(|lane| lane.context().is(context))
+    }
+
     fn live_contexts(&self) -> impl Iterator<Item = GpuContext> {
         self.lanes.iter().map(|lane| *lane.context()).filter(GpuContext::is_alive)
     }

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod buffer;
+mod held_allocation;
 mod host_bytes;
 mod pinning;
 mod registry;
@@ -9,6 +10,7 @@ mod remote_key;
 
 pub use allocation::Allocation;
 pub use buffer::Buffer;
+pub use held_allocation::HeldAllocation;
 pub use host_bytes::HostBytes;
 pub(crate) use pinning::{Lease, Pinner, WORTH_PINNING, Wanted};
 pub use registry::Registration;

@@ -95,6 +95,12 @@ impl RemoteKey {
         });
     }
 
+    /// Whether the two are clones of one.
+    #[inline]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     #[inline]
     pub(crate) fn key(&self) -> &Key {
         &self.0.key

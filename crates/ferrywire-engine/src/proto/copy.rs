@@ -91,7 +91,10 @@ impl Engine {
                 self.release_receive(receive, result);
             }
             Waiter::Accessed { peer, token, buffer, .. } => {
-                self.on_accessed(peer, token, &buffer, result)
+                self.on_accessed(peer, token, (buffer.kind(), buffer.len()), result)
+            }
+            Waiter::Followed { peer, token, memory, len, .. } => {
+                self.on_accessed(peer, token, (memory, len), result)
             }
             Waiter::Copied(token, copied) => {
                 self.complete(token, Completion { result: result.and(copied.0.result), ..copied.0 })

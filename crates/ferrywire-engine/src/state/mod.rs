@@ -37,7 +37,7 @@ pub(crate) use operation::{
 };
 pub(crate) use ordered::{Call, CallStage, Ordered};
 pub(crate) use peer::{
-    AccessKind, AccessOp, After, Barrier, Inbound, Outgoing, Peer, Queued, Sink,
+    AccessKind, AccessOp, AccessRun, After, Barrier, Inbound, Outgoing, Peer, Queued, Sink,
 };
 
 use crate::context::Context;
@@ -73,6 +73,8 @@ pub struct Engine {
     pub(crate) store: Store,
     pub(crate) sends: SlotMap<SendId, Send>,
     pub(crate) receives: SlotMap<ReceiveId, Receive>,
+    /// Ends at any other operation, and at progress.
+    pub(crate) run: Option<Box<AccessRun>>,
     pub(crate) ordered: Ordered,
     pub(crate) deadlines: Deadlines,
     /// Worker flushes: the peers still to answer, the result so far, and whom to tell.
@@ -190,6 +192,7 @@ impl Engine {
         token: Token,
         start: impl FnOnce(&mut Self) -> Result<Op>,
     ) -> Started {
+        self.run = None;
         let before = self.events.len();
         let op = match start(self) {
             Ok(op) => op,

@@ -231,6 +231,14 @@ pub(crate) enum Waiter {
         buffer: Buffer,
         _in_use: KeyInUse,
     },
+    /// The same for a later one of a run.
+    Followed {
+        peer: PeerId,
+        token: Token,
+        memory: MemoryKind,
+        len: usize,
+        _in_use: Option<KeyInUse>,
+    },
     /// A local copy, with its buffers.
     Copied(Token, Box<(Completion, [Buffer; 2])>),
 }

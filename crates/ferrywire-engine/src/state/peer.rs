@@ -8,13 +8,15 @@ use hashbrown::HashMap;
 
 use super::cards::CardKeys;
 use super::event::{ActiveMessage, Token};
-use super::ids::{EndpointId, GroupId, MessageId, ReceiveId, SendId};
+use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Error;
+use crate::gpu::{GpuContext, Route};
 use crate::kinds::{Atomic, Path};
-use crate::memory::{Buffer, RemoteKey};
+use crate::memory::{Buffer, HeldAllocation, RemoteKey};
 use crate::os::clock::Millis;
 use crate::os::cma::Guard;
 use crate::os::mapping::{FileName, Mapping};
+use crate::os::span::Span;
 use crate::report::Ledger;
 use crate::transport::Link;
 use crate::wire::address::Address;
@@ -188,6 +190,17 @@ pub(crate) struct AccessOp {
     pub(crate) address: u64,
     pub(crate) key: RemoteKey,
     pub(crate) token: Token,
+}
+
+/// What the accesses of a run share.
+pub(crate) struct AccessRun {
+    pub(crate) peer: PeerId,
+    pub(crate) key: RemoteKey,
+    pub(crate) local: HeldAllocation,
+    /// The key's memory, as the lane of `context` has mapped it.
+    pub(crate) remote: Span,
+    pub(crate) context: GpuContext,
+    pub(crate) route: Route,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -48,6 +48,7 @@ impl Engine {
             store: Default::default(),
             sends: SlotMap::default(),
             receives: SlotMap::default(),
+            run: None,
             ordered: Default::default(),
             deadlines: Default::default(),
             groups: SlotMap::default(),

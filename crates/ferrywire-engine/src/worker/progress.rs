@@ -56,6 +56,7 @@ impl Engine {
     #[inline(never)]
     pub(super) fn do_work(&mut self) -> bool {
         self.notice_fork();
+        self.run = None;
         let events = self.events.len();
         let mut moved = !(self.work.pulling.is_empty() && self.work.pushing.is_empty());
         if moved {

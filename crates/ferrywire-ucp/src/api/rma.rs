@@ -2,7 +2,7 @@
 //!
 //! An empty put or get succeeds whatever its address and key, because MPI allows such accesses.
 
-use ferrywire_engine::{EndpointId, RemoteKey};
+use ferrywire_engine::{EndpointId, Engine, RemoteKey};
 
 use crate::abi::*;
 use crate::datatype::sgl::{self, Element};
@@ -31,9 +31,12 @@ pub(super) extern "C" fn ucp_put_nbx(
             return Ok(put_list(worker, id, data, count, param));
         }
         let key = key.get()?;
-        Ok(worker.send((data, count), param, |engine, buffer, token| {
-            engine.put(id, buffer, remote, key, token)
-        }))
+        let put = |engine: &mut Engine, buffer, token| engine.put(id, buffer, remote, key, token);
+        let held = data.held(count, param, &worker.engine());
+        Ok(match held {
+            Some(buffer) => worker.transfer(Kind::Send, buffer, param, None, put),
+            None => worker.send((data, count), param, put),
+        })
     })
 }
 
@@ -54,9 +57,12 @@ pub(super) extern "C" fn ucp_get_nbx(
         }
         let key = key.get()?;
         worker.may_wait(param)?;
-        Ok(worker.receive(Kind::Send, (data, count), param, |engine, buffer, token| {
-            engine.get(id, buffer, remote, key, token)
-        }))
+        let get = |engine: &mut Engine, buffer, token| engine.get(id, buffer, remote, key, token);
+        let held = data.held(count, param, &worker.engine());
+        Ok(match held {
+            Some(buffer) => worker.transfer(Kind::Send, buffer, param, None, get),
+            None => worker.receive(Kind::Send, (data, count), param, get),
+        })
     })
 }
 

@@ -3,7 +3,7 @@
 mod generic;
 pub mod sgl;
 
-use ferrywire_engine::{Buffer, HostBytes, MemoryKind};
+use ferrywire_engine::{Buffer, Engine, HostBytes, MemoryKind};
 pub use generic::{Generic, Unpacker};
 
 use crate::abi::*;
@@ -108,6 +108,15 @@ impl Data {
         let len = Datatype::of(param).contiguous_len(count)?;
         // SAFETY: UCP's contract.
         unsafe { HostBytes::evident(self.0.cast(), len, said_to_be_host(param)) }
+    }
+
+    /// Contiguous memory in the GPU allocation that the engine's last put or get has used.
+    #[inline(always)]
+    pub fn held(self, count: usize, param: Param, engine: &Engine) -> Option<Buffer> {
+        let held =
+            engine.held_allocation().filter(|_| !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))?;
+        // SAFETY: UCP's contract.
+        unsafe { held.buffer(self.0.cast(), Datatype::of(param).contiguous_len(count)?) }
     }
 
     /// A buffer to send from. A generic datatype is packed here.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, ErrorKind, Result};
 
-use crate::kinds::Path;
+use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, RemoteKey};
 use crate::os::clock;
 use crate::os::cma::{self, Direction, Remote};
@@ -124,6 +124,7 @@ impl Engine {
             {
                 let Some(_in_use) = op.key.enter() else { return Some(op) };
                 let foreign = peer.foreign(&exposure, op.address, op.len());
+                self.begin_run(id, &op, &exposure);
                 match foreign.and_then(|foreign| {
                     self.lanes.reach(op.buffer.location(), &foreign, self.pace.now)
                 }) {
@@ -143,7 +144,8 @@ impl Engine {
                         None
                     }
                     Err(error) => {
-                        peer.copy_failed(&exposure, error, self.pace.now);
+                        self.run = None;
+                        self.peers[id].copy_failed(&exposure, error, self.pace.now);
                         Some(op)
                     }
                 }
@@ -156,11 +158,11 @@ impl Engine {
         &mut self,
         id: PeerId,
         token: Token,
-        buffer: &Buffer,
+        (memory, len): (MemoryKind, usize),
         result: Result<()>,
     ) {
         if let (Ok(()), Some(peer)) = (result, self.peers.get(id)) {
-            peer.ledger.count(Path::GpuIpc, buffer.kind(), buffer.len());
+            peer.ledger.count(Path::GpuIpc, memory, len);
         }
         self.access_done(id, token, result);
     }

@@ -4,8 +4,8 @@ use crate::error::{Error, Result};
 use crate::kinds::{Access, Atomic};
 use crate::memory::{Buffer, RemoteKey};
 use crate::state::{
-    AccessKind, AccessOp, Completion, EndpointId, Engine, Id, Notify, Op, Outgoing, PeerId, Queued,
-    Receive, Send, Started, Token,
+    AccessKind, AccessOp, Completion, EndpointId, Engine, Id, Notify, Op, OpId, Outgoing, PeerId,
+    Queued, Receive, Send, Started, Token,
 };
 use crate::wire::Envelope;
 use crate::wire::frame::Frame;
@@ -100,6 +100,11 @@ impl Engine {
             && let Some(result) = self.access_mapped(peer, kind, &buffer, offset, key)
         {
             return Started::Done(Completion::of(result));
+        }
+        if let (Some(_), Ok((peer, offset))) = (&self.run, checked)
+            && self.extend_run(peer, kind, &buffer, (key, offset), token).is_some()
+        {
+            return Started::Pending(OpId(Op::Other));
         }
         self.started(token, |engine| {
             let (id, _) = checked?;

@@ -6,4 +6,5 @@
 mod barrier;
 mod direct;
 mod initiator;
+mod run;
 mod target;
