@@ -2,7 +2,7 @@
 #include "bench.h"
 #include "kernel.h"
 
-/* In `work`, every thread spins for `nanoseconds` and then counts itself. In `add`, each makes one word. */
+/* In `work`, every thread spins for `nanoseconds` and then counts itself. In `add_words`, each makes one word. */
 static const char ptx[] = ".version 7.0\n"
                           ".target sm_70\n"
                           ".address_size 64\n"
@@ -21,7 +21,7 @@ static const char ptx[] = ".version 7.0\n"
                           "    red.global.add.u64 [%at], 1;\n"
                           "    ret;\n"
                           "}\n"
-                          ".visible .entry add(.param .u64 sums, .param .u64 words, .param .u32 addend) {\n"
+                          ".visible .entry add_words(.param .u64 sums, .param .u64 words, .param .u32 addend) {\n"
                           "    .reg .u32 %block, %width, %index, %word, %more;\n"
                           "    .reg .u64 %offset, %at;\n"
                           "    mov.u32 %block, %ctaid.x;\n"
@@ -52,7 +52,7 @@ void load_kernel(void) {
     void *module;
     CU(cuModuleLoadData, &module, ptx);
     CU(cuModuleGetFunction, &function, module, "work");
-    CU(cuModuleGetFunction, &adder, module, "add");
+    CU(cuModuleGetFunction, &adder, module, "add_words");
     launch = gpu_symbol("cuLaunchKernel");
     store(counter = aligned(DEVICE, sizeof launches), &launches);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 
 static void enter(int namespaces) {
     uid_t user = geteuid();
@@ -80,4 +81,11 @@ CASE(container_own_processes_one_gpu, APART | GPU, .proves = "gpu_ipc") { work_a
 
 CASE(container_own_everything, APART, .proves = "shm fallback") {
     work_apart(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC, 64 * MIB);
+}
+
+/* Shared memory counts as a file, and growing one past the limit raises a signal. */
+CASE(container_low_file_size_limit, PAIR | ONCE | BARE, .proves = "tcp fallback") {
+    CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100 * KIB, 100 * KIB}));
+    connect_ranks();
+    EACH_SIZE(size) exchange(ep, size);
 }

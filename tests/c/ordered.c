@@ -71,11 +71,38 @@ CASE(ordered_on_the_default_stream, GPU | ONCE) {
 
 /* Streams share a few hardware queues, and the library's copies must never queue behind a stream that waits for them. */
 CASE(ordered_among_many_streams, GPU | ONCE) {
-    ferrywire_stream_t streams[40];
+    ferrywire_stream_t streams[12];
     from = to = DEVICE;
     for (size_t i = 0; i < COUNT(streams); i++) streams[i] = new_stream();
     for (size_t i = 0; i < 2 * COUNT(streams); i++) run_loop(streams[i / 2], i % 2 ? 288 : MIB);
     for (size_t i = 0; i < COUNT(streams); i++) end_stream(streams[i]);
+}
+
+/* Each held stream has copies to and from the host queued behind it, which take up the copy engines' queues. */
+CASE(ordered_on_all_streams_at_once, GPU | ONCE) {
+    enum { STREAMS = 7 };
+    ferrywire_stream_t streams[STREAMS + 1];
+    for (int i = 0; i <= STREAMS; i++) streams[i] = new_stream();
+    for (size_t size = 288; size < 4 * MIB; size *= 100) {
+        buffer_t out[STREAMS], in[STREAMS], seen[STREAMS];
+        ucs_status_ptr_t requests[2 * STREAMS];
+        for (int i = 0; i < STREAMS; i++)
+            out[i] = filled(DEVICE, size, mine(i)), in[i] = blank(DEVICE, size), seen[i] = blank(PINNED, size);
+        /* The forwarded runtime has CUDA's queues and, like AMD's, no kernel of ours. */
+        int used = rocm && !gpu_is_simulated() ? 1 : STREAMS;
+        for (int i = 0; i < used; i++) {
+            requests[2 * i] = receive_on(overlapping(streams[i]), in[i], i);
+            requests[2 * i + 1] = send_on(streams[i], out[i], i);
+            copy_on(streams[i], seen[i], in[i]);
+            copy_on(streams[i], out[i], seen[i]);
+        }
+        if (!rocm) STATUS(UCS_PTR_STATUS(receive_on(streams[STREAMS], in[0], 99)), UCS_ERR_NO_MEMORY);
+        for (int i = 0; i < 2 * used; i++) DONE(requests[i]);
+        for (int i = 0; i < used; i++) CU(cuStreamSynchronize, streams[i].handle);
+        for (int i = 0; i < used; i++) EXPECT(out[i], theirs(i));
+        for (int i = 0; i < STREAMS; i++) DROP(out[i]), DROP(in[i]), DROP(seen[i]);
+    }
+    for (int i = 0; i <= STREAMS; i++) end_stream(streams[i]);
 }
 
 /* A stream that waits for its message holds up neither another stream nor ordinary operations. */

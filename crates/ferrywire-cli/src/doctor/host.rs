@@ -37,8 +37,8 @@ pub fn check(children: &Children) -> impl Iterator<Item = Finding> {
 
 pub fn cma_remedy() -> &'static str {
     match limits::ptrace_scope() {
-        Some(1 | 2) => "Let ranks attach to each other: sysctl kernel.yama.ptrace_scope=0",
-        Some(3) => "Set kernel.yama.ptrace_scope=0 in /etc/sysctl.d, and reboot",
+        Some(2) => "Let ranks attach to each other: sysctl kernel.yama.ptrace_scope=1",
+        Some(3) => "Set kernel.yama.ptrace_scope=1 in /etc/sysctl.d, and reboot",
         _ => {
             "Allow process_vm_readv and process_vm_writev (Docker: --cap-add SYS_PTRACE). Until \
              then, UCX_TLS=^cma avoids them"

@@ -63,7 +63,7 @@ fn size(name: &str, resource: Resource, harm: Option<&str>) -> Finding {
 fn ptrace(cma_refused: bool) -> Finding {
     let (fine, detail) = match ptrace_scope() {
         None => (true, "the kernel has no Yama".into()),
-        Some(0) => (true, "0".into()),
+        Some(scope @ 0..=1) => (true, scope.to_string()),
         Some(scope) if cma_refused => {
             (false, format!("{scope}, which forbids cross-memory attach"))
         }

@@ -2,7 +2,8 @@
 
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::driver::{Driver, Handle, Location};
@@ -15,11 +16,13 @@ const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was res
 /// Long enough for an idle context to answer while another process has the GPU.
 const IDLE_PATIENCE: Duration = Duration::from_millis(1);
 
-/// How many of the application's streams wait for this library.
-static HOLDS: AtomicUsize = AtomicUsize::new(0);
+/// The context of each stream of the application's that waits for this library.
+static HOLDS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
+/// Whether there has ever been one, so that other programs' workers share no lock.
+static ANY_HELD: AtomicBool = AtomicBool::new(false);
 
-/// Keeps every context from counting as idle, for not every driver can tell that one of its streams is held.
-pub(super) struct Hold(());
+/// Stands for one such stream.
+pub(super) struct Hold(Handle);
 
 #[derive(Clone, Copy)]
 pub(crate) struct GpuContext {
@@ -73,13 +76,31 @@ impl GpuContext {
         Ok((self.enter()?.dma_buf(span.address() - offset, len)?, offset))
     }
 
+    pub(super) fn hold(&self) -> Hold {
+        ANY_HELD.store(true, Relaxed);
+        holds().push(self.handle);
+        Hold(self.handle)
+    }
+
+    pub(super) fn held_streams(&self) -> usize {
+        if !ANY_HELD.load(Relaxed) {
+            return 0;
+        }
+        holds().iter().filter(|&&context| context == self.handle).count()
+    }
+
     /// Whether the context has no work left, so that a driver call that waits for its kernels returns.
     pub(super) fn is_idle(&self) -> bool {
-        let (0, Ok(driver)) = (HOLDS.load(Relaxed), self.enter()) else { return false };
+        self.is_idle_within(IDLE_PATIENCE)
+    }
+
+    pub(super) fn is_idle_within(&self, patience: Duration) -> bool {
+        // Not every driver can tell that a stream is held.
+        let (0, Ok(driver)) = (self.held_streams(), self.enter()) else { return false };
         let Ok(event) = driver.create_event() else { return false };
         let start = Instant::now();
         let mut idle = driver.record_context(self.handle, event).map(|()| false);
-        while idle == Ok(false) && start.elapsed() < IDLE_PATIENCE {
+        while idle == Ok(false) && start.elapsed() < patience {
             idle = driver.has_happened(event);
         }
         driver.destroy_event(event);
@@ -87,17 +108,15 @@ impl GpuContext {
     }
 }
 
-impl Hold {
-    pub(super) fn new() -> Self {
-        HOLDS.fetch_add(1, Relaxed);
-        Self(())
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let mut holds = holds();
+        holds.iter().position(|&context| context == self.0).map(|at| holds.swap_remove(at));
     }
 }
 
-impl Drop for Hold {
-    fn drop(&mut self) {
-        HOLDS.fetch_sub(1, Relaxed);
-    }
+fn holds() -> MutexGuard<'static, Vec<Handle>> {
+    HOLDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Current {

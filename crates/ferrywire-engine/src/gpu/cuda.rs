@@ -4,6 +4,7 @@
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use ferrywire_sys::cuda::*;
@@ -136,6 +137,17 @@ impl CudaDriver {
 impl Driver for CudaDriver {
     fn vendor(&self) -> Vendor {
         Vendor::Cuda
+    }
+
+    /// A stream takes a free hardware queue if there is one, and otherwise waits behind another stream.
+    fn most_held_streams(&self) -> usize {
+        static QUEUES: LazyLock<usize> = LazyLock::new(|| {
+            let given = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS")
+                .ok()
+                .and_then(|text| text.trim().parse().ok());
+            given.filter(|queues| (1..=32).contains(queues)).unwrap_or(8)
+        });
+        *QUEUES - 1
     }
 
     fn locate(&'static self, address: usize) -> Option<Location> {

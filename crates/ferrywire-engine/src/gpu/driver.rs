@@ -73,8 +73,8 @@ impl Piece {
     }
 }
 
-/// A stream priority that drivers round to their highest. Streams of different priorities share no hardware queue, so
-/// our copies are not stuck behind a stream that waits for them.
+/// A stream priority that drivers round to their highest. Our copies then overtake the application's kernels, and on
+/// ROCm get a hardware queue that its ordinary streams do not share.
 pub(super) const URGENT: i32 = -100;
 
 /// The most pieces in one launch of the copy kernel.
@@ -94,6 +94,11 @@ pub(crate) trait Driver: Send + Sync {
     /// good. Small allocations then go through bounce buffers, and those are kept.
     fn exports_are_scarce(&self) -> bool {
         false
+    }
+
+    /// How many of a context's streams may wait for our copies without standing in their way.
+    fn most_held_streams(&self) -> usize {
+        usize::MAX
     }
 
     /// Whether what `locate` took for an allocation is one physical piece of virtual memory.

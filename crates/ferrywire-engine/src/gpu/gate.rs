@@ -17,6 +17,10 @@ use crate::os::span::Span;
 
 const CAPTURING: Error =
     Error::new(ErrorKind::Unsupported, "a send or receive cannot be captured in a GPU graph");
+const CROWDED: Error = Error::new(
+    ErrorKind::Exhausted,
+    "one more waiting stream would leave no hardware queue for the copies: raise CUDA_DEVICE_MAX_CONNECTIONS",
+);
 /// How long a stream's next turn is expected at any moment. After that, a long kernel is probably ahead of it.
 const EXPECTED_FOR: Duration = Duration::from_millis(2);
 
@@ -74,13 +78,16 @@ impl<L: Copy> Gates<L> {
         if driver.is_capturing(stream.handle)? {
             return Err(CAPTURING);
         }
+        if gate.stream.is_none() && context.held_streams() >= driver.most_held_streams() {
+            return Err(CROWDED);
+        }
         let event = gate.spare_events.pop().map_or_else(|| driver.create_event(), Ok)?;
         let booked = driver.record(event, stream.handle).and_then(|()| match stream.overlaps {
             true => Ok(()),
             false => driver.wait_for_word(stream.handle, gate.word, number + 1),
         });
         booked.inspect_err(|_| gate.spare_events.push(event))?;
-        gate.stream.get_or_insert_with(|| (name, Hold::new()));
+        gate.stream.get_or_insert_with(|| (name, context.hold()));
         gate.turns.push_back((event, Some(label)));
         gate.moved_at = Instant::now();
         Ok(Turn { gate: index, number })

@@ -4,6 +4,8 @@
 //! The copy engines have no such cost. The driver gives them every download, but does device-to-device copies and
 //! plain uploads of up to 24 KiB on the compute engine. An upload of two rows goes to a copy engine at any size.
 
+use std::time::Duration;
+
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
 use super::staging::Chunk;
@@ -17,6 +19,7 @@ const WORTH_A_TURN: usize = 96;
 const LONGEST_MISALIGNED: usize = 16 << 20;
 /// Loading the kernel takes up to 80 ms, so it waits until this many copies could have used it.
 const KERNEL_AFTER: usize = 64;
+const PRELOAD_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What is known of a piece's two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,17 +79,19 @@ impl Queue {
     }
 
     /// Puts every piece on `stream`. A refused shortcut falls back to plain copies. `scratch` lends pinned memory that
-    /// lasts until the batch is done.
+    /// lasts until the batch is done. `crowded` says that the copy engines' few queues may all be waiting for this batch.
     pub(super) fn issue(
         &mut self,
         driver: &dyn Driver,
         stream: Handle,
         kernel: Option<Handle>,
+        crowded: bool,
         mut scratch: impl FnMut(usize) -> Option<Chunk>,
     ) -> Result<()> {
         let [device, downloads, uploads, plain] = &mut self.0;
+        let staged = if crowded { 1 } else { WORTH_A_TURN };
         for (pieces, least) in
-            [(&mut *device, 2), (&mut *downloads, WORTH_A_TURN), (&mut *uploads, WORTH_A_TURN)]
+            [(&mut *device, 2), (&mut *downloads, staged), (&mut *uploads, staged)]
         {
             let Some(kernel) = kernel.filter(|_| pieces.len() >= least) else { continue };
             plain.extend(pieces.extract_if(.., |piece| {
@@ -154,16 +159,33 @@ impl Kernel {
             if *missed < *after {
                 return None;
             }
-            *self = match context.is_idle().then(|| context.driver.load_kernel()) {
-                Some(Ok((module, function))) => Self::Loaded { module, function },
-                Some(Err(error)) => {
-                    log::warn!("batches of GPU copies will be slower: {error}");
-                    Self::Refused
-                }
-                // Asking costs a millisecond, so a busy context is asked less and less often.
-                None => Self::Wanted { missed: 0, after: (*after * 2).min(1 << 14) },
-            };
+            // Asking costs a millisecond, so a busy context is asked less and less often.
+            (*missed, *after) = (0, (*after * 2).min(1 << 14));
+            if context.is_idle() {
+                self.load(context);
+            }
         }
         if let Self::Loaded { function, .. } = self { Some(*function) } else { None }
+    }
+
+    /// Loads it ahead of the first held stream, after which the context may never be idle again.
+    pub(super) fn preload(&mut self, context: &GpuContext) {
+        if matches!(self, Self::Wanted { .. })
+            && context.driver.has_shortcuts()
+            && context.is_idle_within(PRELOAD_PATIENCE)
+            && let Ok(_current) = context.enter()
+        {
+            self.load(context);
+        }
+    }
+
+    fn load(&mut self, context: &GpuContext) {
+        *self = match context.driver.load_kernel() {
+            Ok((module, function)) => Self::Loaded { module, function },
+            Err(error) => {
+                log::warn!("batches of GPU copies will be slower: {error}");
+                Self::Refused
+            }
+        };
     }
 }

@@ -34,6 +34,7 @@ pub(crate) struct Lane<W> {
     spare: Vec<Batch<W>>,
     staging: Staging,
     kernel: Kernel,
+    prepared: bool,
     imports: Imports,
 }
 
@@ -64,12 +65,20 @@ impl<W> Lane<W> {
             spare: Vec::new(),
             staging: Staging::default(),
             kernel: Kernel::UNLOADED,
+            prepared: false,
             imports: Imports::default(),
         })
     }
 
     pub(crate) fn context(&self) -> &GpuContext {
         &self.context
+    }
+
+    /// Does, once, what cannot be done while a stream is held.
+    pub(crate) fn prepare_for_held_streams(&mut self) {
+        if !mem::replace(&mut self.prepared, true) {
+            self.kernel.preload(&self.context);
+        }
     }
 
     /// Host memory for the open batch to copy to or from, and the route for such a copy.
@@ -121,7 +130,10 @@ impl<W> Lane<W> {
     fn issue(&mut self) -> Result<()> {
         let driver = self.context.enter()?;
         let kernel = self.kernel.get(&self.context, self.queue.kernel_demand());
-        self.queue.issue(&*driver, self.stream, kernel, |len| {
+        // Copies that the application has queued behind held streams take up the copy engines' queues. On an H100, four
+        // such streams take them all, and one leaves enough.
+        let crowded = self.context.held_streams() > 1;
+        self.queue.issue(&*driver, self.stream, kernel, crowded, |len| {
             let chunk =
                 self.staging.take(len, |span| driver.pin(span)).ok().filter(Chunk::is_pinned)?;
             self.open.chunks.push(chunk.clone());

@@ -34,9 +34,9 @@ impl HostBytes {
     #[inline(always)]
     #[allow(unsafe_code)]
     pub unsafe fn evident(address: *mut u8, len: usize, known: bool) -> Option<Self> {
+        let plain = known || gpu::is_plainly_plain(address as usize);
         // SAFETY: the caller's promise.
-        (known || gpu::is_plainly_plain(address as usize))
-            .then(|| unsafe { Self::new(address, len, true) })?
+        unsafe { Self::new(address, len, true) }.filter(|_| plain)
     }
 
     #[inline(always)]

@@ -111,7 +111,10 @@ pub(crate) fn is_slow() -> bool {
                 .map(|(start, ran)| ran.map(|()| start.elapsed()));
             times.map_while(Result::ok).min()
         };
-        let plain = best(&|| Ok(black_box(to).write(from.bytes())));
+        let plain = best(&|| {
+            black_box(to).write(from.bytes());
+            Ok(())
+        });
         let attached = best(&|| copy(pid, Direction::Read, &[to], &remote));
         log::debug!("64 KiB take {attached:?} by cross-memory attach, and {plain:?} by memcpy");
         attached.zip(plain).is_none_or(|(attached, plain)| attached > 7 * plain)

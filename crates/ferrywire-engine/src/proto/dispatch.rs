@@ -56,9 +56,11 @@ impl Engine {
             true => self.receive_one(id),
             false => self.receive_run(id, FRAMES_PER_TURN),
         };
-        (short && (was_waiting || self.events.is_empty()))
-            || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
-            || short
+        // Active messages that have piled up are all announced in one turn.
+        if short && (was_waiting || self.events.is_empty()) {
+            return true;
+        }
+        self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting)) | short
     }
 
     #[inline(always)]

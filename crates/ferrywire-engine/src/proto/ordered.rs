@@ -58,8 +58,9 @@ impl Engine {
         stage: impl FnOnce(Buffer) -> CallStage,
     ) -> Result<Op> {
         let context = stream.context(buffer.location())?;
-        // Made now, while nothing of ours holds the stream.
-        buffer.gpu().map(|location| self.lanes.owning(location)).transpose()?;
+        if let Some(location) = buffer.gpu() {
+            self.lanes.owning(location)?.prepare_for_held_streams();
+        }
         let gates = &mut self.ordered.gates;
         let booked = self.ordered.calls.try_insert_with_key(|id| {
             let turn = gates.book(context, stream, id)?;

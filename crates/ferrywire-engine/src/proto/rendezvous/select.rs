@@ -3,7 +3,7 @@
 use crate::config::Scheme;
 
 /// From here on, two device copies and the changes of turn around them beat staging through the host.
-pub(in crate::proto) const WORTH_BOUNCING: usize = 1 << 20;
+pub(in crate::proto) const WORTH_BOUNCING: usize = 384 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Plan {
