@@ -84,7 +84,7 @@ CASE(container_own_everything, APART, .proves = "shm fallback") {
 }
 
 /* Shared memory counts as a file, and growing one past the limit raises a signal. */
-CASE(container_low_file_size_limit, PAIR | ONCE | BARE, .proves = "tcp fallback") {
+CASE(container_low_file_size_limit, PAIR | ONCE | BARE, .proves = "tcp") {
     CHECK(!setrlimit(RLIMIT_FSIZE, &(struct rlimit){100 * KIB, 100 * KIB}));
     connect_ranks();
     EACH_SIZE(size) exchange(ep, size);

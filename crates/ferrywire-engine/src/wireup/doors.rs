@@ -4,10 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 
 use crate::error::{ErrorKind, Result};
+use crate::kinds::Path;
 use crate::os::clock::Millis;
 use crate::os::local_socket::LocalSocket;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
+use crate::report::warn_once;
 use crate::state::{Door, Engine, ListenerId, Source, Stage, Visitor, VisitorId};
 use crate::transport::tcp::Greeter;
 use crate::wire::address::Address;
@@ -41,7 +43,7 @@ impl Engine {
             }
         };
         if allowed.shm {
-            recoverable(self.open_local_door())?;
+            recoverable(self.open_local_door().inspect_err(|&error| warn_once(Path::Shm, error)))?;
         }
         let mut ips: Vec<IpAddr> =
             self.context.interfaces.iter().map(|interface| interface.ip).collect();

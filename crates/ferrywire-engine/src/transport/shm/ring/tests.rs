@@ -141,6 +141,7 @@ mod loom_models {
                 consumer.release(&*shared)
             });
             producer.ask_for_room(&*words);
+            producer.refresh(&*words);
             let found = producer.reserve(&*words, 8).is_some();
             assert!(receiver.join().unwrap() || found);
         });

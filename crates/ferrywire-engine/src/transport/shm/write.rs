@@ -1,0 +1,120 @@
+//! Puts frames in the outbound ring.
+
+use super::distance::Distance;
+use super::ring::Producer;
+use super::{Ring, ShmLink};
+use crate::os::host;
+use crate::os::span::Span;
+use crate::transport::link::Outbound;
+use crate::wire::frame::Kind;
+
+/// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
+const WORTH_STREAMING: usize = 2 << 10;
+
+impl ShmLink {
+    /// False if there is no room, or no ring yet.
+    pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        let streams = self.streams(frame.payload.map_or(0, |payload| payload.len));
+        self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space, streams))
+    }
+
+    /// The same for a frame whose header is one word.
+    #[inline(always)]
+    pub(crate) fn write_short(
+        &mut self,
+        kind: Kind,
+        word: u64,
+        extra: &[u8],
+        payload: Span,
+    ) -> bool {
+        let (headers, streams) = (8 + extra.len(), self.streams(payload.len()));
+        self.write_with(
+            kind,
+            headers + payload.len(),
+            #[inline(always)]
+            |space| {
+                let place = space.part(headers, payload.len());
+                if streams {
+                    place.stream(payload.bytes())
+                } else {
+                    place.write(payload.bytes())
+                }
+                space.part(8, extra.len()).write(extra);
+                space.write(&word.to_le_bytes());
+            },
+        )
+    }
+
+    /// The same for a payload of up to 16 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
+    /// must follow.
+    #[inline(always)]
+    pub(crate) fn write_tiny(&mut self, kind: Kind, word: u64, payload: Span) -> Option<bool> {
+        let ring = self.outbound.as_ref()?;
+        let (words, span, producer) = (ring.words(), ring.span(), &mut self.producer);
+        let space = span.get(producer.reserve_half_line(words)?, 24)?;
+        space.part(8, 16).write_tiny(payload.bytes());
+        space.write(&word.to_le_bytes());
+        producer.publish(words, kind as u8, 8 + payload.len());
+        producer.ahead(words).into_iter().for_each(|ahead| span.prefetch_to_write(ahead));
+        Some(!producer.is_polled(words))
+    }
+
+    /// Rings the doorbell for the last frame, if the peer has asked for that.
+    pub(crate) fn alert(&self) {
+        if self.outbound.as_ref().is_some_and(|ring| self.producer.owes_doorbell(ring.words())) {
+            self.ring_doorbell();
+        }
+    }
+
+    /// Whether the peer's core shares no cache with this one, where that matters.
+    #[inline(always)]
+    pub(crate) fn is_far(&self) -> bool {
+        self.distance.is_far()
+    }
+
+    /// See [`Producer::ask_for_room`].
+    pub(in crate::transport) fn ask_for_room(&self) {
+        self.outbound.iter().for_each(|ring| self.producer.ask_for_room(ring.words()));
+    }
+
+    #[inline(always)]
+    fn streams(&self, len: usize) -> bool {
+        len >= WORTH_STREAMING && self.is_far()
+    }
+
+    #[cold]
+    fn reserve_again(
+        producer: &mut Producer,
+        distance: &mut Distance,
+        ring: &Ring,
+        len: usize,
+    ) -> Option<usize> {
+        if host::is_amd() {
+            distance.measure(|| producer.refresh(ring.words()));
+        } else {
+            producer.refresh(ring.words());
+        }
+        producer.reserve(ring.words(), len)
+    }
+
+    #[inline(always)]
+    fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
+        let Some(ring) = &self.outbound else { return false };
+        let reserved = self.producer.reserve(ring.words(), len);
+        let again = || Self::reserve_again(&mut self.producer, &mut self.distance, ring, len);
+        let Some(offset) = reserved.or_else(again) else { return false };
+        // `commit` looks at the line after the record, and should not have to wait for it.
+        if len > 64 {
+            ring.span().prefetch_to_write(offset + len + 63);
+        }
+        fill(ring.span().part(offset, len));
+        let rings = self.producer.commit(ring.words(), kind as u8, len);
+        if let Some(ahead) = self.producer.ahead(ring.words()) {
+            ring.span().prefetch_to_write(ahead);
+        }
+        if rings {
+            self.ring_doorbell();
+        }
+        true
+    }
+}
