@@ -57,16 +57,10 @@ impl Engine {
         })
     }
 
-    /// The oldest event, if it is an active message. [`Self::next_event`] gives these too.
+    /// The oldest event, if it is a short active message. [`Self::next_event`] gives these too.
     #[inline(always)]
     pub fn next_active(&mut self) -> Option<Box<ActiveMessage>> {
-        let is_next = |event: &mut Event| {
-            matches!(event, Event::ActiveMessage(_)) && self.received.is_empty()
-        };
-        match self.events.pop_front_if(is_next) {
-            Some(Event::ActiveMessage(message)) => Some(message),
-            _ => None,
-        }
+        self.active.take()
     }
 
     /// Takes a delivered message back, so that the next needs no allocation.

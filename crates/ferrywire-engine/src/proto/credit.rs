@@ -41,7 +41,7 @@ impl Peer {
 
 impl Engine {
     /// Counts eager messages, of `len` bytes in all, that have begun to arrive.
-    #[inline]
+    #[inline(always)]
     pub(super) fn owe_credit(&mut self, id: PeerId, messages: usize, len: usize) {
         let peer = &mut self.peers[id];
         peer.owed += len + messages * OVERHEAD;

@@ -6,7 +6,7 @@ use super::receive::Arrival;
 use crate::error::{Error, Result};
 use crate::memory::Region;
 use crate::os::span::Span;
-use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, SendId, Sink};
+use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, Received, SendId, Sink};
 use crate::transport::Link;
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
@@ -20,10 +20,10 @@ const WORTH_PLACING: usize = 8 << 10;
 
 impl Engine {
     /// One turn of reading. True if anything had arrived.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn read_link(&mut self, id: PeerId) -> bool {
         match &self.peers[id].link {
-            Link::Shm(link) => link.poll() && self.read_ring(id),
+            Link::Shm(link) => link.is_ready() && self.read_ring(id, |_| false),
             Link::Tcp(_) => self.read_frames(id, Self::read_socket),
             _ => false,
         }
@@ -46,21 +46,24 @@ impl Engine {
     }
 
     /// Most frames take the short path, and the rest are dispatched.
-    #[inline(never)]
-    fn read_ring(&mut self, id: PeerId) -> bool {
+    #[inline(always)]
+    pub(crate) fn read_ring(&mut self, id: PeerId, take: impl Fn(Received) -> bool) -> bool {
         let peer = &mut self.peers[id];
         let previous = std::mem::replace(&mut peer.read_in_turn, self.pace.turn);
         let was_waiting = previous.wrapping_add(1) != self.pace.turn;
         peer.active = true;
-        let short = match was_waiting || self.posted.len() <= 1 {
-            true => self.receive_one(id),
-            false => self.receive_run(id, FRAMES_PER_TURN),
-        };
+        let short = (was_waiting || self.posted.len() <= 1) && self.receive_one(id, take);
         // Active messages that have piled up are all announced in one turn.
-        if short && (was_waiting || self.events.is_empty()) {
+        if short && (was_waiting || self.active.is_none()) {
             return true;
         }
-        self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting)) | short
+        self.read_more(id, was_waiting) | short
+    }
+
+    #[inline(never)]
+    fn read_more(&mut self, id: PeerId, was_waiting: bool) -> bool {
+        (!was_waiting && self.posted.len() > 1 && self.receive_run(id, FRAMES_PER_TURN))
+            || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
     }
 
     #[inline(always)]

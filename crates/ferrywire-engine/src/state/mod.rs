@@ -82,7 +82,8 @@ pub struct Engine {
     /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
     pub(crate) regions: HashMap<u32, Weak<Region>>,
 
-    /// Older than everything in `events`.
+    /// Events in their smallest forms. The first is older than the second, and both are older than `events`.
+    pub(crate) active: Option<Box<ActiveMessage>>,
     pub(crate) received: VecDeque<Received>,
     pub(crate) events: VecDeque<Event>,
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
@@ -164,6 +165,9 @@ impl Engine {
     /// The oldest event. Any call can queue events.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
+        if let Some(message) = self.next_active() {
+            return Some(Event::ActiveMessage(message));
+        }
         match self.received.pop_front() {
             Some(Received { token, tag, len }) => {
                 Some(Event::Done(token, Completion { result: Ok(()), tag, len }))
@@ -175,7 +179,7 @@ impl Engine {
     /// Whether [`Self::next_event`] has something.
     #[inline(always)]
     pub fn has_events(&self) -> bool {
-        !(self.received.is_empty() && self.events.is_empty())
+        self.active.is_some() || !(self.received.is_empty() && self.events.is_empty())
     }
 
     #[inline]

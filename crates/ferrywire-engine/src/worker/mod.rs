@@ -53,6 +53,7 @@ impl Engine {
             deadlines: Default::default(),
             groups: SlotMap::default(),
             regions: HashMap::new(),
+            active: None,
             received: VecDeque::new(),
             events: VecDeque::new(),
             spare_messages: Vec::new(),

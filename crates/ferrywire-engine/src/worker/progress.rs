@@ -5,7 +5,7 @@
 
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
-use crate::state::{Engine, PeerId, Source};
+use crate::state::{Engine, PeerId, Received, Source};
 use crate::transport::Link;
 
 /// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
@@ -23,11 +23,20 @@ impl Engine {
     /// Advances everything once, without waiting. True if anything happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
+        self.progress_with(|_| false)
+    }
+
+    /// The same, but a short message that was awaited is offered to `take`, and gets no event if that answers true.
+    #[inline(always)]
+    pub fn progress_with(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
         (self.pace.in_progress, self.pace.turn) = (true, self.pace.turn.wrapping_add(1));
         let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let (mut moved, mut index) = (false, 0);
         while let Some(&id) = self.work.hot.get(index) {
-            moved |= !(by_poller && self.peers[id].link.is_watched_socket()) && self.read_link(id);
+            moved |= match &self.peers[id].link {
+                Link::Shm(link) => link.poll() && self.read_ring(id, take),
+                link => !(by_poller && link.is_watched_socket()) && self.read_link(id),
+            };
             index += 1;
         }
         self.pace.turns_to_poll = self.pace.turns_to_poll.saturating_sub(1);

@@ -89,7 +89,7 @@ impl Worker {
         self.settle(data, |loan| loan.data = ptr::null_mut())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn deliver(&self, message: Box<ActiveMessage>) {
         let handler = self.inbox.borrow().handlers.get(usize::from(message.id)).copied().flatten();
         let plain = message.header.is_empty() && message.rendezvous.is_none();

@@ -24,21 +24,29 @@ impl Worker {
     pub fn progress(&self) -> u32 {
         let _guard = self.lock();
         let mut engine = self.engine();
-        let mut count = u32::from(engine.progress());
         // Deferred events are older than any that the engine has.
         let deferred = !self.backlog.borrow().is_empty();
-        if engine.has_events() && !deferred {
-            count += engine.take_received(|Received { token, tag, len }| {
-                // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
-                let request = unsafe { Request::from_token(token) };
-                request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })
-            }) as u32;
-        }
+        let complete = |Received { token, tag, len }| {
+            // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
+            let request = unsafe { Request::from_token(token) };
+            !deferred
+                && request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })
+        };
+        let mut count = u32::from(engine.progress_with(complete));
         if !(engine.has_events() || deferred) {
             return count;
         }
-        drop(engine);
-        self.run_callbacks(count)
+        let active = if deferred { None } else { engine.next_active() };
+        if let Some(message) = active {
+            drop(engine);
+            self.deliver(message);
+            count += 1;
+        } else {
+            count += engine.take_received(complete) as u32;
+            drop(engine);
+        }
+        let more = self.engine().has_events() || !self.backlog.borrow().is_empty();
+        if more { self.run_callbacks(count) } else { count }
     }
 
     #[inline(never)]
@@ -51,8 +59,6 @@ impl Worker {
                 // SAFETY: a receive's token is its pending request's, and comes back once.
                 let request = unsafe { Request::from_token(token) };
                 self.complete(request, Completion { result: Ok(()), tag, len });
-            } else if let Some(message) = { self.engine().next_active() } {
-                self.deliver(message);
             } else if let Some(event) = { self.engine().next_event() } {
                 self.handle_event(event);
             } else {

@@ -1,7 +1,5 @@
 //! The receiving side.
 
-use std::collections::VecDeque;
-
 use crate::error::{Error, Result};
 use crate::matching::Posted;
 use crate::memory::HostBytes;
@@ -108,13 +106,12 @@ impl Engine {
             most.min(before),
             #[inline(always)]
             |kind, frame| {
-                let len = if kind == Kind::Tag as u8 {
-                    fill_posted(posted, received, frame)
-                } else {
-                    None
-                };
-                bytes += len.unwrap_or(0);
-                len.is_some()
+                let filled =
+                    if kind == Kind::Tag as u8 { fill_posted(posted, frame) } else { None };
+                let Some(filled) = filled else { return false };
+                bytes += filled.len;
+                received.push_back(filled);
+                true
             },
         );
         let count = before - posted.len();
@@ -125,29 +122,43 @@ impl Engine {
     /// The same for one message, which may also be an active one. Looking at the record behind it would cost a cache
     /// miss before the application hears of this one.
     #[inline(always)]
-    pub(in crate::proto) fn receive_one(&mut self, id: PeerId) -> bool {
-        let Self { peers, posted, received, events, spare_messages, .. } = self;
+    pub(in crate::proto) fn receive_one(
+        &mut self,
+        id: PeerId,
+        take: impl Fn(Received) -> bool,
+    ) -> bool {
+        let Self { peers, posted, active, received, events, spare_messages, .. } = self;
         let Some(link) = peers[id].link.shm_mut().filter(|_| events.is_empty()) else {
             return false;
         };
-        let mut tagged = None;
+        let (mut tagged, mut taken) = (None, false);
         link.take_awaited(
             posted.len() <= 1,
             #[inline(always)]
             |kind, frame| {
                 if kind == Kind::Tag as u8 {
-                    tagged = fill_posted(posted, received, frame);
+                    tagged = fill_posted(posted, frame).map(
+                        #[inline(always)]
+                        |filled| {
+                            if !(received.is_empty() && take(filled)) {
+                                received.push_back(filled);
+                            }
+                            filled.len
+                        },
+                    );
                     return tagged.is_some();
                 }
-                let message = if kind == Kind::Active as u8 {
-                    fill_spare(spare_messages, frame)
-                } else {
-                    None
-                };
-                message.map(|message| events.push_back(Event::ActiveMessage(message))).is_some()
+                if kind == Kind::Active as u8 && active.is_none() && received.is_empty() {
+                    *active = fill_spare(spare_messages, frame);
+                    taken = active.is_some();
+                }
+                taken
             },
         );
-        tagged.inspect(|&len| self.owe_credit(id, 1, len)).is_some() || !self.events.is_empty()
+        if let Some(len) = tagged {
+            self.owe_credit(id, 1, len);
+        }
+        tagged.is_some() || taken
     }
 
     /// A whole tagged message in one frame.
@@ -187,13 +198,9 @@ impl Engine {
     }
 }
 
-/// Copies a tagged frame to its receive, if that is posted and is plain memory with enough room. Returns its length.
+/// Copies a tagged frame to its receive, if that is posted and is plain memory with enough room.
 #[inline(always)]
-fn fill_posted(
-    posted: &mut Posted<PostedReceive>,
-    received: &mut VecDeque<Received>,
-    frame: Span,
-) -> Option<usize> {
+fn fill_posted(posted: &mut Posted<PostedReceive>, frame: Span) -> Option<Received> {
     let (tag, payload) = frame.bytes().split_first_chunk()?;
     let (tag, len) = (u64::from_le_bytes(*tag), payload.len());
     let (span, token) = posted.take_if(
@@ -208,8 +215,7 @@ fn fill_posted(
         },
     )?;
     span.write(payload);
-    received.push_back(Received { token, tag, len });
-    Some(len)
+    Some(Received { token, tag, len })
 }
 
 /// Copies an active frame into a spare message, if it wants no reply endpoint.
