@@ -44,6 +44,13 @@ static void expect_nothing_named(void) {
 static void work_apart(int namespaces, size_t longest) {
     /* A process that has left its PID namespace for its children can start no thread, so rank 0 stays. */
     enter(rank ? namespaces : namespaces & ~CLONE_NEWPID);
+    if (running->traits & GPU && rank) {
+        /* A real driver looks itself up in /proc, which a container mounts afresh. */
+        gpu_load();
+        if (!gpu_is_simulated())
+            CHECK(!unshare(CLONE_NEWNS) && !mount("none", "/", "none", MS_REC | MS_PRIVATE, NULL) &&
+                  !mount("proc", "/proc", "proc", 0, NULL));
+    }
     if (running->traits & GPU) gpu_start(), begin_round(DEVICE, DEVICE);
     start_library();
     outcome_t failure = {0};

@@ -7,8 +7,9 @@ use crate::error::Result;
 use crate::os::span::Span;
 use crate::wire::frame::Kind;
 
-/// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from the writer.
-const EXPECTED: RangeInclusive<usize> = 57..=1100;
+/// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
+/// writer, which doubles the latency of 1 KiB on a Xeon.
+const EXPECTED: RangeInclusive<usize> = 57..=312;
 
 impl ShmLink {
     #[inline(always)]
