@@ -19,7 +19,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub(crate) const EMPTY: Self = Self { address: 0, len: 0 };
-    pub(crate) const TINY: usize = 16;
+    pub(crate) const TINY: usize = 64;
 
     /// # Safety
     /// The range stays valid for as long as this module's rule says.
@@ -105,7 +105,13 @@ impl Span {
         assert!(len <= self.len.min(Self::TINY));
         // SAFETY: both ranges hold `len` bytes.
         unsafe {
-            if len >= 8 {
+            if len > 16 {
+                if len > 32 {
+                    both_ends::<[u128; 2]>(source, to, len);
+                } else {
+                    both_ends::<u128>(source, to, len);
+                }
+            } else if len >= 8 {
                 both_ends::<u64>(source, to, len);
             } else if len >= 4 {
                 both_ends::<u32>(source, to, len);

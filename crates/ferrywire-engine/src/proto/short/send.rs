@@ -51,7 +51,7 @@ impl Engine {
         )
     }
 
-    /// Sends a tagged message of up to 16 bytes, if that takes no call.
+    /// Sends a tagged message of up to 64 bytes, if that takes no call.
     ///
     /// A store to the ring that misses holds up all later ones, and a core has room for about 50. So the rate of such
     /// messages depends on how few stores each makes, saved registers included (shm_rate_8).

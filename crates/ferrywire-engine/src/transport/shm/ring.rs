@@ -126,11 +126,19 @@ impl Producer {
         Some(words.offset_of(self.position) + 8)
     }
 
-    /// The same for a record of up to 24 bytes, which never needs a filler.
+    /// The same for a record of at most `most` bytes, unless the end of the lap is near.
     #[inline(always)]
-    pub(super) fn reserve_half_line<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
-        let fits = self.position + (HALF_LINE + LINE) as u64 <= self.cursor + W::CAPACITY as u64;
-        fits.then(|| words.offset_of(self.position) + 8)
+    pub(super) fn reserve_unpadded<W: Words + ?Sized>(
+        &self,
+        words: &W,
+        most: usize,
+    ) -> Option<usize> {
+        let (at, size) = (
+            words.offset_of(self.position),
+            size_of_record(HALF_LINE as u64, most).max(size_of_record(0, most)),
+        );
+        let fits = self.position + (size + LINE) as u64 <= self.cursor + W::CAPACITY as u64;
+        (fits && at + size <= W::HEADER + W::CAPACITY).then_some(at + 8)
     }
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.

@@ -45,14 +45,14 @@ impl ShmLink {
         )
     }
 
-    /// The same for a payload of up to 16 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
+    /// The same for a payload of up to 64 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
     /// must follow.
     #[inline(always)]
     pub(crate) fn write_tiny(&mut self, kind: Kind, word: u64, payload: Span) -> Option<bool> {
         let ring = self.outbound.as_ref()?;
         let (words, span, producer) = (ring.words(), ring.span(), &mut self.producer);
-        let space = span.get(producer.reserve_half_line(words)?, 24)?;
-        space.part(8, 16).write_tiny(payload.bytes());
+        let space = span.get(producer.reserve_unpadded(words, 8 + Span::TINY)?, 8 + Span::TINY)?;
+        space.part(8, Span::TINY).write_tiny(payload.bytes());
         space.write(&word.to_le_bytes());
         producer.publish(words, kind as u8, 8 + payload.len());
         producer.ahead(words).into_iter().for_each(|ahead| span.prefetch_to_write(ahead));
