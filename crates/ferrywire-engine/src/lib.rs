@@ -38,7 +38,7 @@ pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Tiny};
+pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Shortcut, Tiny};
 pub use report::Traffic;
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,
@@ -46,4 +46,4 @@ pub use state::{
 };
 pub use wire::MAX_AM_HEADER;
 pub use wire::address::Address;
-pub use worker::EndpointInfo;
+pub use worker::{EndpointInfo, Glance};

@@ -67,30 +67,49 @@ impl<T> Posted<T> {
         self.queue.get(position).map(|receive| &receive.value)
     }
 
-    /// [`Self::take`], if `take` makes something of that receive.
+    /// Takes the oldest of all receives, if a message with `tag` fits it and `take` makes something of it.
     #[inline(always)]
-    pub(crate) fn take_if<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
-        let oldest = self.queue.pop_with(
+    pub(crate) fn take_first<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
+        self.queue.pop_with(
             #[inline(always)]
             |receive| (tag & receive.mask == receive.tag).then(|| take(&receive.value))?,
-        );
-        oldest.or_else(|| self.take_later(tag, take))
+        )
+    }
+
+    /// [`Self::take`], if `take` makes something of that receive.
+    #[inline(always)]
+    pub(crate) fn take_if<R>(
+        &mut self,
+        tag: u64,
+        take: impl Fn(&T) -> Option<R> + Copy,
+    ) -> Option<R> {
+        self.take_first(tag, take).or_else(|| self.take_later(tag, take))
     }
 
     #[inline(never)]
     fn take_later<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
-        let position = self.find(tag)?;
+        // An index that is up to date is quicker than a scan that fails.
+        let is_indexed = self.unindexed == self.queue.next_sequence();
+        let position = if is_indexed { self.search(tag) } else { self.find(tag) }?;
         let taken = take(self.get(position)?)?;
         self.remove(position).map(|_| taken)
     }
 
     #[inline(never)]
     fn look_up(&mut self, tag: u64) -> Option<Position> {
+        self.search(tag)
+    }
+
+    #[inline(always)]
+    fn search(&mut self, tag: u64) -> Option<Position> {
         if self.unindexed != self.queue.next_sequence() {
             self.extend_indexes();
         }
         let is_live = |position| self.queue.get(position).is_some();
-        self.masks.iter_mut().filter_map(|(mask, index)| index.oldest(tag & *mask, is_live)).min()
+        match &mut self.masks[..] {
+            [(mask, index)] => index.oldest(tag & *mask, is_live),
+            all => all.iter_mut().filter_map(|(mask, at)| at.oldest(tag & *mask, is_live)).min(),
+        }
     }
 
     #[inline(never)]

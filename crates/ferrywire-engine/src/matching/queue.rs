@@ -1,6 +1,7 @@
 //! Entries in order of arrival, any of which can leave in constant time.
-
-const NONE: u32 = u32::MAX;
+//!
+//! The slots form a circle: the entries from `first` on, and then the free slots from `end` on, of which there is always
+//! one. Adding an entry, and removing the oldest or the newest, thus changes no link.
 
 /// Names one entry for good: it finds nothing once the entry has left. Older entries compare as less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,9 +14,7 @@ pub(crate) struct Position {
 pub(super) struct Queue<T> {
     slots: Vec<Slot<T>>,
     first: u32,
-    last: u32,
-    /// The first free slot. They are chained through `next`.
-    free: u32,
+    end: u32,
     len: usize,
     next_sequence: u64,
 }
@@ -27,9 +26,13 @@ struct Slot<T> {
     value: Option<T>,
 }
 
+impl<T> Slot<T> {
+    const FREE: Self = Self { sequence: 0, previous: 0, next: 0, value: None };
+}
+
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { slots: Vec::new(), first: NONE, last: NONE, free: NONE, len: 0, next_sequence: 0 }
+        Self { slots: vec![Slot::FREE], first: 0, end: 0, len: 0, next_sequence: 0 }
     }
 }
 
@@ -47,25 +50,19 @@ impl<T> Queue<T> {
     /// Whether [`Self::push`] needs no memory.
     #[inline(always)]
     pub(super) fn has_room(&self) -> bool {
-        self.free != NONE
+        self.slots.get(self.end as usize).is_some_and(|slot| slot.next != self.first)
     }
 
     #[inline(always)]
     pub(super) fn push(&mut self, value: T) -> Position {
-        if self.free == NONE {
+        if !self.has_room() {
             self.grow();
         }
-        let position = Position { sequence: self.next_sequence, slot: self.free };
+        let position = Position { sequence: self.next_sequence, slot: self.end };
         let slot = &mut self.slots[position.slot as usize];
-        self.free = slot.next;
-        (slot.sequence, slot.previous, slot.next) = (position.sequence, self.last, NONE);
+        (self.end, slot.sequence) = (slot.next, position.sequence);
         // A free slot holds nothing, so there is nothing to drop.
         std::mem::forget(slot.value.replace(value));
-        match self.slots.get_mut(self.last as usize) {
-            Some(last) => last.next = position.slot,
-            None => self.first = position.slot,
-        }
-        self.last = position.slot;
         self.len += 1;
         self.next_sequence += 1;
         position
@@ -73,13 +70,21 @@ impl<T> Queue<T> {
 
     #[cold]
     fn grow(&mut self) {
-        self.free = self.slots.len() as u32;
-        self.slots.push(Slot { sequence: 0, previous: NONE, next: NONE, value: None });
+        self.slots.push(Slot::FREE);
+        self.link_before(self.first, self.slots.len() as u32 - 1);
+    }
+
+    #[inline(always)]
+    fn link_before(&mut self, next: u32, at: u32) {
+        let previous = std::mem::replace(&mut self.slots[next as usize].previous, at);
+        self.slots[previous as usize].next = at;
+        let slot = &mut self.slots[at as usize];
+        (slot.previous, slot.next) = (previous, next);
     }
 
     /// Whether every entry from before sequence number `sequence` has left.
     pub(super) fn has_none_before(&self, sequence: u64) -> bool {
-        self.slots.get(self.first as usize).is_none_or(|oldest| oldest.sequence >= sequence)
+        self.len == 0 || self.slots[self.first as usize].sequence >= sequence
     }
 
     #[inline(always)]
@@ -93,40 +98,40 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub(super) fn remove(&mut self, position: Position) -> Option<T> {
+        let at = position.slot;
         let slot = self
             .slots
-            .get_mut(position.slot as usize)
+            .get_mut(at as usize)
             .filter(|slot| slot.sequence == { position.sequence })?;
-        let value = slot.value.take()?;
-        let (previous, next) = (slot.previous, slot.next);
-        slot.next = self.free;
-        self.free = position.slot;
-        match self.slots.get_mut(previous as usize) {
-            Some(slot) => slot.next = next,
-            None => self.first = next,
-        }
-        match self.slots.get_mut(next as usize) {
-            Some(slot) => slot.previous = previous,
-            None => self.last = previous,
-        }
+        let (value, previous, next) = (slot.value.take()?, slot.previous, slot.next);
         self.len -= 1;
+        if next == self.end {
+            self.end = at;
+        } else if at == self.first {
+            self.first = next;
+        } else {
+            self.slots[previous as usize].next = next;
+            self.slots[next as usize].previous = previous;
+            self.link_before(self.end, at);
+            self.end = at;
+        }
         Some(value)
     }
 
     /// Removes the oldest entry if `take` makes something of it.
     #[inline(always)]
     pub(super) fn pop_with<R>(&mut self, take: impl FnOnce(&T) -> Option<R>) -> Option<R> {
-        let at = self.first;
-        let slot = self.slots.get_mut(at as usize)?;
+        let slot = self.slots.get_mut(self.first as usize)?;
         let taken = take(slot.value.as_ref()?)?;
-        slot.value = None;
-        self.first = std::mem::replace(&mut slot.next, self.free);
-        self.free = at;
-        match self.slots.get_mut(self.first as usize) {
-            Some(next) => next.previous = NONE,
-            None => self.last = NONE,
-        }
+        // Dropped while the compiler still knows what `take` has seen of it.
+        drop(slot.value.take());
         self.len -= 1;
+        // A queue that empties starts again where it is, in memory that is still cached.
+        if self.len == 0 {
+            self.end = self.first
+        } else {
+            self.first = slot.next
+        }
         Some(taken)
     }
 
@@ -138,10 +143,13 @@ impl<T> Queue<T> {
 
     /// The entries from sequence number `sequence` on, oldest first.
     pub(super) fn since(&self, sequence: u64) -> impl Iterator<Item = (Position, &T)> {
-        let (mut start, mut at) = (NONE, self.last);
-        while let Some(slot) = self.slots.get(at as usize).filter(|slot| slot.sequence >= sequence)
-        {
-            (start, at) = (at, slot.previous);
+        let mut start = if self.has_none_before(sequence) { self.first } else { self.end };
+        while start != self.first {
+            let previous = self.slots[start as usize].previous;
+            if self.slots[previous as usize].sequence < sequence {
+                break;
+            }
+            start = previous;
         }
         self.iter_from(start)
     }
@@ -150,9 +158,9 @@ impl<T> Queue<T> {
     fn iter_from(&self, mut at: u32) -> impl Iterator<Item = (Position, &T)> {
         std::iter::from_fn(move || {
             let slot = self.slots.get(at as usize)?;
-            let position =
-                Position { sequence: slot.sequence, slot: std::mem::replace(&mut at, slot.next) };
-            Some((position, slot.value.as_ref()?))
+            let value = slot.value.as_ref()?;
+            let at = std::mem::replace(&mut at, slot.next);
+            Some((Position { sequence: slot.sequence, slot: at }, value))
         })
     }
 }

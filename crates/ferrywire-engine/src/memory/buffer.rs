@@ -259,6 +259,12 @@ impl Buffer {
         }
     }
 
+    /// The same, if dropping the buffer has nothing to free either.
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Option<Span> {
+        self.detail.is_none().then_some(self.span)
+    }
+
     /// Whether the kernels of the location's context can reach every piece.
     pub(crate) fn is_uniform(&self) -> bool {
         self.detail.as_ref().is_none_or(|detail| !detail.mixed)

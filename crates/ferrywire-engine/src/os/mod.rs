@@ -3,6 +3,7 @@
 pub(crate) mod clock;
 pub(crate) mod cma;
 pub(crate) mod fork;
+pub(crate) mod hint;
 pub(crate) mod host;
 pub(crate) mod local_socket;
 pub(crate) mod mapping;

@@ -57,12 +57,6 @@ impl Engine {
         })
     }
 
-    /// The oldest event, if it is a short active message. [`Self::next_event`] gives these too.
-    #[inline(always)]
-    pub fn next_active(&mut self) -> Option<Box<ActiveMessage>> {
-        self.active.take()
-    }
-
     /// Takes a delivered message back, so that the next needs no allocation.
     #[inline(always)]
     pub fn recycle(&mut self, message: Box<ActiveMessage>) {

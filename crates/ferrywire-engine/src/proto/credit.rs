@@ -33,6 +33,13 @@ impl Peer {
         self.credit -= (len + OVERHEAD) as isize;
     }
 
+    /// Counts eager messages, of `len` bytes in all, that have begun to arrive. True if credit is due.
+    #[inline(always)]
+    pub(crate) fn owe(&mut self, messages: usize, len: usize) -> bool {
+        self.owed += len + messages * OVERHEAD;
+        self.owed >= self.window() / 4
+    }
+
     pub(super) fn take_credit(&mut self, bytes: usize, full: bool) {
         self.credit = self.credit.saturating_add_unsigned(bytes).min(0);
         self.wants_offers = full;
@@ -40,18 +47,16 @@ impl Peer {
 }
 
 impl Engine {
-    /// Counts eager messages, of `len` bytes in all, that have begun to arrive.
+    /// [`Peer::owe`], and the credit if that is due.
     #[inline(always)]
     pub(super) fn owe_credit(&mut self, id: PeerId, messages: usize, len: usize) {
-        let peer = &mut self.peers[id];
-        peer.owed += len + messages * OVERHEAD;
-        if peer.owed >= peer.window() / 4 {
+        if self.peers[id].owe(messages, len) {
             self.give_credit(id);
         }
     }
 
     #[cold]
-    fn give_credit(&mut self, id: PeerId) {
+    pub(crate) fn give_credit(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
         // Past the request for offers, a peer has one window left, and the message that crosses its end.
         if peer.throttled && peer.overdraft > 2 * peer.window() {

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::memory::Region;
 use crate::os::span::Span;
 use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, Received, SendId, Sink};
-use crate::transport::Link;
+use crate::transport::{Awaited, Link};
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
 use crate::wire::{Envelope, MAX_AM_HEADER};
@@ -23,7 +23,7 @@ impl Engine {
     #[inline(never)]
     pub(crate) fn read_link(&mut self, id: PeerId) -> bool {
         match &self.peers[id].link {
-            Link::Shm(link) => link.is_ready() && self.read_ring(id, |_| false),
+            Link::Shm(link) => link.poll().is_some_and(|next| self.read_ring(id, next, |_| false)),
             Link::Tcp(_) => self.read_frames(id, Self::read_socket),
             _ => false,
         }
@@ -47,22 +47,19 @@ impl Engine {
 
     /// Most frames take the short path, and the rest are dispatched.
     #[inline(always)]
-    pub(crate) fn read_ring(&mut self, id: PeerId, take: impl Fn(Received) -> bool) -> bool {
-        let peer = &mut self.peers[id];
+    pub(crate) fn read_ring(
+        &mut self,
+        id: PeerId,
+        next: Awaited,
+        take: impl Fn(Received) -> bool,
+    ) -> bool {
+        let (peer, is_tagged) = (&mut self.peers[id], next.kind == Kind::Tag as u8);
         let previous = std::mem::replace(&mut peer.read_in_turn, self.pace.turn);
-        let was_waiting = previous.wrapping_add(1) != self.pace.turn;
+        let was_waiting = previous + 1 != self.pace.turn;
         peer.active = true;
-        let short = (was_waiting || self.posted.len() <= 1) && self.receive_one(id, take);
-        // Active messages that have piled up are all announced in one turn.
-        if short && (was_waiting || self.active.is_none()) {
-            return true;
-        }
-        self.read_more(id, was_waiting) | short
-    }
-
-    #[inline(never)]
-    fn read_more(&mut self, id: PeerId, was_waiting: bool) -> bool {
-        (!was_waiting && self.posted.len() > 1 && self.receive_run(id, FRAMES_PER_TURN))
+        // Looking at the record behind an awaited one would cost a cache miss before the application hears of that.
+        let most = if was_waiting { 1 } else { FRAMES_PER_TURN };
+        (is_tagged && self.receive_run(id, most, take))
             || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
     }
 

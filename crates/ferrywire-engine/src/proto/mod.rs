@@ -26,4 +26,4 @@ mod verbs;
 
 pub use active::AmOptions;
 pub use explain::{Explanation, Obstacle};
-pub use short::{ShortReceive, Tiny};
+pub use short::{ShortReceive, Shortcut, Tiny};

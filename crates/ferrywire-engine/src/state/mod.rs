@@ -82,8 +82,7 @@ pub struct Engine {
     /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
     pub(crate) regions: HashMap<u32, Weak<Region>>,
 
-    /// Events in their smallest forms. The first is older than the second, and both are older than `events`.
-    pub(crate) active: Option<Box<ActiveMessage>>,
+    /// Events in their smallest form, which are older than `events`.
     pub(crate) received: VecDeque<Received>,
     pub(crate) events: VecDeque<Event>,
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
@@ -139,8 +138,9 @@ pub(crate) struct Pace {
     pub(crate) in_progress: bool,
     /// The time when last read.
     pub(crate) now: Millis,
-    pub(crate) turn: u32,
-    pub(crate) turns_to_poll: u32,
+    pub(crate) turn: u64,
+    /// The turn in which the poller is asked at the latest.
+    pub(crate) poll_at: u64,
     pub(crate) next_tick: Millis,
     pub(crate) next_tidy: Millis,
     /// See [`crate::os::fork::generation`].
@@ -165,9 +165,6 @@ impl Engine {
     /// The oldest event. Any call can queue events.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        if let Some(message) = self.next_active() {
-            return Some(Event::ActiveMessage(message));
-        }
         match self.received.pop_front() {
             Some(Received { token, tag, len }) => {
                 Some(Event::Done(token, Completion { result: Ok(()), tag, len }))
@@ -179,7 +176,7 @@ impl Engine {
     /// Whether [`Self::next_event`] has something.
     #[inline(always)]
     pub fn has_events(&self) -> bool {
-        self.active.is_some() || !(self.received.is_empty() && self.events.is_empty())
+        self.received.len() | self.events.len() != 0
     }
 
     #[inline]

@@ -61,7 +61,7 @@ pub(crate) struct Peer {
     pub(crate) hot: bool,
     pub(crate) active: bool,
     /// The last turn in which its ring had something.
-    pub(crate) read_in_turn: u32,
+    pub(crate) read_in_turn: u64,
     /// Whether its ring was told at the last tick that we look away.
     pub(crate) cooling: bool,
     /// Whether a system call was made for it since the last progress, so that the next ones are worth merging.
@@ -77,6 +77,8 @@ pub(crate) struct Peer {
     /// Whether the link was made through a listener, and so belongs to one endpoint and ends with it.
     pub(crate) private: bool,
     pub(crate) endpoints: HashMap<u32, EndpointId>,
+    /// How many of them have failed or are closed.
+    pub(crate) failed_endpoints: u32,
     pub(crate) next_ordinal: u32,
     /// Set when it is doomed. Its link and operations are gone once it is also `reaped`.
     pub(crate) failure: Option<Error>,
@@ -243,6 +245,7 @@ impl Peer {
             address: None,
             private: false,
             endpoints: HashMap::new(),
+            failed_endpoints: 0,
             next_ordinal: 0,
             failure: None,
             reaped: false,

@@ -154,7 +154,7 @@ impl Engine {
             // Its ring was posted first, and waits at our door.
             self.peers[id].link = Link::Down;
             self.peers[id].path = Path::Shm;
-            self.pace.turns_to_poll = 0;
+            self.pace.poll_at = 0;
             self.expect_link(id);
         } else {
             self.link_network(id, greeter, card, true);

@@ -42,7 +42,7 @@ impl Engine {
                 (self.peers[id].link, self.peers[id].path) = (Link::Pairing(pairing), Path::Verbs);
                 self.cards.pairing.push(id);
                 self.cards.in_use = true;
-                self.pace.turns_to_poll = 0;
+                self.pace.poll_at = 0;
             }
             Err(error) => self.doom(id, error, String::new()),
         }

@@ -101,8 +101,9 @@ impl Engine {
             .filter(|endpoint| !matches!(endpoint.owner, Owner::Nobody { .. }));
         let Some(endpoint) = open else { return Started::OK };
         let peer = endpoint.peer;
-        let failed =
-            endpoint.failure.replace(Error::CLOSED).is_some() || self.peers[peer].failure.is_some();
+        let was_sound = endpoint.failure.replace(Error::CLOSED).is_none();
+        self.peers[peer].failed_endpoints += u32::from(was_sound);
+        let failed = !was_sound || self.peers[peer].failure.is_some();
         endpoint.owner = Owner::Nobody { forced: force };
         endpoint.stream.ended = Some(Error::CANCELED);
         self.events
@@ -208,7 +209,9 @@ impl Engine {
         if endpoint.stream.announced {
             self.readable_streams.retain(|&other| other != id);
         }
-        self.peers[endpoint.peer].endpoints.remove(&endpoint.ordinal);
+        let peer = &mut self.peers[endpoint.peer];
+        peer.endpoints.remove(&endpoint.ordinal);
+        peer.failed_endpoints -= u32::from(endpoint.failure.is_some());
         self.forget_if_unused(endpoint.peer);
     }
 

@@ -195,6 +195,7 @@ impl Engine {
         let endpoint = &mut self.endpoints[id];
         let (owner, first) = (endpoint.owner, endpoint.failure.is_none());
         endpoint.failure.get_or_insert(error);
+        self.peers[endpoint.peer].failed_endpoints += u32::from(first);
         endpoint.stream.ended.get_or_insert(error);
         self.advance_stream(id);
         self.fail_ordered_receives(id, error);

@@ -3,6 +3,7 @@
 
 mod endpoints;
 mod failure;
+mod glance;
 mod progress;
 mod wake;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use endpoints::EndpointInfo;
+pub use glance::Glance;
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
@@ -53,7 +55,6 @@ impl Engine {
             deadlines: Default::default(),
             groups: SlotMap::default(),
             regions: HashMap::new(),
-            active: None,
             received: VecDeque::new(),
             events: VecDeque::new(),
             spare_messages: Vec::new(),

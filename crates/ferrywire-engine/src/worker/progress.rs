@@ -3,15 +3,16 @@
 //! A turn reads only the links that have been active lately, so an idle one costs the same with any number of peers.
 //! Everything else comes through the poller, which is asked now and then, because asking is a system call.
 
+use super::Glance;
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
-use crate::state::{Engine, PeerId, Received, Source};
+use crate::state::{Engine, Event, PeerId, Received, Source};
 use crate::transport::Link;
 
 /// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
 /// whenever the clock has moved, so that a program that seldom progresses misses nothing.
-const POLL_SELDOM: u32 = 1024;
-const POLL_OFTEN: u32 = 32;
+const POLL_SELDOM: u64 = 4096;
+const POLL_OFTEN: u64 = 64;
 /// Beyond this many, asking the poller is cheaper than trying each socket.
 const MAX_HOT_SOCKETS: usize = 2;
 /// So many rings stay polled however quiet they are.
@@ -23,24 +24,30 @@ impl Engine {
     /// Advances everything once, without waiting. True if anything happened.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        self.progress_with(|_| false)
+        match self.glance() {
+            Glance::Unfinished => return self.finish_turn(|_| false),
+            Glance::Idle => return false,
+            Glance::Received(received) => self.received.push_front(received),
+            Glance::Active(message) => self.events.push_front(Event::ActiveMessage(message)),
+        }
+        true
     }
 
-    /// The same, but a short message that was awaited is offered to `take`, and gets no event if that answers true.
+    /// The rest of a turn that [`Self::glance`] has begun. Short receives that nothing is ahead of are offered to `take`,
+    /// and get no event if that answers true.
     #[inline(always)]
-    pub fn progress_with(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
-        (self.pace.in_progress, self.pace.turn) = (true, self.pace.turn.wrapping_add(1));
+    pub fn finish_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
+        self.pace.in_progress = true;
         let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let (mut moved, mut index) = (false, 0);
         while let Some(&id) = self.work.hot.get(index) {
             moved |= match &self.peers[id].link {
-                Link::Shm(link) => link.poll() && self.read_ring(id, take),
+                Link::Shm(link) => link.poll().is_some_and(|next| self.read_ring(id, next, take)),
                 link => !(by_poller && link.is_watched_socket()) && self.read_link(id),
             };
             index += 1;
         }
-        self.pace.turns_to_poll = self.pace.turns_to_poll.saturating_sub(1);
-        if self.pace.turns_to_poll == 0 || by_poller || (!moved && clock::now() != self.pace.now) {
+        if self.pace.turn >= self.pace.poll_at || by_poller || clock::now() != self.pace.now {
             moved |= self.poll();
         }
         if self.has_work() {
@@ -50,8 +57,8 @@ impl Engine {
         moved
     }
 
-    #[inline]
-    fn has_work(&self) -> bool {
+    #[inline(always)]
+    pub(super) fn has_work(&self) -> bool {
         let work = &self.work;
         let listed = work.busy.len()
             | work.pulling.len()
@@ -117,11 +124,8 @@ impl Engine {
             && self.visitors.is_empty()
             && self.work.dialling.is_empty()
             && self.cards.pairing.is_empty();
-        self.pace.turns_to_poll = if all_polled && (self.pace.links != 0 || self.cards.in_use) {
-            POLL_SELDOM
-        } else {
-            POLL_OFTEN
-        };
+        let seldom = all_polled && (self.pace.links != 0 || self.cards.in_use);
+        self.pace.poll_at = self.pace.turn + if seldom { POLL_SELDOM } else { POLL_OFTEN };
         moved || self.events.len() != events
     }
 

@@ -29,7 +29,7 @@ impl Engine {
     /// and ask again. GPU copies count as work, for they end within moments.
     pub fn arm(&mut self) -> bool {
         // The next turn must look at whatever ends the sleep.
-        self.pace.turns_to_poll = 0;
+        self.pace.poll_at = 0;
         self.pace.sleeps = true;
         if self.poller.take_signal() {
             return false;

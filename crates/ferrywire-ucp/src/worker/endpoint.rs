@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
-use ferrywire_engine::{ConnectionRequest, EndpointId, Error, ListenerId};
+use ferrywire_engine::{ConnectionRequest, EndpointId, Error, ListenerId, Shortcut};
 
 use super::Worker;
 use crate::abi::*;
@@ -18,6 +18,7 @@ use crate::status::{self, Outcome, Status};
 pub struct Endpoint {
     worker: NonNull<Worker>,
     pub id: EndpointId,
+    pub shortcut: Shortcut,
     pub on_failure: Cell<ucp_err_handler_t>,
     /// If given, it replaces the argument of the failure callback.
     pub user_data: Cell<Option<Pointer>>,
@@ -87,6 +88,7 @@ impl Worker {
             Handle::new(Endpoint {
                 worker: self.into(),
                 id,
+                shortcut: self.engine().shortcut(id),
                 on_failure: Cell::new(ucp_err_handler_t { cb: None, arg: ptr::null_mut() }),
                 user_data: Cell::new(None),
                 name: RefCell::new(None),

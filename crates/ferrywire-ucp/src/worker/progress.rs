@@ -1,7 +1,9 @@
 //! Advances the engine and turns its events into callbacks, one at a time and with nothing
 //! borrowed, so that a callback may start operations, close endpoints or progress again.
 
-use ferrywire_engine::{Completion, Engine, Error, ErrorKind, Event, Received, Started, Token};
+use ferrywire_engine::{
+    Completion, Engine, Error, ErrorKind, Event, Glance, Received, Started, Token,
+};
 
 use super::Worker;
 use crate::abi::*;
@@ -23,30 +25,44 @@ impl Worker {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let _guard = self.lock();
-        let mut engine = self.engine();
         // Deferred events are older than any that the engine has.
-        let deferred = !self.backlog.borrow().is_empty();
-        let complete = |Received { token, tag, len }| {
-            // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
-            let request = unsafe { Request::from_token(token) };
-            !deferred
-                && request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })
-        };
-        let mut count = u32::from(engine.progress_with(complete));
-        if !(engine.has_events() || deferred) {
-            return count;
+        if !self.backlog.borrow().is_empty() {
+            return self.catch_up();
         }
-        let active = if deferred { None } else { engine.next_active() };
-        if let Some(message) = active {
-            drop(engine);
-            self.deliver(message);
-            count += 1;
-        } else {
-            count += engine.take_received(complete) as u32;
-            drop(engine);
+        let glance = self.engine().glance();
+        match glance {
+            Glance::Received(received) if complete_quietly(received) => 1,
+            Glance::Received(Received { token, tag, len }) => self.announce(token, tag, len),
+            Glance::Active(message) => {
+                self.deliver(message);
+                1
+            }
+            Glance::Idle => 0,
+            Glance::Unfinished => self.finish_turn(),
         }
-        let more = self.engine().has_events() || !self.backlog.borrow().is_empty();
-        if more { self.run_callbacks(count) } else { count }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn catch_up(&self) -> u32 {
+        let moved = self.engine().progress();
+        self.run_callbacks(moved.into())
+    }
+
+    #[inline(never)]
+    fn finish_turn(&self) -> u32 {
+        let mut engine = self.engine();
+        let (moved, more) = (engine.finish_turn(complete_quietly), engine.has_events());
+        drop(engine);
+        if more { self.run_callbacks(moved.into()) } else { moved.into() }
+    }
+
+    #[inline(never)]
+    fn announce(&self, token: Token, tag: u64, len: usize) -> u32 {
+        // SAFETY: a receive's token is its pending request's, and comes back once.
+        let request = unsafe { Request::from_token(token) };
+        self.complete(request, Completion { result: Ok(()), tag, len });
+        1
     }
 
     #[inline(never)]
@@ -56,9 +72,7 @@ impl Worker {
             if let Some(event) = deferred {
                 self.handle_event(event);
             } else if let Some(Received { token, tag, len }) = { self.engine().next_received() } {
-                // SAFETY: a receive's token is its pending request's, and comes back once.
-                let request = unsafe { Request::from_token(token) };
-                self.complete(request, Completion { result: Ok(()), tag, len });
+                self.announce(token, tag, len);
             } else if let Some(event) = { self.engine().next_event() } {
                 self.handle_event(event);
             } else {
@@ -141,6 +155,14 @@ impl Worker {
             log::warn!("a send that had been reported complete has failed: {error}");
         }
     }
+}
+
+/// Completes a short receive, unless that would run the application's code.
+#[inline(always)]
+fn complete_quietly(Received { token, tag, len }: Received) -> bool {
+    // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
+    let request = unsafe { Request::from_token(token) };
+    request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })
 }
 
 /// The final status of an operation. Unpacks a generic datatype, which runs the application's code.

@@ -4,8 +4,9 @@
 //! stored in narrower pieces. Such a load waits for every earlier store, and so for the previous message's cache line,
 //! which alone halves the message rate (shm_rate_8).
 
+mod in_place;
 mod receive;
 mod send;
 
 pub use receive::ShortReceive;
-pub use send::Tiny;
+pub use send::{Shortcut, Tiny};

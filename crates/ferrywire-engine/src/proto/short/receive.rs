@@ -1,15 +1,13 @@
 //! The receiving side.
 
 use crate::error::{Error, Result};
-use crate::matching::Posted;
 use crate::memory::HostBytes;
 use crate::os::span::Span;
 use crate::state::{
-    ActiveMessage, Completion, Engine, Event, MessageId, Op, OpId, PeerId, PostedReceive, Received,
-    Token,
+    Completion, Engine, Event, MessageId, Op, OpId, PeerId, PostedReceive, Received, Token,
 };
 use crate::wire::MAX_AM_HEADER;
-use crate::wire::frame::{Kind, ShortActive};
+use crate::wire::frame::ShortActive;
 
 /// What came of [`Engine::try_receive_tag`].
 #[derive(Clone, Copy, Debug)]
@@ -80,87 +78,6 @@ impl Engine {
         self.received.pop_front()
     }
 
-    /// Offers `take` those events in turn, until it declines one. Returns how many it took.
-    #[inline(always)]
-    pub fn take_received(&mut self, mut take: impl FnMut(Received) -> bool) -> usize {
-        let (oldest, _) = self.received.as_slices();
-        let count = oldest.iter().take_while(|&&received| take(received)).count();
-        if count == self.received.len() {
-            self.received.clear();
-        } else {
-            self.received.drain(..count);
-        }
-        count
-    }
-
-    /// Receives a run of short messages that each meet a receive, at a fraction of the cost of dispatching them.
-    /// Whatever is not that simple is left in the ring. True if any was received.
-    #[inline(never)]
-    pub(in crate::proto) fn receive_run(&mut self, id: PeerId, most: usize) -> bool {
-        let Self { peers, posted, received, events, .. } = self;
-        let Some(link) = peers[id].link.shm_mut().filter(|_| events.is_empty()) else {
-            return false;
-        };
-        let (before, mut bytes) = (posted.len(), 0);
-        link.take_run(
-            most.min(before),
-            #[inline(always)]
-            |kind, frame| {
-                let filled =
-                    if kind == Kind::Tag as u8 { fill_posted(posted, frame) } else { None };
-                let Some(filled) = filled else { return false };
-                bytes += filled.len;
-                received.push_back(filled);
-                true
-            },
-        );
-        let count = before - posted.len();
-        self.owe_credit(id, count, bytes);
-        count != 0
-    }
-
-    /// The same for one message, which may also be an active one. Looking at the record behind it would cost a cache
-    /// miss before the application hears of this one.
-    #[inline(always)]
-    pub(in crate::proto) fn receive_one(
-        &mut self,
-        id: PeerId,
-        take: impl Fn(Received) -> bool,
-    ) -> bool {
-        let Self { peers, posted, active, received, events, spare_messages, .. } = self;
-        let Some(link) = peers[id].link.shm_mut().filter(|_| events.is_empty()) else {
-            return false;
-        };
-        let (mut tagged, mut taken) = (None, false);
-        link.take_awaited(
-            posted.len() <= 1,
-            #[inline(always)]
-            |kind, frame| {
-                if kind == Kind::Tag as u8 {
-                    tagged = fill_posted(posted, frame).map(
-                        #[inline(always)]
-                        |filled| {
-                            if !(received.is_empty() && take(filled)) {
-                                received.push_back(filled);
-                            }
-                            filled.len
-                        },
-                    );
-                    return tagged.is_some();
-                }
-                if kind == Kind::Active as u8 && active.is_none() && received.is_empty() {
-                    *active = fill_spare(spare_messages, frame);
-                    taken = active.is_some();
-                }
-                taken
-            },
-        );
-        if let Some(len) = tagged {
-            self.owe_credit(id, 1, len);
-        }
-        tagged.is_some() || taken
-    }
-
     /// A whole tagged message in one frame.
     #[inline(always)]
     pub(in crate::proto) fn on_tag(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
@@ -196,40 +113,4 @@ impl Engine {
         self.events.push_back(Event::ActiveMessage(message));
         Ok(())
     }
-}
-
-/// Copies a tagged frame to its receive, if that is posted and is plain memory with enough room.
-#[inline(always)]
-fn fill_posted(posted: &mut Posted<PostedReceive>, frame: Span) -> Option<Received> {
-    let (tag, payload) = frame.bytes().split_first_chunk()?;
-    let (tag, len) = (u64::from_le_bytes(*tag), payload.len());
-    let (span, token) = posted.take_if(
-        tag,
-        #[inline(always)]
-        |receive| {
-            receive
-                .buffer
-                .simple()
-                .filter(|span| len <= span.len())
-                .map(|span| (span, receive.token))
-        },
-    )?;
-    span.write(payload);
-    Some(Received { token, tag, len })
-}
-
-/// Copies an active frame into a spare message, if it wants no reply endpoint.
-#[inline(always)]
-#[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
-fn fill_spare(spare: &mut Vec<Box<ActiveMessage>>, frame: Span) -> Option<Box<ActiveMessage>> {
-    let (word, bytes) = frame.bytes().split_first_chunk()?;
-    let ShortActive { id, header_len, reply } = ShortActive::unpack(u64::from_le_bytes(*word));
-    let (header, payload) = bytes
-        .split_at_checked(header_len)
-        .filter(|_| reply.is_none() && header_len <= MAX_AM_HEADER)?;
-    let mut message = spare.pop_if(|message| message.data.capacity() != 0)?;
-    (message.id, message.reply, message.rendezvous) = (id, None, None);
-    Span::refill(&mut message.header, header);
-    Span::refill(&mut message.data, payload);
-    Some(message)
 }

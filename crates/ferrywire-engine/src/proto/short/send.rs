@@ -22,6 +22,10 @@ pub enum Tiny {
     Unannounced,
 }
 
+/// Spares the tiny sends of one endpoint the search for its peer. It must not be used once that is closed.
+#[derive(Clone, Copy, Debug)]
+pub struct Shortcut(PeerId);
+
 impl Peer {
     /// Whether a message may be written now.
     #[inline(always)]
@@ -51,20 +55,25 @@ impl Engine {
         )
     }
 
+    /// An endpoint's shortcut.
+    pub fn shortcut(&self, endpoint: EndpointId) -> Shortcut {
+        Shortcut(self.endpoints.get(endpoint).map(|at| at.peer).unwrap_or_default())
+    }
+
     /// Sends a tagged message of up to 64 bytes, if that takes no call.
     ///
     /// A store to the ring that misses holds up all later ones, and a core has room for about 50. So the rate of such
     /// messages depends on how few stores each makes, saved registers included (shm_rate_8).
     #[inline(always)]
-    pub fn send_tiny_tag(&mut self, endpoint: EndpointId, tag: u64, bytes: HostBytes) -> Tiny {
-        self.send_tiny(endpoint, Kind::Tag, tag, bytes)
+    pub fn send_tiny_tag(&mut self, to: Shortcut, tag: u64, bytes: HostBytes) -> Tiny {
+        self.send_tiny(to, Kind::Tag, tag, bytes)
     }
 
     /// The same for an active message that has no header and wants no reply endpoint.
     #[inline(always)]
-    pub fn send_tiny_am(&mut self, endpoint: EndpointId, id: u16, bytes: HostBytes) -> Tiny {
+    pub fn send_tiny_am(&mut self, to: Shortcut, id: u16, bytes: HostBytes) -> Tiny {
         self.send_tiny(
-            endpoint,
+            to,
             Kind::Active,
             ShortActive { id, header_len: 0, reply: None }.pack(),
             bytes,
@@ -72,10 +81,9 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn send_tiny(&mut self, endpoint: EndpointId, kind: Kind, word: u64, bytes: HostBytes) -> Tiny {
+    fn send_tiny(&mut self, to: Shortcut, kind: Kind, word: u64, bytes: HostBytes) -> Tiny {
         let (len, needs_credit) = (bytes.span().len(), kind == Kind::Tag);
-        let endpoint = self.endpoints.get(endpoint).filter(|at| at.failure.is_none());
-        let Some(peer) = endpoint.and_then(|at| self.peers.get_mut(at.peer)) else {
+        let Some(peer) = self.peers.get_mut(to.0).filter(|peer| peer.failed_endpoints == 0) else {
             return Tiny::NotSent;
         };
         if len > Span::TINY

@@ -17,6 +17,7 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 pub(crate) use claims::End;
 use claims::Slots;
 use distance::Distance;
+pub(crate) use read::Awaited;
 use ring::{Consumer, Producer};
 pub(crate) use tickets::Ticket;
 use tickets::Tickets;

@@ -1,8 +1,10 @@
 //! Takes frames from the inbound ring.
 
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicU64;
 
 use super::ShmLink;
+use super::ring::{self, LOOK_AHEAD, Record};
 use crate::error::Result;
 use crate::os::span::Span;
 use crate::wire::frame::Kind;
@@ -11,25 +13,61 @@ use crate::wire::frame::Kind;
 /// writer, which doubles the latency of 1 KiB on a Xeon.
 const EXPECTED: RangeInclusive<usize> = 57..=312;
 
+/// A frame that is still in the ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Awaited {
+    /// Not checked yet. A record that overruns the ring has a kind that no frame has.
+    pub(crate) kind: u8,
+    pub(crate) frame: Span,
+}
+
+impl Awaited {
+    #[inline(always)]
+    fn of(record: Record, ring: Span) -> Self {
+        match ring.get(record.offset, record.len) {
+            Some(frame) => Self { kind: record.kind, frame },
+            None => Self { kind: u8::MAX, frame: Span::EMPTY },
+        }
+    }
+}
+
 impl ShmLink {
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
         self.inbound.as_ref().is_some_and(|ring| self.consumer.is_ready(ring.words()))
     }
 
-    /// [`Self::is_ready`] for a reader that asks again and again. The lines behind the first would otherwise be missed
-    /// only after that has arrived (shm_lat_256).
+    /// The next frame, for a reader that asks again and again. It stays the next until [`Self::pass`].
     #[inline(always)]
-    pub(crate) fn poll(&self) -> bool {
-        let Some(ring) = &self.inbound else { return false };
-        if self.expected != 0 {
-            let ([start, _], mut line) = (self.consumer.ahead(ring.words()), 64);
-            while line < self.expected + 8 {
-                ring.span().prefetch(start + line);
-                line += 64;
-            }
+    pub(crate) fn poll(&self) -> Option<Awaited> {
+        let ring = self.inbound.as_ref()?;
+        if let Some(record) = self.consumer.peek(ring.words()) {
+            return Some(Awaited::of(record, ring.span()));
         }
-        self.consumer.is_ready(ring.words())
+        // The lines behind the first would otherwise be missed only after that has arrived (shm_lat_256).
+        let ([start, _], mut line) = (self.consumer.ahead(ring.words()), 64);
+        while line < self.expected + 8 {
+            ring.span().prefetch(start + line);
+            line += 64;
+        }
+        None
+    }
+
+    /// Taking the answer's line from the peer, which is polling it, lasts longer than the application needs to make the
+    /// answer, so it may as well start now (shm_lat_8).
+    #[inline(always)]
+    pub(crate) fn prepare_answer(&self) {
+        if let Some(ring) = &self.outbound {
+            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
+        }
+    }
+
+    /// Moves past the frame that [`Self::poll`] gave, whose bytes have been dealt with.
+    #[inline(always)]
+    pub(crate) fn pass(&mut self, frame: Span) {
+        self.expected = if EXPECTED.contains(&frame.len()) { frame.len() } else { 0 };
+        self.consumer.pass(frame.len());
+        self.release();
     }
 
     /// The next frame. Its bytes stay valid until the next call, or `release`.
@@ -41,40 +79,22 @@ impl ShmLink {
         Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
     }
 
-    /// Offers `take` the frames that are next in the ring, each with its kind's byte, until it declines one or `most`
-    /// are taken. The reader's place stays in a register meanwhile.
+    /// Offers `take` the frames that are next in the ring, until it declines one or `most` are taken. The reader's place
+    /// stays in a register meanwhile.
     #[inline(always)]
-    pub(crate) fn take_run(&mut self, most: usize, mut take: impl FnMut(u8, Span) -> bool) {
+    pub(crate) fn take_run(&mut self, most: usize, mut take: impl FnMut(Awaited) -> bool) {
         let Some(ring) = &self.inbound else { return };
         let (words, span, mut consumer) = (ring.words(), ring.span(), self.consumer);
         for _ in 0..most {
-            let Some((record, after)) = consumer.peek(words) else { break };
-            span.prefetch(after.ahead(words)[1]);
-            if !span.get(record.offset, record.len).is_some_and(|frame| take(record.kind, frame)) {
+            let Some(record) = consumer.peek(words) else { break };
+            span.prefetch(record.offset + record.len + LOOK_AHEAD as usize);
+            if !take(Awaited::of(record, span)) {
                 break;
             }
-            consumer = after;
+            consumer.pass(record.len);
         }
         self.consumer = consumer;
         self.release();
-    }
-
-    /// The same for the one frame that a reader has been waiting for. `answers` says that it may reply at once.
-    #[inline(always)]
-    pub(crate) fn take_awaited(&mut self, answers: bool, take: impl FnOnce(u8, Span) -> bool) {
-        let Some(ring) = &self.inbound else { return };
-        let Some((record, after)) = self.consumer.peek(ring.words()) else { return };
-        let Some(frame) = ring.span().get(record.offset, record.len) else { return };
-        self.expected = if EXPECTED.contains(&record.len) { record.len } else { 0 };
-        // Taking the answer's line from the peer, which is polling it, lasts longer than the application needs to make
-        // the answer, so it may as well start now (shm_lat_8).
-        if let Some(ring) = self.outbound.as_ref().filter(|_| answers && record.len < 64) {
-            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
-        }
-        if take(record.kind, frame) {
-            self.consumer = after;
-            self.release();
-        }
     }
 
     /// For a reader that finds frames waiting one behind another.
@@ -90,6 +110,14 @@ impl ShmLink {
 
     #[inline(always)]
     pub(crate) fn release(&mut self) {
+        if self.consumer.owes_room::<[AtomicU64; ring::SIZE / 8]>() {
+            self.give_room();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn give_room(&mut self) {
         if self.inbound.as_ref().is_some_and(|ring| self.consumer.release(ring.words())) {
             self.ring_doorbell();
         }

@@ -11,12 +11,13 @@ use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{self, AtomicU64};
 
 use crate::error::{Error, Result};
+use crate::os::hint::rarely;
 
 const LINE: usize = 64;
 const HALF_LINE: usize = LINE / 2;
 /// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
 /// Further ahead, a reader takes lines from under the writer.
-const LOOK_AHEAD: u64 = 2 * LINE as u64;
+pub(super) const LOOK_AHEAD: u64 = 2 * LINE as u64;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
@@ -41,6 +42,10 @@ const AWAY: u64 = 2;
 const PADDING: u8 = 0;
 const LEN_BITS: u32 = 20;
 const STAMP_SHIFT: u32 = LEN_BITS + 8;
+
+/// The longest tiny record's bytes, and the most room that it can take.
+pub(super) const TINY: usize = 8 + LINE;
+const TINY_ROOM: u64 = 2 * LINE as u64;
 
 /// The shared words. A trait, so that the model checker can stand in with a tiny ring of its own atomics.
 pub(super) trait Words {
@@ -97,6 +102,8 @@ pub(super) struct Producer {
     position: u64,
     /// The consumer's cursor when last read.
     cursor: u64,
+    /// Below this position a tiny record has room, and ends before the lap does.
+    tiny_until: u64,
 }
 
 impl Producer {
@@ -126,19 +133,18 @@ impl Producer {
         Some(words.offset_of(self.position) + 8)
     }
 
-    /// The same for a record of at most `most` bytes, unless the end of the lap is near.
+    /// The same for a record of at most [`TINY`] bytes, if [`Self::plan_tiny`] has found room for it.
     #[inline(always)]
-    pub(super) fn reserve_unpadded<W: Words + ?Sized>(
-        &self,
-        words: &W,
-        most: usize,
-    ) -> Option<usize> {
-        let (at, size) = (
-            words.offset_of(self.position),
-            size_of_record(HALF_LINE as u64, most).max(size_of_record(0, most)),
-        );
-        let fits = self.position + (size + LINE) as u64 <= self.cursor + W::CAPACITY as u64;
-        (fits && at + size <= W::HEADER + W::CAPACITY).then_some(at + 8)
+    pub(super) fn reserve_tiny<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
+        (self.position < self.tiny_until).then(|| words.offset_of(self.position) + 8)
+    }
+
+    /// Works out how far tiny records can go with no other check.
+    #[inline(always)]
+    pub(super) fn plan_tiny<W: Words + ?Sized>(&mut self, _: &W) {
+        let capacity = W::CAPACITY as u64;
+        let room = (self.cursor + capacity).saturating_sub(LOOK_AHEAD + LINE as u64);
+        self.tiny_until = room.min(self.position | (capacity - 1)).saturating_sub(TINY_ROOM);
     }
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
@@ -168,10 +174,11 @@ impl Producer {
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
         // always clearing, which would take that line away from the consumer.
         let next_header = words.offset_of(next) / 8;
-        if words.load(next_header, Relaxed) >> STAMP_SHIFT == stamp(next) {
-            words.store(next_header, !stamp(next) << STAMP_SHIFT, Relaxed);
+        if unstamped(words.load(next_header, Relaxed), next).is_some() {
+            rarely();
+            words.store(next_header, !stamp(next), Relaxed);
         }
-        let header = stamp(self.position) << STAMP_SHIFT | u64::from(kind) << LEN_BITS | len as u64;
+        let header = stamp(self.position) | u64::from(kind) << LEN_BITS | len as u64;
         let at = words.offset_of(std::mem::replace(&mut self.position, next));
         // Pairs with the load in `Consumer::peek`.
         words.store(at / 8, header, Release);
@@ -207,8 +214,7 @@ pub(super) struct Consumer {
 impl Consumer {
     #[inline(always)]
     pub(super) fn is_ready<W: Words + ?Sized>(&self, words: &W) -> bool {
-        words.load(words.offset_of(self.position) / 8, Relaxed) >> STAMP_SHIFT
-            == stamp(self.position)
+        unstamped(words.load(words.offset_of(self.position) / 8, Relaxed), self.position).is_some()
     }
 
     /// Where the next record begins, and where a line some records ahead lies.
@@ -217,15 +223,19 @@ impl Consumer {
         [words.offset_of(self.position), words.offset_of(self.position + LOOK_AHEAD)]
     }
 
-    /// What lies next, be it a filler or too long for the ring, and the consumer once it has read that.
+    /// What lies next, be it a filler or too long for the ring.
     #[inline(always)]
-    pub(super) fn peek<W: Words + ?Sized>(self, words: &W) -> Option<(Record, Self)> {
+    pub(super) fn peek<W: Words + ?Sized>(&self, words: &W) -> Option<Record> {
         let at = words.offset_of(self.position);
-        let header = words.load(at / 8, Acquire);
+        let header = unstamped(words.load(at / 8, Acquire), self.position)?;
         let (kind, len) = ((header >> LEN_BITS) as u8, header as usize % (1 << LEN_BITS));
-        let position = self.position + size_of_record(self.position, len) as u64;
-        (header >> STAMP_SHIFT == stamp(self.position))
-            .then_some((Record { kind, offset: at + 8, len }, Self { position, ..self }))
+        Some(Record { kind, offset: at + 8, len })
+    }
+
+    /// Moves past the record of `len` bytes that [`Self::peek`] gave.
+    #[inline(always)]
+    pub(super) fn pass(&mut self, len: usize) {
+        self.position += size_of_record(self.position, len) as u64;
     }
 
     /// The next record. Its bytes stay in place until `release`.
@@ -233,11 +243,11 @@ impl Consumer {
     pub(super) fn next<W: Words + ?Sized>(&mut self, words: &W) -> Result<Option<Record>> {
         // A lap has one filler at most.
         for _ in 0..2 {
-            let Some((record, after)) = self.peek(words) else { return Ok(None) };
+            let Some(record) = self.peek(words) else { return Ok(None) };
             if record.offset + record.len > W::HEADER + W::CAPACITY {
                 break;
             }
-            *self = after;
+            self.pass(record.len);
             if record.kind != PADDING {
                 return Ok(Some(record));
             }
@@ -245,11 +255,17 @@ impl Consumer {
         Err(Error::protocol("the peer's shared-memory ring is corrupt"))
     }
 
+    /// Whether [`Self::release`] has anything to do.
+    #[inline(always)]
+    pub(super) fn owes_room<W: Words + ?Sized>(&self) -> bool {
+        // What is held back, a filler and the longest record together stay under the capacity.
+        self.position - self.published >= W::CAPACITY as u64 / 8
+    }
+
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline(always)]
     pub(super) fn release<W: Words + ?Sized>(&mut self, words: &W) -> bool {
-        // What is held back, a filler and the longest record together stay under the capacity.
-        if self.position - self.published < W::CAPACITY as u64 / 8 {
+        if !self.owes_room::<W>() {
             return false;
         }
         self.published = self.position;
@@ -280,10 +296,16 @@ fn size_of_record(position: u64, len: usize) -> usize {
     if 8 + len <= HALF_LINE { HALF_LINE } else { (start + 8 + len).next_multiple_of(LINE) - start }
 }
 
-/// Fresh memory is zero, so stamps start at 1.
+/// The high bits of the header at `position`: a count of half lines. Fresh memory is zero, so it starts at 1.
 #[inline(always)]
 fn stamp(position: u64) -> u64 {
-    (position / HALF_LINE as u64 + 1) % (1 << (64 - STAMP_SHIFT))
+    (position + HALF_LINE as u64) << (STAMP_SHIFT - HALF_LINE.ilog2())
+}
+
+/// The kind and length in `word`, if that is the header of the record at `position`.
+#[inline(always)]
+fn unstamped(word: u64, position: u64) -> Option<u64> {
+    Some(word ^ stamp(position)).filter(|rest| rest >> STAMP_SHIFT == 0)
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Puts frames in the outbound ring.
 
 use super::distance::Distance;
-use super::ring::Producer;
+use super::ring::{LOOK_AHEAD, Producer, TINY};
 use super::{Ring, ShmLink};
 use crate::os::host;
 use crate::os::span::Span;
@@ -51,11 +51,11 @@ impl ShmLink {
     pub(crate) fn write_tiny(&mut self, kind: Kind, word: u64, payload: Span) -> Option<bool> {
         let ring = self.outbound.as_ref()?;
         let (words, span, producer) = (ring.words(), ring.span(), &mut self.producer);
-        let space = span.get(producer.reserve_unpadded(words, 8 + Span::TINY)?, 8 + Span::TINY)?;
+        let space = span.get(producer.reserve_tiny(words)?, TINY)?;
         space.part(8, Span::TINY).write_tiny(payload.bytes());
         space.write(&word.to_le_bytes());
         producer.publish(words, kind as u8, 8 + payload.len());
-        producer.ahead(words).into_iter().for_each(|ahead| span.prefetch_to_write(ahead));
+        span.prefetch_to_write(producer.next_offset(words) + LOOK_AHEAD as usize);
         Some(!producer.is_polled(words))
     }
 
@@ -112,6 +112,7 @@ impl ShmLink {
         if let Some(ahead) = self.producer.ahead(ring.words()) {
             ring.span().prefetch_to_write(ahead);
         }
+        self.producer.plan_tiny(ring.words());
         if rings {
             self.ring_doorbell();
         }

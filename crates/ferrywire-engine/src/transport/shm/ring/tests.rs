@@ -29,7 +29,7 @@ fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
     let (words, mut producer, mut consumer) = (memory(), Producer::default(), Consumer::default());
     for round in 0..3000 {
         let start = producer.position + 8 + CAPACITY as u64;
-        let forged = |word: u64| stamp(start + 8 * word) << STAMP_SHIFT | 1 << LEN_BITS;
+        let forged = |word: u64| stamp((start + 8 * word) / 32 * 32) | 1 << LEN_BITS;
         let payload: Vec<u64> =
             (0..round * 37 % [1500, 5][round as usize % 2]).map(forged).collect();
         send(&mut producer, &*words, &payload).unwrap();
@@ -40,9 +40,32 @@ fn payload_that_looks_like_the_next_laps_headers_is_not_taken_for_them() {
 }
 
 #[test]
+fn tiny_records_stay_inside_the_lap_and_off_unread_ones() {
+    let (words, mut producer, mut consumer) = (memory(), Producer::default(), Consumer::default());
+    let (mut sent, mut received, mut tiny) = (0, 0, 0);
+    let payload = |nth: u64| vec![nth; 1 + nth as usize * 7 % (TINY / 8)];
+    while producer.position < 3 * CAPACITY as u64 {
+        let values = payload(sent);
+        if let Some(offset) = producer.reserve_tiny(&*words) {
+            (offset / 8..).zip(&values).for_each(|(at, &value)| words[at].store(value, Relaxed));
+            producer.publish(&*words, 1, values.len() * 8);
+            (sent, tiny) = (sent + 1, tiny + 1);
+        } else if send(&mut producer, &*words, &values).is_some() {
+            producer.plan_tiny(&*words);
+            sent += 1;
+        } else {
+            assert_eq!(receive(&mut consumer, &*words), Some(payload(received)));
+            consumer.release(&*words);
+            received += 1;
+        }
+    }
+    assert!(received > sent / 2 && tiny > sent * 9 / 10, "{sent} {received} {tiny}");
+}
+
+#[test]
 fn a_length_past_the_end_is_an_error() {
     let words = memory();
-    words[HEADER / 8].store(stamp(0) << STAMP_SHIFT | 1 << LEN_BITS | CAPACITY as u64, Relaxed);
+    words[HEADER / 8].store(stamp(0) | 1 << LEN_BITS | CAPACITY as u64, Relaxed);
     assert!(Consumer::default().next(&*words).is_err());
 }
 

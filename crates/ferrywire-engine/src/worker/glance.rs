@@ -1,0 +1,64 @@
+//! The two commonest turns, in a few dozen instructions: nothing has happened, or the short message that the application
+//! was waiting for has arrived. Between cores that share a cache, these instructions are half of the latency.
+
+use crate::os::clock;
+use crate::state::{ActiveMessage, Engine, Received};
+
+/// What came of [`Engine::glance`]. What it gives is older than any event.
+#[must_use]
+pub enum Glance {
+    /// Call [`Engine::finish_turn`].
+    Unfinished,
+    /// Nothing has happened.
+    Idle,
+    /// A receive has completed.
+    Received(Received),
+    /// An active message has arrived.
+    Active(Box<ActiveMessage>),
+}
+
+impl Engine {
+    /// Begins a turn.
+    #[inline(always)]
+    pub fn glance(&mut self) -> Glance {
+        self.pace.turn += 1;
+        if self.pace.turn >= self.pace.poll_at || self.has_work() || self.has_events() {
+            return Glance::Unfinished;
+        }
+        let Self { peers, work, pace, posted, spare_messages, .. } = self;
+        for &id in &work.hot {
+            let Some(peer) = peers.get_mut(id) else { return Glance::Unfinished };
+            let Some(link) = peer.link.shm_mut() else { return Glance::Unfinished };
+            let Some(awaited) = link.poll() else { continue };
+            if awaited.frame.len() < 64 && posted.len() <= 1 {
+                link.prepare_answer();
+            }
+            // More may have piled up behind it, and the other links must have their share.
+            if peer.read_in_turn + 1 == pace.turn {
+                return Glance::Unfinished;
+            }
+            if let Some((tag, payload)) = awaited.tagged() {
+                let len = payload.len();
+                let Some((into, token)) = posted.take_first(
+                    tag,
+                    #[inline(always)]
+                    |receive| receive.place(len),
+                ) else {
+                    return Glance::Unfinished;
+                };
+                into.write(payload);
+                link.pass(awaited.frame);
+                (peer.read_in_turn, peer.active) = (pace.turn, true);
+                if peer.owe(1, len) {
+                    self.give_credit(id);
+                }
+                return Glance::Received(Received { token, tag, len });
+            }
+            let Some(message) = awaited.active(spare_messages) else { return Glance::Unfinished };
+            link.pass(awaited.frame);
+            (peer.read_in_turn, peer.active) = (pace.turn, true);
+            return Glance::Active(message);
+        }
+        if clock::now() == pace.now { Glance::Idle } else { Glance::Unfinished }
+    }
+}
