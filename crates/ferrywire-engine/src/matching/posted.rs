@@ -13,10 +13,23 @@ pub(crate) struct Posted<T> {
 }
 
 struct Receive<T> {
+    pattern: Pattern,
+    value: T,
+}
+
+/// The tags that a receive takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Pattern {
     /// Already masked.
     tag: u64,
     mask: u64,
-    value: T,
+}
+
+impl Pattern {
+    #[inline(always)]
+    pub(crate) fn fits(self, tag: u64) -> bool {
+        tag & self.mask == self.tag
+    }
 }
 
 impl<T> Default for Posted<T> {
@@ -38,7 +51,7 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub(crate) fn post(&mut self, tag: u64, mask: u64, value: T) -> Position {
-        self.queue.push(Receive { tag: tag & mask, mask, value })
+        self.queue.push(Receive { pattern: Pattern { tag: tag & mask, mask }, value })
     }
 
     pub(crate) fn remove(&mut self, position: Position) -> Option<T> {
@@ -54,8 +67,7 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64) -> Option<Position> {
-        let near =
-            self.queue.iter().take(SCAN).find(|(_, receive)| tag & receive.mask == receive.tag);
+        let near = self.queue.iter().take(SCAN).find(|(_, receive)| receive.pattern.fits(tag));
         match near {
             Some((position, _)) => Some(position),
             None if self.queue.len() <= SCAN => None,
@@ -72,8 +84,22 @@ impl<T> Posted<T> {
     pub(crate) fn take_first<R>(&mut self, tag: u64, take: impl Fn(&T) -> Option<R>) -> Option<R> {
         self.queue.pop_with(
             #[inline(always)]
-            |receive| (tag & receive.mask == receive.tag).then(|| take(&receive.value))?,
+            |receive| receive.pattern.fits(tag).then(|| take(&receive.value))?,
         )
+    }
+
+    /// See [`Queue::forget_while`]. It suits receives that own nothing.
+    #[inline(always)]
+    pub(crate) fn forget_while(
+        &mut self,
+        most: usize,
+        mut take: impl FnMut(&T, Pattern) -> Option<bool>,
+    ) {
+        self.queue.forget_while(
+            most,
+            #[inline(always)]
+            |receive| take(&receive.value, receive.pattern),
+        );
     }
 
     /// [`Self::take`], if `take` makes something of that receive.
@@ -122,12 +148,12 @@ impl<T> Posted<T> {
             *unindexed = 0;
         }
         for (position, receive) in queue.since(*unindexed) {
-            let known = masks.iter().position(|&(mask, _)| mask == receive.mask);
+            let known = masks.iter().position(|&(mask, _)| mask == receive.pattern.mask);
             let at = known.unwrap_or_else(|| {
-                masks.push((receive.mask, Index::default()));
+                masks.push((receive.pattern.mask, Index::default()));
                 masks.len() - 1
             });
-            masks[at].1.add(receive.tag, position);
+            masks[at].1.add(receive.pattern.tag, position);
         }
         *unindexed = queue.next_sequence();
     }

@@ -1,11 +1,8 @@
 //! Cross-memory attach: copies between this process's memory and another's.
 #![allow(unsafe_code)]
 
-use std::hint::black_box;
 use std::io;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Instant;
 
 use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
@@ -95,31 +92,6 @@ pub(crate) fn copy(
         }
         Err(_) => Err(Error::os("cross-memory attach", io::Error::last_os_error())),
     }
-}
-
-/// Whether a copy takes over seven times as long as `memcpy`, or is refused. That varies threefold with the kernel's
-/// mitigations, so it is measured at the first call, on this process's own memory.
-pub(crate) fn is_slow() -> bool {
-    static SLOW: LazyLock<bool> = LazyLock::new(|| {
-        let (mut source, mut sink) = (vec![1u8; 64 << 10], vec![2u8; 64 << 10]);
-        let (from, to) = (Span::of_vec(&mut source), Span::of_vec(&mut sink));
-        let (pid, remote) =
-            (std::process::id() as i32, [Remote { address: from.address(), len: from.len() }]);
-        let best = |run: &dyn Fn() -> Result<()>| {
-            let times = (0..4)
-                .map(|_| (Instant::now(), run()))
-                .map(|(start, ran)| ran.map(|()| start.elapsed()));
-            times.map_while(Result::ok).min()
-        };
-        let plain = best(&|| {
-            black_box(to).write(from.bytes());
-            Ok(())
-        });
-        let attached = best(&|| copy(pid, Direction::Read, &[to], &remote));
-        log::debug!("64 KiB take {attached:?} by cross-memory attach, and {plain:?} by memcpy");
-        attached.zip(plain).is_none_or(|(attached, plain)| attached > 7 * plain)
-    });
-    *SLOW
 }
 
 /// Lets the user's other processes attach to this one where Yama would admit only its ancestors, as on Ubuntu.

@@ -9,6 +9,10 @@ use std::arch::asm;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::{ptr, slice};
 
+/// The lengths that a plain loop copies faster than glibc does, when one side is in another core's cache (shm_bw_4k).
+#[cfg(target_arch = "x86_64")]
+const BY_LINES: std::ops::RangeInclusive<usize> = 512..=32 << 10;
+
 /// Laid out as an `iovec`, so that a list of spans can go straight to the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
@@ -79,8 +83,42 @@ impl Span {
         if from.len() <= Self::TINY {
             return self.write_tiny(from);
         }
+        #[cfg(target_arch = "x86_64")]
+        if BY_LINES.contains(&from.len()) {
+            return self.write_middling(from);
+        }
         // SAFETY: both ranges hold that many bytes. They may overlap, as they do when a worker puts into its own memory.
         unsafe { ptr::copy(from.as_ptr(), self.address as *mut u8, from.len()) };
+    }
+
+    /// The same for the lengths in [`BY_LINES`].
+    #[cfg(target_arch = "x86_64")]
+    fn write_middling(self, from: &[u8]) {
+        /// # Safety
+        /// The processor has AVX, and the ranges are apart and hold `len` bytes, which is at least 64.
+        #[target_feature(enable = "avx")]
+        unsafe fn by_lines(from: *const u8, to: *mut u8, len: usize) {
+            type Line = [std::arch::x86_64::__m256i; 2];
+            // SAFETY: the caller's promise, since no line starts later than the last.
+            let line = |at: usize| unsafe {
+                to.add(at)
+                    .cast::<Line>()
+                    .write_unaligned(from.add(at).cast::<Line>().read_unaligned());
+            };
+            (64 - to as usize % 64..len - 64).step_by(64).for_each(line);
+            line(len - 64);
+            // In a ring, this is the line that the reader polls.
+            line(0);
+        }
+        let (source, to, len) = (from.as_ptr(), self.address as *mut u8, from.len());
+        assert!(len <= self.len && len >= 64);
+        if self.address.abs_diff(source as usize) >= len && is_x86_feature_detected!("avx") {
+            // SAFETY: all of that has just been checked.
+            unsafe { by_lines(source, to, len) }
+        } else {
+            // SAFETY: both ranges hold that many bytes.
+            unsafe { ptr::copy(source, to, len) }
+        }
     }
 
     /// The same for at most [`Self::TINY`] bytes. A call to memmove would double the cost of the shortest messages.
@@ -200,6 +238,26 @@ impl Span {
             // SAFETY: as above.
             let word = unsafe { AtomicU64::from_ptr(self.address as *mut u64) };
             word.fetch_update(SeqCst, SeqCst, |old| Some(new(old))).unwrap_or_else(|old| old)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_of_any_length_and_alignment_moves_its_bytes_and_no_others() {
+        let pattern: Vec<u8> = (0..70_000u32).map(|at| (at % 251) as u8).collect();
+        for len in (0..130).chain(500..650).chain([4096, 32 << 10, (32 << 10) + 1]) {
+            // The last two overlap their source, unless they are short.
+            for (from, to) in [(35_000, 0), (35_001, 16), (3, 35_063), (9, 70), (70, 9)] {
+                let (mut bytes, mut expected) = (pattern.clone(), pattern.clone());
+                let whole = Span::of_vec(&mut bytes);
+                whole.part(to, len).write(whole.part(from, len).bytes());
+                expected.copy_within(from..from + len, to);
+                assert!(bytes == expected, "{len} bytes from {from} to {to}");
+            }
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use super::receive::Arrival;
+use super::rendezvous::HostOffer;
 use crate::error::{Error, Result};
 use crate::memory::Region;
+use crate::os::cma::Remote;
 use crate::os::span::Span;
 use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, Received, SendId, Sink};
 use crate::transport::{Awaited, Link};
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
-use crate::wire::{Envelope, MAX_AM_HEADER};
+use crate::wire::{Envelope, Exposure, MAX_AM_HEADER};
 
 /// The most frames from one ring, and reads from one socket, in one turn.
 const FRAMES_PER_TURN: usize = 64;
@@ -35,14 +37,16 @@ impl Engine {
         id: PeerId,
         read: impl FnOnce(&mut Self, PeerId) -> Result<bool>,
     ) -> bool {
-        let read = read(self, id).unwrap_or_else(|error| {
-            self.doom(id, error, String::new());
-            // Part of a payload may be missing, so nothing may be added to it.
-            self.peers[id].inbound.iter_mut().for_each(|inbound| inbound.sink = Sink::Nowhere);
-            false
-        });
+        let read = read(self, id).inspect_err(|&error| self.stop_reading(id, error)) == Ok(true);
         self.peers[id].active |= read;
         read
+    }
+
+    #[cold]
+    fn stop_reading(&mut self, id: PeerId, error: Error) {
+        self.doom(id, error, String::new());
+        // Part of a payload may be missing, so nothing may be added to it.
+        self.peers[id].inbound.iter_mut().for_each(|inbound| inbound.sink = Sink::Nowhere);
     }
 
     /// Most frames take the short path, and the rest are dispatched.
@@ -61,6 +65,17 @@ impl Engine {
         let most = if was_waiting { 1 } else { FRAMES_PER_TURN };
         (is_tagged && self.receive_run(id, most, take))
             || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
+    }
+
+    /// Handles the one frame that a worker with a single operation has been waiting for. Another is unlikely to be behind
+    /// it, and looking would cost a cache miss.
+    #[inline(always)]
+    pub(crate) fn read_awaited(&mut self, id: PeerId, frame: Span) {
+        self.peers[id].link.shm_mut().into_iter().for_each(|link| link.skip(frame));
+        if let Err(error) = self.on_header(id, Reader(frame.bytes())) {
+            self.stop_reading(id, error);
+        }
+        self.peers[id].link.shm_mut().into_iter().for_each(|link| link.release());
     }
 
     #[inline(always)]
@@ -168,7 +183,15 @@ impl Engine {
                     payload,
                 )?;
             }
-            Frame::Offer { .. } if self.pull_at_once(id, &frame).is_some() => {}
+            Frame::Offer {
+                envelope: Envelope::Tag { tag, ticket },
+                source: Exposure::Host { address, .. },
+                len,
+                send,
+            } if {
+                let from = Remote { address: address as usize, len };
+                self.fetch_at_once(id, HostOffer { tag, ticket, send, from }).is_some()
+            } => {}
             Frame::Offer { envelope, len, send, source } => {
                 let (extra, payload) = split_extra(envelope, rest)?;
                 self.on_message(

@@ -7,12 +7,12 @@ use super::transmit::Step;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Region};
-use crate::os::{cma, host};
+use crate::os::host;
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
     SendId,
 };
-use crate::transport::{Outbound, Payload};
+use crate::transport::{Outbound, Payload, ShmLink};
 use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
 use crate::wire::{Envelope, Exposure};
 
@@ -26,19 +26,18 @@ const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
 /// GPU payloads are staged ahead of their turn for this many messages.
 const STAGED_AHEAD: usize = 256;
 
-/// The same on a ring. Two copies through it are quick only between the cores of one AMD chiplet. For 64 KiB they take
-/// 0.6 to 1.1 of the time of cross-memory attach there, depending on the kernel, and up to twice that time elsewhere.
-fn rendezvous_shm(peer: &Peer, len: usize) -> usize {
-    const SHORTEST: usize = 12 << 10;
-    const NEAR: usize = 48 << 10;
-    match host::is_amd() && peer.link.shm().is_none_or(|link| !link.is_far()) {
-        true if len >= NEAR && cma::is_slow() => 192 << 10,
-        true => NEAR,
-        false => SHORTEST,
+/// The same on a ring. Two copies through it keep up with cross-memory attach for longest within an AMD chiplet. Between
+/// chiplets they do so by writing past the caches.
+pub(super) fn rendezvous_shm(link: Option<&ShmLink>) -> usize {
+    match host::is_amd() {
+        true if link.is_some_and(ShmLink::is_far) => 28 << 10,
+        true => 192 << 10,
+        false => 12 << 10,
     }
 }
 
 impl Send {
+    #[inline(always)]
     pub(super) fn new(
         peer: PeerId,
         endpoint: Option<EndpointId>,
@@ -109,7 +108,7 @@ impl Engine {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
             Path::Verbs => self.card_threshold(send),
-            _ => rendezvous_shm(peer, send.len),
+            _ => rendezvous_shm(peer.link.shm()),
         })
     }
 
@@ -165,7 +164,7 @@ impl Engine {
     fn write_offer(&mut self, peer: PeerId, id: SendId) -> bool {
         let source = self.expose_source(id);
         if matches!(source, Exposure::Gpu { .. }) {
-            self.peers[peer].gpu_offered_at = self.pace.now;
+            self.peers[peer].gpu_traffic.offered(self.pace.now);
         }
         let send = &mut self.sends[id];
         send.take_ticket(&mut self.peers[peer]);

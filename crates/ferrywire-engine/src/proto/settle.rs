@@ -68,12 +68,11 @@ impl Engine {
         if let Some(path) = path.filter(|_| receive.send != 0) {
             // The application may never progress again once this completes, so the answer is written first.
             let (peer, send) = (receive.peer, std::mem::take(&mut receive.send));
-            receive.life.holds += 1;
-            return self.answer_then(
-                peer,
-                Frame::Done { send, result, path },
-                Some(After::Receive(id)),
-            );
+            if !self.peers[peer].write_line(Frame::Done { send, result, path }) {
+                receive.life.holds += 1;
+                let done = Frame::Done { send, result, path };
+                return self.answer_then(peer, done, Some(After::Receive(id)));
+            }
         }
         let Some(receive) = self.receives.remove(id) else { return };
         match receive.notify {
@@ -85,7 +84,9 @@ impl Engine {
                 );
             }
             Notify::Access(token) => {
-                if let Some((peer, path)) = peer.zip(path).filter(|_| result.is_ok()) {
+                if let Some((peer, path)) =
+                    self.peers.get(receive.peer).zip(path).filter(|_| result.is_ok())
+                {
                     peer.ledger.count(path, receive.buffer.kind(), receive.len);
                 }
                 self.access_done(receive.peer, token, result);

@@ -26,6 +26,11 @@ impl Engine {
         {
             return Started::OK;
         }
+        let plain = buffer.host_bytes().filter(|_| !synchronous && buffer.plain().is_some());
+        if let Some(id) = plain.and_then(|bytes| self.offer_at_once(endpoint, tag, bytes, token)) {
+            self.wake_sleeper();
+            return Started::Pending(OpId(Op::Send(id)));
+        }
         let queued = if synchronous { None } else { self.queue_on_socket(endpoint, tag, &buffer) };
         if let Some(peer) = queued.map(|id| &self.peers[id]).filter(|peer| peer.is_written()) {
             peer.ledger.count(Path::Tcp, buffer.kind(), buffer.len());
@@ -142,7 +147,8 @@ impl Engine {
         }
     }
 
-    fn matched(&mut self, posted: PostedReceive, tag: u64) -> ReceiveId {
+    #[inline(always)]
+    pub(super) fn matched(&mut self, posted: PostedReceive, tag: u64) -> ReceiveId {
         self.receives.insert(Receive {
             tag,
             ..Receive::new(posted.buffer, Notify::Application(posted.token))

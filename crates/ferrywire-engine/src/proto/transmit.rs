@@ -35,6 +35,19 @@ impl Peer {
         })
     }
 
+    /// Puts a frame in one line of a ring, if it fits and no answer is ahead of it. Where the caller names the variant,
+    /// this takes a few stores, and [`Self::write`] some hundred instructions (shm_lat_64k).
+    #[inline(always)]
+    pub(super) fn write_line(&mut self, frame: Frame) -> bool {
+        let (link, head) = (self.link.shm_mut(), Writer::of(&frame));
+        let is_clear = self.control.is_empty() && self.failure.is_none();
+        is_clear
+            && link.is_some_and(
+                #[inline(always)]
+                |link| link.write_line(head.padded(), head.bytes().len()),
+            )
+    }
+
     pub(super) fn has_frames(&self) -> bool {
         !(self.control.is_empty() && self.backlog.is_empty() && self.bulk.is_empty())
     }
@@ -44,6 +57,17 @@ impl Engine {
     /// Sends a frame that need not wait its turn behind messages.
     pub(crate) fn answer(&mut self, id: PeerId, frame: Frame) {
         self.answer_then(id, frame, None);
+    }
+
+    /// The same for the frames of a host rendezvous, whose latency they are part of.
+    #[inline(always)]
+    pub(super) fn answer_quickly(&mut self, id: PeerId, frame: impl Fn() -> Frame) {
+        if !self.peers.get_mut(id).is_some_and(
+            #[inline(always)]
+            |peer| peer.write_line(frame()),
+        ) {
+            self.answer(id, frame());
+        }
     }
 
     pub(super) fn answer_then(&mut self, id: PeerId, frame: Frame, after: Option<After>) {

@@ -9,6 +9,7 @@ mod deadlines;
 mod door;
 mod endpoint;
 mod event;
+mod gpu_traffic;
 mod held;
 mod ids;
 mod operation;
@@ -33,7 +34,7 @@ pub use ids::{EndpointId, ListenerId, MessageId};
 pub(crate) use ids::{GroupId, Id, OrderedId, PeerId, ReceiveId, SendId, VisitorId};
 pub use operation::Protocol;
 pub(crate) use operation::{
-    Direct, Life, Notify, Phase, PostedReceive, Receive, Send, Staged, Transfer, Tried, Waiter,
+    Direct, Life, Notify, Phase, PostedReceive, Receive, Send, Staged, Transfer, Waiter,
 };
 pub(crate) use ordered::{Call, CallStage, Ordered};
 pub(crate) use peer::{

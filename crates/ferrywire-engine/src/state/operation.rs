@@ -7,7 +7,7 @@ use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::{Error, Result};
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyInUse, Lease};
-use crate::wire::frame::Claim;
+use crate::transport::Stake;
 use crate::wire::{Envelope, Exposure};
 
 /// Whether a payload travels with its header, or waits until the receiver has a place for it.
@@ -122,7 +122,7 @@ pub(crate) struct Staged {
 pub(crate) struct Direct {
     pub(crate) remote: Exposure,
     /// Without a claim, this side copies everything from `cursor` on.
-    pub(crate) claim: Option<Claim>,
+    pub(crate) claim: Option<Stake>,
     pub(crate) cursor: usize,
     /// Whether the other side is given some time to take the work.
     pub(crate) delegated: bool,
@@ -174,6 +174,15 @@ pub(crate) struct Tried {
     pub(crate) read: bool,
     pub(crate) write: bool,
     pub(crate) bounce: bool,
+}
+
+impl Transfer {
+    /// One that has made no attempt yet.
+    #[inline(always)]
+    pub(crate) fn of(source: Exposure) -> Self {
+        let tried = Tried::default();
+        Self { source, tried, failed: false, shared: false, direct: None, lease: None }
+    }
 }
 
 impl Receive {

@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 
 use super::cards::CardKeys;
 use super::event::{ActiveMessage, Token};
+use super::gpu_traffic::GpuTraffic;
 use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Error;
 use crate::gpu::{GpuContext, Route};
@@ -52,9 +53,12 @@ pub(crate) struct Peer {
     pub(crate) offers: HashMap<u64, MessageId>,
     pub(crate) rma: Rma,
     pub(crate) refusals: Refusals,
-    /// When we last offered it a GPU buffer, and when we take over the copies that were left to it.
-    pub(crate) gpu_offered_at: Millis,
+    pub(crate) gpu_traffic: GpuTraffic,
+    /// When we take over the GPU copies that were left to it.
     pub(crate) takeover_at: Option<Instant>,
+
+    /// Whether we had sends in flight when we last copied from its host memory.
+    pub(crate) exchanging: bool,
 
     /// Whether it is listed as busy, as hot, and whether its link has carried anything since the last tick.
     pub(crate) busy: bool,
@@ -231,8 +235,9 @@ impl Peer {
             offers: HashMap::new(),
             rma: Rma::default(),
             refusals: Refusals::default(),
-            gpu_offered_at: 0,
+            gpu_traffic: GpuTraffic::default(),
             takeover_at: None,
+            exchanging: false,
             busy: false,
             hot: false,
             active: false,

@@ -1,11 +1,10 @@
 //! Values as sequences of little-endian integers. Each is as narrow as its type, so that the frames of a rendezvous fit
 //! one cache line.
 
-use std::hint::black_box;
-
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, Path, Vendor};
 use crate::os::cma::Guard;
+use crate::os::hint::loaded_once;
 use crate::os::mapping::FileName;
 
 const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
@@ -25,16 +24,22 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) const CAPACITY: usize = 240;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(value: &impl Wire) -> Self {
         let mut writer = Self { bytes: [0; Self::CAPACITY], len: 0 };
         value.put(&mut writer);
         writer
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
+    }
+
+    /// The first `N` bytes, which are zero behind the value.
+    #[inline(always)]
+    pub(crate) fn padded<const N: usize>(&self) -> [u8; N] {
+        *self.bytes.first_chunk().expect("a writer is longer than any padding")
     }
 }
 
@@ -42,7 +47,7 @@ impl Writer {
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl Reader<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take<T: Wire>(&mut self) -> Result<T> {
         T::take(self)
     }
@@ -51,18 +56,18 @@ impl Reader<'_> {
 macro_rules! integers {
     ($($type:ty),*) => {$(
         impl Wire for $type {
-            #[inline]
+            #[inline(always)]
             fn put(&self, to: &mut Writer) {
                 to.bytes[to.len..][..size_of::<Self>()].copy_from_slice(&self.to_le_bytes());
                 to.len += size_of::<Self>();
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(from: &mut Reader<'_>) -> Result<Self> {
                 let (bytes, rest) = from.0.split_first_chunk().ok_or(MALFORMED)?;
                 from.0 = rest;
-                // The bytes may lie in shared memory. This keeps the compiler from loading them again after a check.
-                Ok(black_box(Self::from_le_bytes(*bytes)))
+                // The bytes may lie in shared memory.
+                Ok(loaded_once(Self::from_le_bytes(*bytes).into()) as Self)
             }
         }
     )*};
@@ -74,13 +79,13 @@ integers!(u8, u32, u64);
 macro_rules! as_integer {
     ($($type:ty as $integer:ty: $to:expr, $from:expr;)*) => {$(
         impl Wire for $type {
-            #[inline]
+            #[inline(always)]
             fn put(&self, to: &mut Writer) {
                 let number: fn(&Self) -> $integer = $to;
                 number(self).put(to);
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(from: &mut Reader<'_>) -> Result<Self> {
                 let value: fn($integer) -> Option<Self> = $from;
                 value(from.take()?).ok_or(MALFORMED)
@@ -101,6 +106,7 @@ as_integer! {
 }
 
 impl<T: Wire> Wire for Option<T> {
+    #[inline(always)]
     fn put(&self, to: &mut Writer) {
         self.is_some().put(to);
         if let Some(value) = self {
@@ -108,8 +114,9 @@ impl<T: Wire> Wire for Option<T> {
         }
     }
 
+    #[inline(always)]
     fn take(from: &mut Reader<'_>) -> Result<Self> {
-        from.take::<bool>()?.then(|| from.take()).transpose()
+        Ok(if from.take()? { Some(from.take()?) } else { None })
     }
 }
 
@@ -131,12 +138,12 @@ impl<const N: usize> Wire for [u64; N] {
 macro_rules! wire_struct {
     ($name:ident { $($field:ident),* $(,)? }) => {
         impl $crate::wire::words::Wire for $name {
-            #[inline]
+            #[inline(always)]
             fn put(&self, to: &mut $crate::wire::words::Writer) {
                 $($crate::wire::words::Wire::put(&self.$field, to);)*
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(from: &mut $crate::wire::words::Reader<'_>) -> $crate::error::Result<Self> {
                 Ok(Self { $($field: from.take()?),* })
             }
@@ -156,7 +163,7 @@ macro_rules! wire_enum {
         }
 
         impl $crate::wire::words::Wire for $name {
-            #[inline]
+            #[inline(always)]
             fn put(&self, to: &mut $crate::wire::words::Writer) {
                 match self {
                     $(Self::$variant $({ $($field),* })? => {
@@ -166,7 +173,7 @@ macro_rules! wire_enum {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             fn take(from: &mut $crate::wire::words::Reader<'_>) -> $crate::error::Result<Self> {
                 match from.take::<u8>()? {
                     $($number => Ok(Self::$variant $({ $($field: from.take()?),* })?),)*

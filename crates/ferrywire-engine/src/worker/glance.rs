@@ -2,7 +2,9 @@
 //! was waiting for has arrived. Between cores that share a cache, these instructions are half of the latency.
 
 use crate::os::clock;
-use crate::state::{ActiveMessage, Engine, Received};
+use crate::os::span::Span;
+use crate::state::{ActiveMessage, Engine, PeerId, Received};
+use crate::wire::frame::Kind;
 
 /// What came of [`Engine::glance`]. What it gives is older than any event.
 #[must_use]
@@ -11,6 +13,8 @@ pub enum Glance {
     Unfinished,
     /// Nothing has happened.
     Idle,
+    /// Something has happened, and may have left events.
+    Moved,
     /// A receive has completed.
     Received(Received),
     /// An active message has arrived.
@@ -54,11 +58,34 @@ impl Engine {
                 }
                 return Glance::Received(Received { token, tag, len });
             }
+            if awaited.kind == Kind::Frame as u8 {
+                return if self.follow_up(id, awaited.frame) {
+                    Glance::Moved
+                } else {
+                    Glance::Unfinished
+                };
+            }
             let Some(message) = awaited.active(spare_messages) else { return Glance::Unfinished };
             link.pass(awaited.frame);
             (peer.read_in_turn, peer.active) = (pace.turn, true);
             return Glance::Active(message);
         }
         if clock::now() == pace.now { Glance::Idle } else { Glance::Unfinished }
+    }
+
+    /// A whole turn for the next step of a rendezvous, if the worker has no other operation.
+    #[inline(never)]
+    fn follow_up(&mut self, id: PeerId, frame: Span) -> bool {
+        if self.sends.len() + self.receives.len() + self.posted.len() != 1 {
+            return false;
+        }
+        let peer = &mut self.peers[id];
+        (peer.read_in_turn, peer.active, self.pace.in_progress) = (self.pace.turn, true, true);
+        self.read_awaited(id, frame);
+        if self.has_work() {
+            self.do_work();
+        }
+        self.pace.in_progress = false;
+        true
     }
 }

@@ -27,6 +27,7 @@ impl Engine {
         match self.glance() {
             Glance::Unfinished => return self.finish_turn(|_| false),
             Glance::Idle => return false,
+            Glance::Moved => {}
             Glance::Received(received) => self.received.push_front(received),
             Glance::Active(message) => self.events.push_front(Event::ActiveMessage(message)),
         }

@@ -85,12 +85,38 @@ pub(super) extern "C" fn ucp_tag_recv_nbx(
     mask: u64,
     param: Param,
 ) -> Reply {
-    if let Some((worker, bytes)) = worker.peek().zip(data.evident(count, param))
-        && let Some(reply) = worker.post_tag(tag, mask, bytes, param)
-    {
-        return reply;
+    // Looking for each option in turn takes a quarter of the instructions, so a receive with none has code of its own.
+    if param.has(u64::MAX) {
+        return receive_with_options(worker, data, count, tag, mask, param);
     }
-    receive_any(worker, data, count, tag, mask, param)
+    post(worker, data, count, tag, mask, Param::NONE)
+        .unwrap_or_else(|| receive_any(worker, data, count, tag, mask, Param::NONE))
+}
+
+/// See [`send_any`].
+#[inline(never)]
+extern "C" fn receive_with_options(
+    worker: Handle<Worker>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    param: Param,
+) -> Reply {
+    post(worker, data, count, tag, mask, param)
+        .unwrap_or_else(|| receive_any(worker, data, count, tag, mask, param))
+}
+
+#[inline(always)]
+fn post(
+    worker: Handle<Worker>,
+    data: Data,
+    count: usize,
+    tag: u64,
+    mask: u64,
+    param: Param,
+) -> Option<Reply> {
+    worker.peek()?.post_tag(tag, mask, data.evident(count, param)?, param)
 }
 
 /// See [`send_any`].

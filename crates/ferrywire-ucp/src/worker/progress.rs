@@ -38,6 +38,8 @@ impl Worker {
                 1
             }
             Glance::Idle => 0,
+            Glance::Moved if self.engine().has_events() => self.run_callbacks(1),
+            Glance::Moved => 1,
             Glance::Unfinished => self.finish_turn(),
         }
     }

@@ -1,51 +1,153 @@
-//! The commonest rendezvous, without an operation: a host offer meets a posted receive, and one call copies it all.
+//! The commonest rendezvous, without planning: a tagged message in host memory is offered, and meets a posted receive.
 //!
-//! Planning costs a third as much as such a copy. Whatever goes wrong here is left to the planned way, which starts
+//! Planning costs a third as much as a short copy. Whatever goes wrong here is left to the planned way, which starts
 //! afresh and deals with it.
 
 use super::BYTES_PER_TURN;
+use super::receiver::chunk_of;
+use super::select::Load;
 use crate::config::Scheme;
 use crate::kinds::Path;
+use crate::matching::Position;
+use crate::memory::HostBytes;
 use crate::os::cma::{self, Direction, Remote};
-use crate::state::{Engine, PeerId, Received};
-use crate::wire::frame::Frame;
+use crate::os::span::Span;
+use crate::proto::send::rendezvous_shm;
+use crate::state::{
+    Direct, EndpointId, Engine, Id, Notify, PeerId, Phase, Received, Send, SendId, Token, Transfer,
+};
+use crate::wire::frame::{Frame, Method};
 use crate::wire::{Envelope, Exposure};
 
+/// A tagged message that is on offer in the peer's host memory.
+#[derive(Clone, Copy)]
+pub(in crate::proto) struct HostOffer {
+    pub(in crate::proto) tag: u64,
+    pub(in crate::proto) ticket: u32,
+    pub(in crate::proto) send: u64,
+    pub(in crate::proto) from: Remote,
+}
+
 impl Engine {
-    /// `None` if the offer is still to be dealt with.
-    pub(in crate::proto) fn pull_at_once(&mut self, id: PeerId, offer: &Frame) -> Option<()> {
-        let &Frame::Offer {
-            envelope: Envelope::Tag { tag, ticket },
-            source: Exposure::Host { address: address @ 1.., .. },
-            len: len @ 1..=BYTES_PER_TURN,
-            send: send @ 1..,
-        } = offer
-        else {
+    /// Offers a long tagged message to a local peer, if nothing is ahead of it. The books are kept while the offer travels.
+    #[inline(always)]
+    pub(in crate::proto) fn offer_at_once(
+        &mut self,
+        endpoint: EndpointId,
+        tag: u64,
+        bytes: HostBytes,
+        token: Token,
+    ) -> Option<SendId> {
+        let (id, span) = (self.peer_of(endpoint).ok()?, bytes.span());
+        let (peer, config) = (&mut self.peers[id], self.context.config());
+        let is_clear = peer.path == Path::Shm && !peer.has_frames() && config.transports.cma;
+        let link = peer.link.shm_mut().filter(|_| is_clear)?;
+        let threshold = config.rendezvous_threshold.unwrap_or_else(|| rendezvous_shm(Some(link)));
+        if span.len() < threshold.max(1) {
             return None;
-        };
+        }
+        let ticket = link.take_ticket();
+        let offered = self.sends.try_insert_with_key(
+            #[inline(always)]
+            |send| {
+                let envelope = Envelope::Tag { tag, ticket };
+                let source = Exposure::Host { address: span.address() as u64, pinned: None };
+                let offer = Frame::Offer { envelope, len: span.len(), send: send.word(), source };
+                peer.write_line(offer).then_some(()).ok_or(())?;
+                let notify = Notify::Application(token);
+                let send = Send::new(id, Some(endpoint), envelope, bytes.into(), notify);
+                Ok(Send { shown: true, phase: Phase::Sent, ..send })
+            },
+        );
+        if offered == Err(()) && ticket != 0 {
+            peer.link.shm_mut()?.return_ticket(ticket);
+        }
+        offered.ok()
+    }
+
+    /// `None` if the offer is still to be dealt with.
+    #[inline(always)]
+    pub(in crate::proto) fn fetch_at_once(&mut self, id: PeerId, offer: HostOffer) -> Option<()> {
+        let HostOffer { tag, ticket, send, from: Remote { address, len } } = offer;
         let position = self.posted.find(tag)?;
         let (receive, peer) = (self.posted.get(position)?, &self.peers[id]);
         let (config, link) =
             (self.context.config(), peer.link.shm().filter(|link| link.can_write())?);
+        let sane = address != 0 && send != 0 && (1..=BYTES_PER_TURN).contains(&len);
         let allowed =
             config.transports.cma && !peer.refusals.cma && config.rendezvous_scheme == Scheme::Auto;
-        let in_turn = self.events.is_empty() && peer.failure.is_none();
-        let into = receive.buffer.simple()?.get(0, len)?;
-        if !(allowed && in_turn && len < self.load(1).worth_splitting())
+        let in_turn = self.events.is_empty() && peer.failure.is_none() && peer.control.is_empty();
+        let (into, load) = (receive.buffer.simple()?.get(0, len)?, self.load(1));
+        let splits = len >= load.worth_splitting();
+        // Nothing could stop the sender's copy if a registration were revoked.
+        let needs_plan = splits && (load != Load::Alone || receive.buffer.region().is_some());
+        if !(sane && allowed && in_turn)
+            || needs_plan
             || link.peer_ticket(ticket).is_some_and(|ticket| !ticket.redeem(send))
         {
             return None;
         }
-        let (token, from) = (receive.token, Remote { address: address as usize, len });
+        if splits {
+            self.split_at_once(id, offer, position, into)
+        } else {
+            self.pull_at_once(id, offer, position, into)
+        }
+    }
+
+    /// One call copies it all, so no operation is made.
+    #[inline(always)]
+    fn pull_at_once(
+        &mut self,
+        id: PeerId,
+        HostOffer { tag, send, from, .. }: HostOffer,
+        position: Position,
+        into: Span,
+    ) -> Option<()> {
+        let peer = &mut self.peers[id];
+        let link = peer.link.shm()?;
         link.verify_peer().ok()?;
         cma::copy(link.pid?, Direction::Read, &[into], &[from])
             .and_then(|()| link.check_buffers())
             .ok()?;
-        self.peers[id]
-            .write(&Frame::Done { send, result: Ok(()), path: Path::Cma }, &[], None)
-            .then_some(())?;
-        self.posted.remove(position);
-        self.received.push_back(Received { token, tag, len });
+        let done = || Frame::Done { send, result: Ok(()), path: Path::Cma };
+        (peer.write_line(done()) || peer.write(&done(), &[], None)).then_some(())?;
+        peer.exchanging = !self.sends.is_empty();
+        let token = self.posted.remove(position)?.token;
+        self.received.push_back(Received { token, tag, len: from.len });
+        Some(())
+    }
+
+    /// Begins what [`super::select::Plan::Split`] would. The sender is asked first, and the books are kept meanwhile.
+    #[inline(always)]
+    fn split_at_once(
+        &mut self,
+        peer: PeerId,
+        HostOffer { tag, send, from: Remote { address, len }, .. }: HostOffer,
+        position: Position,
+        into: Span,
+    ) -> Option<()> {
+        let stake = self.peers[peer].link.shm_mut()?.open_claim(len, chunk_of(len, true), true)?;
+        let posted = self.posted.remove(position)?;
+        let (id, claim) = (self.matched(posted, tag), stake.claim);
+        self.answer_quickly(
+            peer,
+            #[inline(always)]
+            || {
+                let sink = Exposure::Host { address: into.address() as u64, pinned: None };
+                let method = Method::Write { sink, claim: Some(claim) };
+                Frame::Accept { send, receive: id.word(), len, method }
+            },
+        );
+        let source = Exposure::Host { address: address as u64, pinned: None };
+        let direct = Direct { remote: source, claim: Some(stake), cursor: 0, delegated: false };
+        let receive = &mut self.receives[id];
+        receive.meet(peer, len, send);
+        (receive.path, receive.life.holds) = (Some(Path::Cma), 1);
+        receive.transfer =
+            Some(Box::new(Transfer { shared: true, direct: Some(direct), ..Transfer::of(source) }));
+        if self.pull(id) {
+            self.work.pulling.push(id);
+        }
         Some(())
     }
 }

@@ -138,9 +138,10 @@ impl Peer {
 
 impl Direct {
     /// The next bytes of `len` for this side to copy.
+    #[inline(always)]
     pub(super) fn next(&mut self, peer: &Peer, len: usize, end: End) -> Option<Range<usize>> {
-        if let Some(claim) = &self.claim {
-            return peer.link.shm()?.take_chunk(claim, len, end);
+        if let Some(stake) = &mut self.claim {
+            return peer.link.shm()?.take_chunk(stake, len, end);
         }
         let most = if end == End::All || matches!(self.remote, Exposure::Gpu { .. }) {
             len
@@ -165,6 +166,7 @@ pub(super) struct Crossing<'a> {
 
 impl Crossing<'_> {
     /// A host copy is done on return. A GPU copy is queued on the lane returned, where the caller adds its waiter.
+    #[inline(always)]
     pub(super) fn start<'a>(
         &self,
         lanes: &'a mut Lanes<Waiter>,
@@ -193,6 +195,7 @@ impl Crossing<'_> {
     }
 
     /// The receiver asks afterwards whether the bytes that it has read were still on offer.
+    #[inline(always)]
     fn attach(&self, peer: &Peer, mut address: usize) -> Result<()> {
         let (pid, offset, len) = (peer.pid()?, self.base + self.range.start, self.range.len());
         peer.link.shm().filter(|link| link.peer_guard.is_some()).ok_or(UNSEEN)?.verify_peer()?;

@@ -11,6 +11,7 @@ mod receiver;
 mod select;
 mod sender;
 
+pub(super) use at_once::HostOffer;
 pub(super) use select::WORTH_BOUNCING;
 
 use crate::os::clock::Millis;

@@ -7,10 +7,9 @@ use super::select::{Load, Memory, Plan, Side, Situation, select};
 use super::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
-use crate::os::clock::Millis;
 use crate::os::cma::Direction;
 use crate::proto::copy::copy_buffer;
-use crate::state::{Direct, Engine, Id, PeerId, ReceiveId, SendId, Sink, Transfer, Tried, Waiter};
+use crate::state::{Direct, Engine, Id, PeerId, ReceiveId, SendId, Sink, Transfer, Waiter};
 use crate::transport::End;
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
@@ -18,14 +17,13 @@ use crate::wire::frame::{Frame, Method};
 /// How long after its last offer a leading sender has to start its copies. Taking over costs the GPU two changes of
 /// turn, which is wasted on a sender that is only posting more, or waiting for a short kernel.
 const PATIENCE: Duration = Duration::from_millis(1);
-/// GPU traffic counts as going both ways for this long after we last offered the peer a GPU buffer.
-const BOTH_WAYS: Millis = 20;
 
 /// The chunks of a split transfer. While a system call is a large part of a copy there are two, or one if this
-/// message is not `alone`. The receiver's is longer by what it copies while the frames go to and fro. Then they are short enough that neither side waits long for the other's last.
-fn chunk_of(len: usize, alone: bool) -> usize {
+/// message is not `alone`. The receiver's is longer by what it copies while the frames go to and fro. Beyond that,
+/// they are short enough that neither side waits long for the other's last.
+pub(super) fn chunk_of(len: usize, alone: bool) -> usize {
     const LONGEST: usize = 512 << 10;
-    const HEAD_START: usize = 12 << 10;
+    const HEAD_START: usize = 4 << 10;
     let chunk = match len {
         ..=LONGEST if alone => (len + HEAD_START) / 2,
         ..=LONGEST => len,
@@ -53,15 +51,10 @@ impl Engine {
             Ok(Path::Loopback) if !foreign => self.loop_back(id),
             Ok(_) => {
                 let (peer, seen) = (receive.peer, source.usable_by(receive.buffer.vendor()));
-                let transfer = Transfer {
-                    source: seen,
-                    tried: Tried::default(),
-                    failed: false,
-                    shared: false,
-                    direct: None,
-                    lease: None,
-                };
-                receive.transfer = Some(Box::new(transfer));
+                receive.transfer = Some(Box::new(Transfer::of(seen)));
+                if matches!(source, Exposure::Gpu { .. }) {
+                    self.peers[peer].gpu_traffic.received();
+                }
                 if matches!((source, seen), (Exposure::Gpu { .. }, Exposure::Hidden))
                     && !std::mem::replace(&mut self.peers[peer].refusals.exports, true)
                 {
@@ -105,21 +98,22 @@ impl Engine {
         let (Some(transfer), mut plan) = (&mut receive.transfer, select(&situation)) else {
             return;
         };
-        let mut claim = None;
+        let mut stake = None;
         if let (Plan::Split | Plan::Delegate, Some(link)) = (plan, self.peers[peer].link.shm_mut())
         {
             let chunk =
                 if plan == Plan::Split { chunk_of(len, self.work.pulling.is_empty()) } else { len };
-            claim = link.open_claim(len, chunk);
-            plan = if claim.is_some() { plan } else { Plan::Pull };
+            stake = link.open_claim(len, chunk, false);
+            plan = if stake.is_some() { plan } else { Plan::Pull };
         }
+        let claim = stake.as_ref().map(|stake| stake.claim);
         let pulls = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate);
         let delegated = plan == Plan::Delegate;
         if delegated {
             self.peers[peer].takeover_at = Some(Instant::now() + PATIENCE);
         }
         transfer.direct =
-            pulls.then_some(Direct { remote: transfer.source, claim, cursor: 0, delegated });
+            pulls.then_some(Direct { remote: transfer.source, claim: stake, cursor: 0, delegated });
         transfer.shared = matches!(plan, Plan::Push | Plan::Split | Plan::Delegate);
         transfer.failed = false;
         receive.life.holds += u32::from(transfer.shared);
@@ -147,7 +141,8 @@ impl Engine {
             self.answer(peer, Frame::Accept { send, receive: id.word(), len, method })
         });
         // A split waits until the frames behind this one are answered too, so that the sender is never short of work.
-        if pulls && (plan == Plan::Split || self.pull(id)) {
+        if pulls && (plan == Plan::Split || (on_host && self.expects_sends(peer)) || self.pull(id))
+        {
             self.work.pulling.push(id);
         }
     }
@@ -201,9 +196,8 @@ impl Engine {
                 .is_some_and(|at| at.driver.exports_are_scarce()),
             sender_leads: same_gpu
                 && !peer.is_in_this_process()
-                && (now > peer.gpu_offered_at + BOTH_WAYS
-                    || peer.worker < self.address.worker_id()),
-            load: self.load(0),
+                && (peer.gpu_traffic.is_one_way(now) || peer.worker < self.address.worker_id()),
+            load: if self.expects_sends(receive.peer) { Load::Sending } else { self.load(0) },
         };
         Some((sink, situation))
     }
@@ -217,6 +211,12 @@ impl Engine {
         }
     }
 
+    /// Whether the application is probably posting an exchange, and has not got to its sends. Copying at once would keep
+    /// those from the peer, and the two cores would take turns.
+    fn expects_sends(&self, peer: PeerId) -> bool {
+        self.peers[peer].exchanging && !self.pace.in_progress
+    }
+
     /// Gives each transfer in which this side has copying to do one turn.
     pub(crate) fn advance_pulls(&mut self) {
         let mut pulling = std::mem::take(&mut self.work.pulling);
@@ -227,7 +227,7 @@ impl Engine {
     }
 
     /// Copies for one turn. True if more may be left.
-    fn pull(&mut self, id: ReceiveId) -> bool {
+    pub(super) fn pull(&mut self, id: ReceiveId) -> bool {
         let mut copied = 0;
         while copied < BYTES_PER_TURN {
             let Some(receive) = self.receives.get_mut(id).filter(|receive| !receive.life.is_over())
@@ -260,6 +260,9 @@ impl Engine {
                 }
                 done => {
                     let result = done.map(drop);
+                    // The sender's notice has probably come, and that miss can overlap with the next look at the claim.
+                    peer.link.shm().into_iter().for_each(|link| link.read_ahead());
+                    self.peers[receive.peer].exchanging = !self.sends.is_empty();
                     self.on_pulled(id, len, result);
                 }
             }
@@ -356,10 +359,10 @@ impl Engine {
         let Some(transfer) = &mut receive.transfer else { return };
         receive.life.holds -= u32::from(std::mem::take(&mut transfer.shared));
         let link = self.peers.get_mut(receive.peer).and_then(|peer| peer.link.shm_mut());
-        if let Some((claim, link)) =
+        if let Some((stake, link)) =
             transfer.direct.take().and_then(|direct| direct.claim).zip(link)
         {
-            link.close_claim(claim);
+            link.close_claim(stake.claim);
         }
     }
 

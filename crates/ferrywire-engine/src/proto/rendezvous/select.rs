@@ -54,7 +54,7 @@ pub(super) struct Situation {
 }
 
 /// What else the receiver has in hand.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Load {
     Alone,
     /// More receives, so that the frames that ask for help overlap with copying.
@@ -68,7 +68,7 @@ impl Load {
     /// work, shorter copies gain more from staying in one core's cache.
     pub(super) fn worth_splitting(self) -> usize {
         match self {
-            Self::Alone => 56 << 10,
+            Self::Alone => 28 << 10,
             Self::Receiving => 24 << 10,
             Self::Sending => 8 << 20,
         }

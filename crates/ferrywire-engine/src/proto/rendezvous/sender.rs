@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::os::cma::Direction;
 use crate::proto::transmit::Step;
 use crate::state::{After, Direct, Engine, PeerId, Phase, SendId, Waiter};
-use crate::transport::{End, Payload};
+use crate::transport::{End, Payload, ShmLink, Stake};
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
 
@@ -48,13 +48,13 @@ impl Engine {
             Method::Write { sink, claim } => {
                 send.phase = Phase::Writing(Box::new(Direct {
                     remote: sink,
-                    claim,
+                    claim: claim.map(|claim| Stake::in_claim(claim, len)),
                     cursor: 0,
                     delegated: false,
                 }));
-                // A share of a host copy waits for the frames behind this one.
+                // A share of a host copy waits for the frames behind this one, if other sends may have any.
                 let shared = claim.is_some() && matches!(sink, Exposure::Host { .. });
-                if shared || self.push(id) {
+                if (shared && self.sends.len() > 1) || self.push(id) {
                     self.work.pushing.push(id);
                 }
                 return Ok(());
@@ -70,12 +70,28 @@ impl Engine {
 
     /// Gives each transfer in which this side has copying to do one turn. The receiver starts with the oldest and this
     /// side with the newest, so that a run of messages is divided the same way each time, and each cache keeps its part.
+    /// For that, the turn ends when newer ones may have been accepted (shm_bw_64k).
     pub(crate) fn advance_pushes(&mut self) {
         let mut pushing = std::mem::take(&mut self.work.pushing);
         pushing.reverse();
-        pushing.retain(|&id| self.push(id));
+        let mut yields = false;
+        pushing.retain(|&id| {
+            yields || {
+                let more = self.push(id);
+                yields = self.has_newer_work(id);
+                more
+            }
+        });
         pushing.reverse();
         self.work.pushing = pushing;
+    }
+
+    /// Whether this side is only helping with `id`, and the receiver may have asked for help with newer messages.
+    fn has_newer_work(&self, id: SendId) -> bool {
+        self.sends.get(id).is_some_and(|send| {
+            matches!(&send.phase, Phase::Writing(direct) if direct.claim.is_some() && matches!(direct.remote, Exposure::Host { .. }))
+                && self.peers[send.peer].link.shm().is_some_and(ShmLink::is_ready)
+        })
     }
 
     /// Copies for one turn. True if more may be left.
@@ -135,10 +151,8 @@ impl Engine {
         {
             peer.copy_failed(&direct.remote, error, self.pace.now);
         }
-        self.answer(
-            send.peer,
-            Frame::Wrote { receive: send.receive, len, written: result.is_ok() },
-        );
+        let (peer, receive) = (send.peer, send.receive);
+        self.answer_quickly(peer, || Frame::Wrote { receive, len, written: result.is_ok() });
     }
 
     /// Moves the oldest bulk transfer on by one frame or one bounce buffer.

@@ -1,11 +1,15 @@
 //! Receives short messages where they lie in a ring, at a fraction of the cost of dispatching them. Whatever is not that
 //! simple is left there.
 
+use crate::matching::Posted;
 use crate::os::span::Span;
 use crate::state::{ActiveMessage, Engine, PeerId, PostedReceive, Received, Token};
-use crate::transport::Awaited;
+use crate::transport::{Awaited, ShmLink};
 use crate::wire::MAX_AM_HEADER;
 use crate::wire::frame::{Kind, ShortActive};
+
+/// The longest run of tiny messages. The application then deals with these while the sender writes more.
+const TINY_RUN: usize = 32;
 
 impl Engine {
     /// Receives a run of tagged messages that each meet a receive. Each is offered to `take`, and gets an event if that
@@ -22,8 +26,13 @@ impl Engine {
             return false;
         };
         let (before, mut bytes) = (posted.len(), 0);
+        if most.min(before) > 1 && received.is_empty() {
+            let declined;
+            (bytes, declined) = receive_tiny(link, posted, &take);
+            received.extend(declined);
+        }
         link.take_run(
-            most.min(before),
+            if posted.len() == before || !received.is_empty() { most.min(posted.len()) } else { 0 },
             #[inline(always)]
             |awaited| {
                 let Some((tag, payload)) = awaited.tagged() else { return false };
@@ -47,6 +56,39 @@ impl Engine {
         self.owe_credit(id, count, bytes);
         count != 0
     }
+}
+
+/// Receives tiny messages that meet the oldest receives, until `take` declines one. Answers their bytes, and that one.
+#[inline(never)]
+fn receive_tiny(
+    link: &mut ShmLink,
+    posted: &mut Posted<PostedReceive>,
+    take: impl Fn(Received) -> bool,
+) -> (usize, Option<Received>) {
+    let (mut bytes, mut declined) = (0, None);
+    link.take_tiny_run(
+        #[inline(always)]
+        |run| {
+            posted.forget_while(
+                TINY_RUN,
+                #[inline(always)]
+                |receive, pattern| {
+                    let (tag, payload) = run.peek().filter(|&(tag, _)| pattern.fits(tag))?;
+                    let len = payload.len();
+                    let (into, token) = receive.place(len)?;
+                    into.part(0, len).write_tiny(payload.bytes());
+                    run.pass(payload);
+                    bytes += len;
+                    let goes_on = take(Received { token, tag, len });
+                    if !goes_on {
+                        declined = Some(Received { token, tag, len });
+                    }
+                    Some(goes_on)
+                },
+            );
+        },
+    );
+    (bytes, declined)
 }
 
 impl PostedReceive {

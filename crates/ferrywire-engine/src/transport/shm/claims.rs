@@ -31,9 +31,27 @@ pub(super) struct Slots {
     generation: u32,
 }
 
+/// One side's view of a claim. The word's line changes hands at every look, so each look is a single exchange, and
+/// none is made whose answer is known.
+#[derive(Clone, Debug)]
+pub(crate) struct Stake {
+    pub(crate) claim: Claim,
+    /// Whether the first chunk was never on offer, and is still to be copied by this side.
+    keeps_first: bool,
+    /// The chunks that nobody had taken at the last look. Before the first, a guess.
+    unclaimed: Range<u64>,
+}
+
 impl Slots {
-    /// Offers `len` bytes in chunks of at least `chunk`, unless every slot is taken.
-    pub(super) fn open(&mut self, words: &[AtomicU64], len: usize, chunk: usize) -> Option<Claim> {
+    /// Offers `len` bytes in chunks of at least `chunk`, unless every slot is taken. A receiver that is about to copy
+    /// `keeps_first`, which spares it a look.
+    pub(super) fn open(
+        &mut self,
+        words: &[AtomicU64],
+        len: usize,
+        chunk: usize,
+        keeps_first: bool,
+    ) -> Option<Stake> {
         let slot = self.free.pop().or_else(|| {
             let slot = Some(SLOTS.start + self.fresh).filter(|slot| SLOTS.contains(slot))?;
             self.fresh += 1;
@@ -45,9 +63,10 @@ impl Slots {
             generation: self.generation,
             chunk: chunk.max(len.div_ceil(CHUNKS as usize - 1)),
         };
+        let unclaimed = u64::from(keeps_first)..len.div_ceil(claim.chunk) as u64;
         // The frame that names the claim publishes this.
-        words[slot as usize].store(pack(&claim, 0..len.div_ceil(claim.chunk) as u64), Relaxed);
-        Some(claim)
+        words[slot as usize].store(pack(&claim, &unclaimed), Relaxed);
+        Some(Stake { claim, keeps_first, unclaimed })
     }
 
     /// The claim has no chunks left.
@@ -56,35 +75,55 @@ impl Slots {
     }
 }
 
-/// Takes the next bytes of a transfer of `len`. The claim and the word may both come from the peer.
-pub(super) fn take(
-    words: &[AtomicU64],
-    claim: &Claim,
-    len: usize,
-    end: End,
-) -> Option<Range<usize>> {
-    let word = words.get(claim.slot as usize).filter(|_| SLOTS.contains(&claim.slot))?;
-    let mut taken = 0..0;
-    let update = |old: u64| {
-        let (front, back) = ((old >> CHUNK_BITS) % CHUNKS, old % CHUNKS);
-        if old >> (2 * CHUNK_BITS) != u64::from(claim.generation) || front >= back {
-            return None;
-        }
-        let left;
-        (taken, left) = match end {
-            End::Front => (front..front + 1, front + 1..back),
-            End::Back => (back - 1..back, front..back - 1),
-            End::All => (front..back, back..back),
+impl Stake {
+    /// The sender's view of a claim on `len` bytes. The claim comes from the peer.
+    pub(crate) fn in_claim(claim: Claim, len: usize) -> Self {
+        let chunks = (len.div_ceil(claim.chunk.max(1)) as u64).clamp(1, CHUNKS - 1);
+        Self { claim, keeps_first: false, unclaimed: u64::from(chunks > 1)..chunks }
+    }
+
+    /// Takes the next bytes of a transfer of `len`.
+    #[inline(always)]
+    pub(super) fn take(
+        &mut self,
+        words: &[AtomicU64],
+        len: usize,
+        end: End,
+    ) -> Option<Range<usize>> {
+        let chunks = match (std::mem::take(&mut self.keeps_first), end) {
+            (false, _) => self.take_chunks(words, end)?,
+            (true, End::All) => 0..self.take_chunks(words, end).map_or(1, |rest| rest.end),
+            (true, _) => 0..1,
         };
-        Some(pack(claim, left))
-    };
-    // Only who copies is decided here. Frames say that the copying is done.
-    word.fetch_update(Relaxed, Relaxed, update).ok()?;
-    let byte = |chunk: u64| (chunk as usize).saturating_mul(claim.chunk).min(len);
-    Some(byte(taken.start)..byte(taken.end)).filter(|bytes| !bytes.is_empty())
+        let byte = |chunk: u64| (chunk as usize).saturating_mul(self.claim.chunk).min(len);
+        Some(byte(chunks.start)..byte(chunks.end)).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// The word may hold anything, since the peer can write it.
+    fn take_chunks(&mut self, words: &[AtomicU64], end: End) -> Option<Range<u64>> {
+        let Self { claim, unclaimed, .. } = self;
+        let word = words.get(claim.slot as usize).filter(|_| SLOTS.contains(&claim.slot))?;
+        while !unclaimed.is_empty() {
+            let Range { start: front, end: back } = *unclaimed;
+            let (taken, left) = match end {
+                End::Front => (front..front + 1, front + 1..back),
+                End::Back => (back - 1..back, front..back - 1),
+                End::All => (front..back, back..back),
+            };
+            // Only who copies is decided here. Frames say that the copying is done.
+            let (old, new) = (pack(claim, unclaimed), pack(claim, &left));
+            let Err(seen) = word.compare_exchange(old, new, Relaxed, Relaxed) else {
+                *unclaimed = left;
+                return Some(taken);
+            };
+            let stands = seen >> (2 * CHUNK_BITS) == u64::from(claim.generation);
+            *unclaimed = if stands { (seen >> CHUNK_BITS) % CHUNKS..seen % CHUNKS } else { 0..0 };
+        }
+        None
+    }
 }
 
-fn pack(claim: &Claim, chunks: Range<u64>) -> u64 {
+fn pack(claim: &Claim, chunks: &Range<u64>) -> u64 {
     (u64::from(claim.generation) << CHUNK_BITS | chunks.start) << CHUNK_BITS | chunks.end
 }
 
@@ -92,16 +131,42 @@ fn pack(claim: &Claim, chunks: Range<u64>) -> u64 {
 mod tests {
     use super::*;
 
+    fn words() -> Vec<AtomicU64> {
+        (0..512).map(|_| AtomicU64::new(0)).collect()
+    }
+
     #[test]
-    fn both_ends_cover_the_transfer_once_and_a_stale_claim_gets_nothing() {
-        let words: Vec<_> = (0..512).map(|_| AtomicU64::new(0)).collect();
-        let mut slots = Slots::default();
-        let claim = slots.open(&words, 45, 10).unwrap();
-        let taken = [End::Back, End::Front, End::Back, End::All, End::Front]
-            .map(|end| take(&words, &claim, 45, end));
-        assert_eq!(taken, [Some(40..45), Some(0..10), Some(30..40), Some(10..30), None]);
+    fn both_ends_cover_the_transfer_once() {
+        for keeps_first in [false, true] {
+            let words = words();
+            let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
+            let mut sender = Stake::in_claim(receiver.claim, 45);
+            let taken =
+                [End::Back, End::Front, End::Back, End::All, End::Front, End::Back].map(|end| {
+                    if end == End::Back { &mut sender } else { &mut receiver }.take(&words, 45, end)
+                });
+            assert_eq!(taken, [Some(40..45), Some(0..10), Some(30..40), Some(10..30), None, None]);
+        }
+    }
+
+    #[test]
+    fn a_sender_takes_everything_but_a_kept_chunk() {
+        for (keeps_first, kept) in [(false, None), (true, Some(0..10))] {
+            let words = words();
+            let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
+            let mut sender = Stake::in_claim(receiver.claim, 45);
+            let last = std::iter::from_fn(|| sender.take(&words, 45, End::Back)).last();
+            assert_eq!(last, Some(if keeps_first { 10..20 } else { 0..10 }));
+            assert_eq!(receiver.take(&words, 45, End::All), kept);
+        }
+    }
+
+    #[test]
+    fn a_stale_claim_gets_nothing() {
+        let (words, mut slots) = (words(), Slots::default());
+        let claim = slots.open(&words, 45, 10, true).unwrap().claim;
         slots.close(claim);
-        assert_eq!(slots.open(&words, 45, 10).unwrap().slot, claim.slot);
-        assert_eq!(take(&words, &claim, 45, End::Back), None);
+        assert_eq!(slots.open(&words, 45, 10, true).unwrap().claim.slot, claim.slot);
+        assert_eq!(Stake::in_claim(claim, 45).take(&words, 45, End::Back), None);
     }
 }

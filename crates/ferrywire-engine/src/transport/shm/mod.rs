@@ -14,8 +14,8 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
-pub(crate) use claims::End;
 use claims::Slots;
+pub(crate) use claims::{End, Stake};
 use distance::Distance;
 pub(crate) use read::Awaited;
 use ring::{Consumer, Producer};
@@ -152,8 +152,13 @@ impl ShmLink {
     }
 
     /// Opens a claim on `len` bytes that the peer has offered.
-    pub(crate) fn open_claim(&mut self, len: usize, chunk: usize) -> Option<Claim> {
-        self.slots.open(self.inbound.as_ref()?.words(), len, chunk)
+    pub(crate) fn open_claim(
+        &mut self,
+        len: usize,
+        chunk: usize,
+        keeps_first: bool,
+    ) -> Option<Stake> {
+        self.slots.open(self.inbound.as_ref()?.words(), len, chunk, keeps_first)
     }
 
     pub(crate) fn close_claim(&mut self, claim: Claim) {
@@ -161,9 +166,15 @@ impl ShmLink {
     }
 
     /// The next bytes for this side to copy. Only the sender takes from the back.
-    pub(crate) fn take_chunk(&self, claim: &Claim, len: usize, end: End) -> Option<Range<usize>> {
+    #[inline(always)]
+    pub(crate) fn take_chunk(
+        &self,
+        stake: &mut Stake,
+        len: usize,
+        end: End,
+    ) -> Option<Range<usize>> {
         let ring = if end == End::Back { &self.outbound } else { &self.inbound };
-        claims::take(ring.as_ref()?.words(), claim, len, end)
+        stake.take(ring.as_ref()?.words(), len, end)
     }
 
     /// A ticket for a message of ours, or 0 if all are taken.

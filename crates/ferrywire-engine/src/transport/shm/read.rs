@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
 use super::ShmLink;
-use super::ring::{self, LOOK_AHEAD, Record};
+use super::ring::{self, Consumer, LOOK_AHEAD, Record, SHORT};
 use crate::error::Result;
 use crate::os::span::Span;
 use crate::wire::frame::Kind;
@@ -12,6 +12,8 @@ use crate::wire::frame::Kind;
 /// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
 /// writer, which doubles the latency of 1 KiB on a Xeon.
 const EXPECTED: RangeInclusive<usize> = 57..=312;
+/// How far ahead a run of tiny messages fetches lines. Further ahead, it would take them from under the writer.
+const RUN_AHEAD: usize = 4 * 64;
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -28,6 +30,30 @@ impl Awaited {
             Some(frame) => Self { kind: record.kind, frame },
             None => Self { kind: u8::MAX, frame: Span::EMPTY },
         }
+    }
+}
+
+/// See [`ShmLink::take_tiny_run`].
+pub(crate) struct TinyRun<'a> {
+    words: &'a [AtomicU64; ring::SIZE / 8],
+    span: Span,
+    consumer: Consumer,
+}
+
+impl TinyRun<'_> {
+    /// The next frame's tag and payload, if it is such a message.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<(u64, Span)> {
+        let record = self.consumer.peek_for(self.words, Kind::Tag as u8, 8..=ring::TINY)?;
+        let room = self.span.get(record.offset, ring::TINY)?;
+        self.span.prefetch(record.offset + RUN_AHEAD);
+        Some((u64::from_le_bytes(*room.bytes().first_chunk()?), room.get(8, record.len - 8)?))
+    }
+
+    /// Moves past the message whose payload [`Self::peek`] gave.
+    #[inline(always)]
+    pub(crate) fn pass(&mut self, payload: Span) {
+        self.consumer.pass(8 + payload.len());
     }
 }
 
@@ -70,6 +96,12 @@ impl ShmLink {
         self.release();
     }
 
+    /// The same for one whose bytes must stay valid until `next` or `release`.
+    #[inline(always)]
+    pub(crate) fn skip(&mut self, frame: Span) {
+        self.consumer.pass(frame.len());
+    }
+
     /// The next frame. Its bytes stay valid until the next call, or `release`.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
@@ -87,7 +119,9 @@ impl ShmLink {
         let (words, span, mut consumer) = (ring.words(), ring.span(), self.consumer);
         for _ in 0..most {
             let Some(record) = consumer.peek(words) else { break };
-            span.prefetch(record.offset + record.len + LOOK_AHEAD as usize);
+            if record.len <= SHORT {
+                span.prefetch(record.offset + record.len + LOOK_AHEAD as usize);
+            }
             if !take(Awaited::of(record, span)) {
                 break;
             }
@@ -95,6 +129,19 @@ impl ShmLink {
         }
         self.consumer = consumer;
         self.release();
+    }
+
+    /// The same for tagged messages of up to 64 bytes, with the loop left to `take`. It then needs no call, and keeps
+    /// its own place in registers too (shm_rate_8).
+    #[inline(always)]
+    pub(crate) fn take_tiny_run(&mut self, take: impl FnOnce(&mut TinyRun<'_>)) {
+        let Some(ring) = &self.inbound else { return };
+        let (words, span, consumer) = (ring.words(), ring.span(), self.consumer);
+        let [start, _] = consumer.ahead(words);
+        (64..RUN_AHEAD).step_by(64).for_each(|ahead| span.prefetch(start + ahead));
+        let mut run = TinyRun { words, span, consumer };
+        take(&mut run);
+        self.consumer = run.consumer;
     }
 
     /// For a reader that finds frames waiting one behind another.

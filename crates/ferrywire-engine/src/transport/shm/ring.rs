@@ -7,6 +7,7 @@
 //! This file holds positions and orderings only. The caller moves the payload.
 #![forbid(unsafe_code)]
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{self, AtomicU64};
 
@@ -18,6 +19,8 @@ const HALF_LINE: usize = LINE / 2;
 /// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
 /// Further ahead, a reader takes lines from under the writer.
 pub(super) const LOOK_AHEAD: u64 = 2 * LINE as u64;
+/// The longest record for which that pays.
+pub(super) const SHORT: usize = LOOK_AHEAD as usize - 8;
 /// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
 /// Bytes before the records. The words below come first, and the rest is for the ring's owner.
@@ -30,6 +33,8 @@ const CURSOR: usize = 0;
 const WANTS_ROOM: usize = 1;
 /// One of the three values below. It has lines of its own, because the producer reads it for every record.
 const ATTENTION: usize = 16;
+/// See [`Producer::ask_to_lose_lines`]. It seldom changes, so it can share those lines.
+const LOSES_LINES: usize = 17;
 
 /// The consumer may sleep, so the producer must fence before it looks.
 const MAY_SLEEP: u64 = 0;
@@ -43,6 +48,9 @@ const PADDING: u8 = 0;
 const LEN_BITS: u32 = 20;
 const STAMP_SHIFT: u32 = LEN_BITS + 8;
 
+/// The shortest and the longest bytes of a record that takes a whole line.
+pub(super) const OVER_HALF_A_LINE: usize = HALF_LINE - 8 + 1;
+pub(super) const ONE_LINE: usize = LINE - 8;
 /// The longest tiny record's bytes, and the most room that it can take.
 pub(super) const TINY: usize = 8 + LINE;
 const TINY_ROOM: u64 = 2 * LINE as u64;
@@ -197,6 +205,13 @@ impl Producer {
         words.offset_of(self.position)
     }
 
+    /// Asks the consumer to write to each line before it gives that back, which takes it out of this core's cache.
+    pub(super) fn ask_to_lose_lines<W: Words + ?Sized>(&self, words: &W, wanted: bool) {
+        if words.load(LOSES_LINES, Relaxed) != u64::from(wanted) {
+            words.store(LOSES_LINES, wanted.into(), Relaxed);
+        }
+    }
+
     /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
     pub(super) fn ask_for_room<W: Words + ?Sized>(&self, words: &W) {
         words.store(WANTS_ROOM, 1, Relaxed);
@@ -232,6 +247,20 @@ impl Consumer {
         Some(Record { kind, offset: at + 8, len })
     }
 
+    /// The same, if it is of this kind and has one of these lengths. One comparison decides that.
+    #[inline(always)]
+    pub(super) fn peek_for<W: Words + ?Sized>(
+        &self,
+        words: &W,
+        kind: u8,
+        lens: RangeInclusive<usize>,
+    ) -> Option<Record> {
+        let at = words.offset_of(self.position);
+        let empty = stamp(self.position).wrapping_add(u64::from(kind) << LEN_BITS);
+        let len = words.load(at / 8, Acquire).wrapping_sub(empty) as usize;
+        lens.contains(&len).then_some(Record { kind, offset: at + 8, len })
+    }
+
     /// Moves past the record of `len` bytes that [`Self::peek`] gave.
     #[inline(always)]
     pub(super) fn pass(&mut self, len: usize) {
@@ -262,11 +291,21 @@ impl Consumer {
         self.position - self.published >= W::CAPACITY as u64 / 8
     }
 
+    /// See [`Producer::ask_to_lose_lines`].
+    fn take_lines<W: Words + ?Sized>(&self, words: &W) {
+        for line in self.published.div_ceil(LINE as u64)..self.position / LINE as u64 {
+            words.store(words.offset_of(line * LINE as u64) / 8, 0, Relaxed);
+        }
+    }
+
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline(always)]
     pub(super) fn release<W: Words + ?Sized>(&mut self, words: &W) -> bool {
         if !self.owes_room::<W>() {
             return false;
+        }
+        if words.load(LOSES_LINES, Relaxed) != 0 {
+            self.take_lines(words);
         }
         self.published = self.position;
         words.store(CURSOR, self.position, Release);

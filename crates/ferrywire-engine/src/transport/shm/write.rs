@@ -1,15 +1,17 @@
 //! Puts frames in the outbound ring.
 
-use super::distance::Distance;
-use super::ring::{LOOK_AHEAD, Producer, TINY};
-use super::{Ring, ShmLink};
+use super::ShmLink;
+use super::ring::{LOOK_AHEAD, ONE_LINE, OVER_HALF_A_LINE, SHORT, TINY};
 use crate::os::host;
 use crate::os::span::Span;
 use crate::transport::link::Outbound;
 use crate::wire::frame::Kind;
 
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
-const WORTH_STREAMING: usize = 2 << 10;
+const WORTH_STREAMING: usize = 6 << 10;
+/// An AMD core fetches lines that it lacks many at a time, but wins back those that it shares with the reader one by
+/// one. So the reader is asked to take them away. Within a chiplet, that makes it the slower side from this length on.
+const WORTH_LOSING_NEAR: usize = 3 << 10;
 
 impl ShmLink {
     /// False if there is no room, or no ring yet.
@@ -59,6 +61,19 @@ impl ShmLink {
         Some(!producer.is_polled(words))
     }
 
+    /// The same for a frame of `len` bytes and no payload, if it fits one line. A very short one is padded, since the
+    /// frame behind half a line would cost its reader two misses.
+    #[inline(always)]
+    pub(crate) fn write_line(&mut self, frame: [u8; ONE_LINE], len: usize) -> bool {
+        let Some(ring) = self.outbound.as_ref().filter(|_| len <= ONE_LINE) else { return false };
+        let Some(offset) = self.producer.reserve_tiny(ring.words()) else { return false };
+        ring.span().part(offset, ONE_LINE).write(&frame);
+        if self.producer.commit(ring.words(), Kind::Frame as u8, len.max(OVER_HALF_A_LINE)) {
+            self.ring_doorbell();
+        }
+        true
+    }
+
     /// Rings the doorbell for the last frame, if the peer has asked for that.
     pub(crate) fn alert(&self) {
         if self.outbound.as_ref().is_some_and(|ring| self.producer.owes_doorbell(ring.words())) {
@@ -82,34 +97,36 @@ impl ShmLink {
         len >= WORTH_STREAMING && self.is_far()
     }
 
+    /// Once a lap, unless the ring is full.
     #[cold]
-    fn reserve_again(
-        producer: &mut Producer,
-        distance: &mut Distance,
-        ring: &Ring,
-        len: usize,
-    ) -> Option<usize> {
-        if host::is_amd() {
-            distance.measure(|| producer.refresh(ring.words()));
+    fn reserve_again(&mut self, len: usize) -> Option<usize> {
+        let (adapts, words) =
+            (host::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
+        if adapts {
+            self.distance.measure(|| self.producer.refresh(words));
+            let longest = if self.is_far() { WORTH_STREAMING } else { WORTH_LOSING_NEAR };
+            self.producer.ask_to_lose_lines(words, (TINY..longest).contains(&len));
         } else {
-            producer.refresh(ring.words());
+            self.producer.refresh(words);
         }
-        producer.reserve(ring.words(), len)
+        self.producer.reserve(words, len)
     }
 
     #[inline(always)]
     fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
         let Some(ring) = &self.outbound else { return false };
         let reserved = self.producer.reserve(ring.words(), len);
-        let again = || Self::reserve_again(&mut self.producer, &mut self.distance, ring, len);
-        let Some(offset) = reserved.or_else(again) else { return false };
-        // `commit` looks at the line after the record, and should not have to wait for it.
-        if len > 64 {
+        let Some(offset) = reserved.or_else(|| self.reserve_again(len)) else { return false };
+        let Some(ring) = &self.outbound else { return false };
+        // `commit` looks at the line after the record, and should not have to wait for it. Behind a shorter record, the reader
+        // would take it back at once.
+        if len > 512 + 8 {
             ring.span().prefetch_to_write(offset + len + 63);
         }
         fill(ring.span().part(offset, len));
         let rings = self.producer.commit(ring.words(), kind as u8, len);
-        if let Some(ahead) = self.producer.ahead(ring.words()) {
+        // Behind a long record, the reader would take the line back before it is written.
+        if let Some(ahead) = self.producer.ahead(ring.words()).filter(|_| len <= SHORT) {
             ring.span().prefetch_to_write(ahead);
         }
         self.producer.plan_tiny(ring.words());
