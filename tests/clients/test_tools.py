@@ -22,6 +22,8 @@ class StockPerftest(ClientTest):
         runs += [f"{test} -t {test} -s 8" for test in ATOMICS]
         (self.folder / "batch").write_text("\n".join(runs) + "\n")
         perftest = [packages.stock_ucx() / "bin/ucx_perftest", "-b", "batch", "-n", 20, "-w", 2]
-        output = self.job("sh", "-c", SERVER_AND_CLIENT, "-", *RUN, *perftest, "-f", "-v")
+        command = ["sh", "-c", SERVER_AND_CLIENT, "-", *RUN, *perftest, "-f", "-v"]
+        # The wheel's programs have no path to its libraries.
+        output = self.job(*command, LD_LIBRARY_PATH=packages.stock_ucx() / "lib")
         for run in runs:
             self.assertRegex(output, rf"(?m)^{run.split()[0]}, *20,")
