@@ -34,6 +34,8 @@ CASE(stranger_at_every_door, PAIR | ONCE) {
         socklen_t size = sizeof listens, name_size = sizeof name;
         if (getsockopt(door, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) || !listens) continue;
         CHECK(!getsockopt(door, SOL_SOCKET, SO_TYPE, &type, &size) && !getsockname(door, (void *)&name, &name_size));
+        /* The CUDA driver listens too. */
+        if (name.ss_family == AF_UNIX && strncmp(((struct sockaddr_un *)&name)->sun_path + 1, "ferrywire/", 10)) continue;
         for (int nth = 0; nth < (doors ? 3 : CROWD); nth++) {
             int visitor = visitors[count++] = socket(name.ss_family, type, 0);
             CHECK(connect(visitor, (void *)&name, name_size) == 0);

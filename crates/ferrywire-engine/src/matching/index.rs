@@ -3,8 +3,10 @@
 //! Entries leave the queue without telling the index. Their positions are skipped when they are met, and the owner
 //! starts afresh once most are stale.
 
-use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
+use std::hash::BuildHasher;
+
+use hashbrown::hash_table::Entry;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::queue::Position;
 
@@ -12,13 +14,20 @@ const NONE: u32 = u32::MAX;
 
 #[derive(Default)]
 pub(super) struct Index {
-    chains: HashMap<u64, Chain>,
+    /// Numbers of chains. Only this is visited at random, so it is kept small.
+    table: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+    /// In order of arrival.
+    chains: Vec<Chain>,
+    /// The chain that was found last. Keys are mostly looked for in runs, forwards or backwards, and those need no table.
+    finger: u32,
     /// The positions behind the oldest of their keys.
     nodes: Vec<Node>,
 }
 
 /// Most keys have one position, which is found with no further cache miss.
 struct Chain {
+    key: u64,
     oldest: Node,
     /// The newest node, while there are any behind the oldest.
     last: u32,
@@ -35,14 +44,23 @@ impl Index {
     #[inline(always)]
     pub(super) fn add(&mut self, key: u64, position: Position) {
         let node = Node { position, next: NONE };
-        match self.chains.entry(key) {
-            Entry::Vacant(entry) => _ = entry.insert(Chain { oldest: node, last: NONE }),
+        let Self { table, hasher, chains, nodes, .. } = self;
+        let key_of = |&at: &u32| chains[at as usize].key;
+        match table.entry(
+            hasher.hash_one(key),
+            |at| key_of(at) == key,
+            |at| hasher.hash_one(key_of(at)),
+        ) {
+            Entry::Vacant(entry) => {
+                entry.insert(chains.len() as u32);
+                chains.push(Chain { key, oldest: node, last: NONE });
+            }
             Entry::Occupied(entry) => {
-                let (chain, at) = (entry.into_mut(), self.nodes.len() as u32);
-                self.nodes.push(node);
+                let (chain, at) = (&mut chains[*entry.get() as usize], nodes.len() as u32);
+                nodes.push(node);
                 match chain.oldest.next {
                     NONE => chain.oldest.next = at,
-                    _ => self.nodes[chain.last as usize].next = at,
+                    _ => nodes[chain.last as usize].next = at,
                 }
                 chain.last = at;
             }
@@ -55,7 +73,12 @@ impl Index {
         key: u64,
         is_live: impl Fn(Position) -> bool,
     ) -> Option<Position> {
-        let Chain { oldest, .. } = self.chains.get_mut(&key)?;
+        let is_it = |&at: &u32| self.chains.get(at as usize).is_some_and(|chain| chain.key == key);
+        let near =
+            [self.finger.wrapping_add(1), self.finger.wrapping_sub(1)].into_iter().find(is_it);
+        self.finger =
+            near.or_else(|| self.table.find(self.hasher.hash_one(key), is_it).copied())?;
+        let oldest = &mut self.chains[self.finger as usize].oldest;
         while !is_live(oldest.position) {
             *oldest = *self.nodes.get(oldest.next as usize)?;
         }
@@ -69,9 +92,10 @@ impl Index {
 
     /// Keeps the memory only if it was well used, so that clearing costs no more than filling did.
     pub(super) fn clear(&mut self) {
-        if self.chains.capacity() > 8 * self.len() + 256 {
+        if self.table.capacity() > 8 * self.len() + 256 {
             *self = Self::default();
         }
+        self.table.clear();
         self.chains.clear();
         self.nodes.clear();
     }
