@@ -34,8 +34,8 @@ impl Engine {
             let Some(peer) = peers.get_mut(id) else { return Glance::Unfinished };
             let Some(link) = peer.link.shm_mut() else { return Glance::Unfinished };
             let Some(awaited) = link.poll() else { continue };
-            if awaited.frame.len() < 64 && posted.len() <= 1 {
-                link.prepare_answer();
+            if posted.len() <= 1 {
+                link.prepare_answer(awaited.frame);
             }
             // More may have piled up behind it, and the other links must have their share.
             if peer.read_in_turn + 1 == pace.turn {

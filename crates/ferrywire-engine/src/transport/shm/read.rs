@@ -79,12 +79,17 @@ impl ShmLink {
         None
     }
 
-    /// Taking the answer's line from the peer, which is polling it, lasts longer than the application needs to make the
-    /// answer, so it may as well start now (shm_lat_8).
+    /// Taking the answer's lines from the peer, which is polling them, lasts longer than the application needs to make
+    /// the answer, so it may as well start now. It is taken to be as long as `frame` (shm_lat_8, shm_lat_256).
     #[inline(always)]
-    pub(crate) fn prepare_answer(&self) {
-        if let Some(ring) = &self.outbound {
-            ring.span().prefetch_to_write(self.producer.next_offset(ring.words()));
+    pub(crate) fn prepare_answer(&self, frame: Span) {
+        let Some(ring) = self.outbound.as_ref().filter(|_| frame.len() <= *EXPECTED.end()) else {
+            return;
+        };
+        let (start, mut line) = (self.producer.next_offset(ring.words()), 0);
+        while line < frame.len() + 8 {
+            ring.span().prefetch_to_write(start + line);
+            line += 64;
         }
     }
 

@@ -1,5 +1,7 @@
 //! Puts frames in the outbound ring.
 
+use std::ops::Range;
+
 use super::ShmLink;
 use super::ring::{LOOK_AHEAD, ONE_LINE, OVER_HALF_A_LINE, SHORT, TINY};
 use crate::os::host;
@@ -10,8 +12,10 @@ use crate::wire::frame::Kind;
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
 const WORTH_STREAMING: usize = 6 << 10;
 /// An AMD core fetches lines that it lacks many at a time, but wins back those that it shares with the reader one by
-/// one. So the reader is asked to take them away. Within a chiplet, that makes it the slower side from this length on.
-const WORTH_LOSING_NEAR: usize = 3 << 10;
+/// one. So the reader is asked to take away the lines of records of these lengths. Within a chiplet that delays shorter
+/// ones, and makes the reader the slower side for longer ones.
+const LOST_FAR: Range<usize> = TINY..WORTH_STREAMING;
+const LOST_NEAR: Range<usize> = 512..3 << 10;
 
 impl ShmLink {
     /// False if there is no room, or no ring yet.
@@ -104,8 +108,8 @@ impl ShmLink {
             (host::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
         if adapts {
             self.distance.measure(|| self.producer.refresh(words));
-            let longest = if self.is_far() { WORTH_STREAMING } else { WORTH_LOSING_NEAR };
-            self.producer.ask_to_lose_lines(words, (TINY..longest).contains(&len));
+            let lost = if self.is_far() { LOST_FAR } else { LOST_NEAR };
+            self.producer.ask_to_lose_lines(words, lost.contains(&len));
         } else {
             self.producer.refresh(words);
         }
