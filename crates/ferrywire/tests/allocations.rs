@@ -43,7 +43,8 @@ fn assert_no_allocation(
     let mut allocations = [0; 2];
     for count in &mut allocations {
         let before = ALLOCATIONS.get();
-        for number in 1..5000 {
+        // Enough for a credit to come back on every link. The first one makes a ring and some queues.
+        for number in 1..32_000 {
             from[0] = number;
             (from, into) = exchange(from, into);
             assert_eq!(into, [number]);
