@@ -68,10 +68,10 @@ impl Engine {
         if let Some(path) = path.filter(|_| receive.send != 0) {
             // The application may never progress again once this completes, so the answer is written first.
             let (peer, send) = (receive.peer, std::mem::take(&mut receive.send));
-            if !self.peers[peer].write_line(Frame::Done { send, result, path }) {
+            let done = || Frame::Done { send, result, path };
+            if !self.peers[peer].write_line(done()) {
                 receive.life.holds += 1;
-                let done = Frame::Done { send, result, path };
-                return self.answer_then(peer, done, Some(After::Receive(id)));
+                return self.answer_then(peer, done(), Some(After::Receive(id)));
             }
         }
         let Some(receive) = self.receives.remove(id) else { return };

@@ -121,8 +121,8 @@ pub(crate) struct Staged {
 /// This side's share of a copy between two processes' own buffers.
 pub(crate) struct Direct {
     pub(crate) remote: Exposure,
-    /// Without a claim, this side copies everything from `cursor` on.
-    pub(crate) claim: Option<Stake>,
+    /// Without a stake in a claim, this side copies everything from `cursor` on.
+    pub(crate) stake: Option<Stake>,
     pub(crate) cursor: usize,
     /// Whether the other side is given some time to take the work.
     pub(crate) delegated: bool,

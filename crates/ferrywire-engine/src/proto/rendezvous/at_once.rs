@@ -139,7 +139,7 @@ impl Engine {
             },
         );
         let source = Exposure::Host { address: address as u64, pinned: None };
-        let direct = Direct { remote: source, claim: Some(stake), cursor: 0, delegated: false };
+        let direct = Direct { remote: source, stake: Some(stake), cursor: 0, delegated: false };
         let receive = &mut self.receives[id];
         receive.meet(peer, len, send);
         (receive.path, receive.life.holds) = (Some(Path::Cma), 1);

@@ -137,10 +137,16 @@ impl Peer {
 }
 
 impl Direct {
+    /// Whether both sides take chunks of a copy to or from the other's host memory.
+    #[inline]
+    pub(super) fn shares_host_copy(&self) -> bool {
+        self.stake.is_some() && matches!(self.remote, Exposure::Host { .. })
+    }
+
     /// The next bytes of `len` for this side to copy.
     #[inline(always)]
     pub(super) fn next(&mut self, peer: &Peer, len: usize, end: End) -> Option<Range<usize>> {
-        if let Some(stake) = &mut self.claim {
+        if let Some(stake) = &mut self.stake {
             return peer.link.shm()?.take_chunk(stake, len, end);
         }
         let most = if end == End::All || matches!(self.remote, Exposure::Gpu { .. }) {

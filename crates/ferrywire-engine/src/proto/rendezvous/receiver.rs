@@ -113,7 +113,7 @@ impl Engine {
             self.peers[peer].takeover_at = Some(Instant::now() + PATIENCE);
         }
         transfer.direct =
-            pulls.then_some(Direct { remote: transfer.source, claim: stake, cursor: 0, delegated });
+            pulls.then_some(Direct { remote: transfer.source, stake, cursor: 0, delegated });
         transfer.shared = matches!(plan, Plan::Push | Plan::Split | Plan::Delegate);
         transfer.failed = false;
         receive.life.holds += u32::from(transfer.shared);
@@ -360,7 +360,7 @@ impl Engine {
         receive.life.holds -= u32::from(std::mem::take(&mut transfer.shared));
         let link = self.peers.get_mut(receive.peer).and_then(|peer| peer.link.shm_mut());
         if let Some((stake, link)) =
-            transfer.direct.take().and_then(|direct| direct.claim).zip(link)
+            transfer.direct.take().and_then(|direct| direct.stake).zip(link)
         {
             link.close_claim(stake.claim);
         }

@@ -46,14 +46,11 @@ impl Engine {
                 return Ok(());
             }
             Method::Write { sink, claim } => {
-                send.phase = Phase::Writing(Box::new(Direct {
-                    remote: sink,
-                    claim: claim.map(|claim| Stake::in_claim(claim, len)),
-                    cursor: 0,
-                    delegated: false,
-                }));
+                let stake = claim.map(|claim| Stake::in_claim(claim, len));
+                let direct = Direct { remote: sink, stake, cursor: 0, delegated: false };
+                let shared = direct.shares_host_copy();
+                send.phase = Phase::Writing(Box::new(direct));
                 // A share of a host copy waits for the frames behind this one, if other sends may have any.
-                let shared = claim.is_some() && matches!(sink, Exposure::Host { .. });
                 if (shared && self.sends.len() > 1) || self.push(id) {
                     self.work.pushing.push(id);
                 }
@@ -89,7 +86,7 @@ impl Engine {
     /// Whether this side is only helping with `id`, and the receiver may have asked for help with newer messages.
     fn has_newer_work(&self, id: SendId) -> bool {
         self.sends.get(id).is_some_and(|send| {
-            matches!(&send.phase, Phase::Writing(direct) if direct.claim.is_some() && matches!(direct.remote, Exposure::Host { .. }))
+            matches!(&send.phase, Phase::Writing(direct) if direct.shares_host_copy())
                 && self.peers[send.peer].link.shm().is_some_and(ShmLink::is_ready)
         })
     }
@@ -107,7 +104,7 @@ impl Engine {
             _ => peer.refusals.cma,
         };
         // Chunks that this side leaves are the receiver's.
-        if refused && direct.claim.is_some() {
+        if refused && direct.stake.is_some() {
             return false;
         }
         let (mut copied, mut result, mut more) = (0, Ok(()), true);
@@ -132,7 +129,7 @@ impl Engine {
                 Ok(None) => copied += len,
                 Err(error) => {
                     // Without a claim, the rest is given up too.
-                    let rest = if direct.claim.is_none() { send.len - direct.cursor } else { 0 };
+                    let rest = if direct.stake.is_none() { send.len - direct.cursor } else { 0 };
                     (copied, result, more) = (copied + len + rest, Err(error), false);
                 }
             }

@@ -31,8 +31,10 @@ impl Engine {
             (bytes, declined) = receive_tiny(link, posted, &take);
             received.extend(declined);
         }
+        // A tiny run that was taken whole is enough for one turn. An empty run still gives its room back.
+        let goes_on = posted.len() == before || !received.is_empty();
         link.take_run(
-            if posted.len() == before || !received.is_empty() { most.min(posted.len()) } else { 0 },
+            if goes_on { most.min(posted.len()) } else { 0 },
             #[inline(always)]
             |awaited| {
                 let Some((tag, payload)) = awaited.tagged() else { return false };

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
 use super::ShmLink;
-use super::ring::{self, Consumer, LOOK_AHEAD, Record, SHORT};
+use super::ring::{self, Consumer, LINE, LOOK_AHEAD, Record, SHORT};
 use crate::error::Result;
 use crate::os::span::Span;
 use crate::wire::frame::Kind;
@@ -13,7 +13,7 @@ use crate::wire::frame::Kind;
 /// writer, which doubles the latency of 1 KiB on a Xeon.
 const EXPECTED: RangeInclusive<usize> = 57..=312;
 /// How far ahead a run of tiny messages fetches lines. Further ahead, it would take them from under the writer.
-const RUN_AHEAD: usize = 4 * 64;
+const RUN_AHEAD: usize = 4 * LINE;
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -71,10 +71,10 @@ impl ShmLink {
             return Some(Awaited::of(record, ring.span()));
         }
         // The lines behind the first would otherwise be missed only after that has arrived (shm_lat_256).
-        let ([start, _], mut line) = (self.consumer.ahead(ring.words()), 64);
+        let ([start, _], mut line) = (self.consumer.ahead(ring.words()), LINE);
         while line < self.expected + 8 {
             ring.span().prefetch(start + line);
-            line += 64;
+            line += LINE;
         }
         None
     }
@@ -89,7 +89,7 @@ impl ShmLink {
         let (start, mut line) = (self.producer.next_offset(ring.words()), 0);
         while line < frame.len() + 8 {
             ring.span().prefetch_to_write(start + line);
-            line += 64;
+            line += LINE;
         }
     }
 
@@ -97,7 +97,7 @@ impl ShmLink {
     #[inline(always)]
     pub(crate) fn pass(&mut self, frame: Span) {
         self.expected = if EXPECTED.contains(&frame.len()) { frame.len() } else { 0 };
-        self.consumer.pass(frame.len());
+        self.skip(frame);
         self.release();
     }
 
@@ -143,7 +143,7 @@ impl ShmLink {
         let Some(ring) = &self.inbound else { return };
         let (words, span, consumer) = (ring.words(), ring.span(), self.consumer);
         let [start, _] = consumer.ahead(words);
-        (64..RUN_AHEAD).step_by(64).for_each(|ahead| span.prefetch(start + ahead));
+        (LINE..RUN_AHEAD).step_by(LINE).for_each(|ahead| span.prefetch(start + ahead));
         let mut run = TinyRun { words, span, consumer };
         take(&mut run);
         self.consumer = run.consumer;

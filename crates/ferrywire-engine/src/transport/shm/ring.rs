@@ -14,7 +14,7 @@ use std::sync::atomic::{self, AtomicU64};
 use crate::error::{Error, Result};
 use crate::os::hint::rarely;
 
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 const HALF_LINE: usize = LINE / 2;
 /// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
 /// Further ahead, a reader takes lines from under the writer.
