@@ -1,9 +1,11 @@
 //! What the workers of one application share: settings and registered memory.
 
+use std::env;
+use std::ffi::OsString;
 use std::io::Read;
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config::{Config, parse_size};
 use crate::error::{Error, Result};
 use crate::gpu::gpu_vendors;
 use crate::kinds::{Access, Vendor};
@@ -27,6 +29,8 @@ pub struct Context {
     pub(crate) ports: Vec<Arc<Port>>,
     /// What listeners and their clients must both know.
     pub(crate) shared_secret: Option<Secret>,
+    /// The bytes that may wait in one worker for their receives.
+    pub(crate) max_unexpected: usize,
 }
 
 /// A way to move bytes, under the names that UCX's clients look for.
@@ -58,9 +62,18 @@ impl Context {
         }
         let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
         // Not through the settings, so that no program can leave it out by building its own.
-        let file = std::env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
+        let file = env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
         let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
-        Ok(Arc::new(Self { config, shared_secret, registry, interfaces, tcp_carries, ports }))
+        let max_unexpected = max_unexpected(env::var_os("FERRYWIRE_MAX_UNEXPECTED"))?;
+        Ok(Arc::new(Self {
+            config,
+            shared_secret,
+            max_unexpected,
+            registry,
+            interfaces,
+            tcp_carries,
+            ports,
+        }))
     }
 
     /// One that looks at nothing of the machine, and whose workers listen on loopback alone.
@@ -74,6 +87,7 @@ impl Context {
             tcp_carries,
             ports: Vec::new(),
             shared_secret,
+            max_unexpected: 1 << 20,
         })
     }
 
@@ -156,6 +170,16 @@ impl Context {
     }
 }
 
+fn max_unexpected(setting: Option<OsString>) -> Result<usize> {
+    const DEFAULT: usize = 256 << 20;
+    const BAD: Error =
+        Error::argument("FERRYWIRE_MAX_UNEXPECTED must be auto, inf or a size such as 512m or 2GB");
+    match setting.unwrap_or_default().to_string_lossy().trim() {
+        "" => Ok(DEFAULT),
+        text => Ok(parse_size(text).ok_or(BAD)?.unwrap_or(DEFAULT)),
+    }
+}
+
 fn read_secret(file: &std::path::Path) -> Result<Secret> {
     const LONGEST: usize = 4096;
     let mut text = Vec::new();
@@ -173,5 +197,19 @@ fn read_secret(file: &std::path::Path) -> Result<Secret> {
 impl Drop for Context {
     fn drop(&mut self) {
         report::write();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_on_unexpected_messages_is_a_size() {
+        let read = |text: &str| max_unexpected(Some(text.into()));
+        assert_eq!(["1g", " 1024 MB\r", "1GiB"].map(read), [Ok(1 << 30); 3]);
+        assert_eq!(["", " ", "AUTO"].map(read), [max_unexpected(None); 3]);
+        assert_eq!(read("inf"), Ok(usize::MAX));
+        assert!(read("lots").unwrap_err().to_string().contains("FERRYWIRE_MAX_UNEXPECTED"));
     }
 }

@@ -146,6 +146,17 @@ pub(crate) fn warn_starved() {
     SAID.call_once(|| log::warn!("peers cannot connect until descriptors are free: see ulimit -n"));
 }
 
+/// Warns, once in the process, that senders wait because the unexpected messages here have reached `limit`.
+pub(crate) fn warn_full(limit: usize) {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    SAID.call_once(|| {
+        log::warn!(
+            "messages that have no receive yet would take over {limit} bytes, so their senders \
+             now wait for those receives: post them sooner, or raise FERRYWIRE_MAX_UNEXPECTED"
+        );
+    });
+}
+
 /// Makes sure that a process that reports does so at exit, even if it never has a peer.
 pub(crate) fn start() {
     drop(book());

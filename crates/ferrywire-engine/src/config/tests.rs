@@ -60,7 +60,9 @@ fn values_mean_the_same_however_they_are_typed() {
     for text in ["8192", "8k", "8KB", " 8 KiB ", "intra:8k,inter:1m", "intra:auto,inter:8K"] {
         assert_eq!(with("RNDV_THRESH", text).rendezvous_threshold, Some(8192), "{text}");
     }
-    assert_eq!(with("rndv_thresh", "Inf").rendezvous_threshold, Some(usize::MAX));
+    for text in ["Inf", "-1", "intra:-1,inter: -1"] {
+        assert_eq!(with("rndv_thresh", text).rendezvous_threshold, Some(usize::MAX), "{text}");
+    }
     for text in ["90", "1.5m", "90 S", "90000ms", "90000000.00us"] {
         assert_eq!(with("KEEPALIVE_INTERVAL", text).keepalive, Some(Duration::from_secs(90)));
     }
@@ -79,7 +81,7 @@ fn a_bad_value_is_named_and_changes_nothing() {
         ("TLS", "\\sm"),
         ("NET_DEVICES", "eth[3-1]"),
         ("NET_DEVICES", "eth0 eth1"),
-        ("RNDV_THRESH", "-1"),
+        ("RNDV_THRESH", "-8k"),
         ("RNDV_THRESH", "8q"),
         ("RNDV_THRESH", "near:8k"),
         ("RNDV_SCHEME", "fast"),

@@ -37,7 +37,8 @@ pub fn size(text: &str) -> Option<Option<usize>> {
     let text = text.trim().to_ascii_lowercase();
     match text.as_str() {
         "auto" => return Some(None),
-        "inf" => return Some(Some(usize::MAX)),
+        // UCX reads sizes as unsigned, so job scripts write -1 for the largest.
+        "inf" | "-1" => return Some(Some(usize::MAX)),
         _ => {}
     }
     let (number, unit) = quantity(&text)?;

@@ -47,7 +47,7 @@ impl Engine {
             if options.protocol == Protocol::Eager && buffer.len() > MAX_EAGER {
                 return Err(Error::argument("an eager active message holds at most 1 GiB"));
             }
-            let reply = options.reply.then(|| engine.endpoints[endpoint].ordinal);
+            let reply = options.reply.then(|| engine.endpoints[endpoint].counterpart());
             let envelope = Envelope::Active { id: id.into(), header_len: header.len(), reply };
             let send =
                 Send::new(peer, Some(endpoint), envelope, buffer, Notify::Application(token));

@@ -123,8 +123,7 @@ impl Engine {
 
     pub(super) fn on_withdraw(&mut self, peer: PeerId, send: u64, ticket: u32) {
         self.ticket(peer, ticket).into_iter().for_each(|ticket| ticket.clear(send));
-        let message =
-            self.peers[peer].offers.get(&send).copied().or_else(|| self.store.find(peer, send));
+        let message = self.peers[peer].unanswered.get(&send).copied();
         let Some((message, held)) = message.and_then(|id| Some((id, self.store.get_mut(id)?)))
         else {
             return;
@@ -134,7 +133,7 @@ impl Engine {
         } else {
             // The application, or a stream, knows of it and will ask for it.
             (held.body, held.send) = (Body::Lost(Error::CANCELED), 0);
-            self.peers[peer].offers.remove(&send);
+            self.peers[peer].unanswered.remove(&send);
         }
         let path = self.peers[peer].path;
         self.answer(peer, Frame::Done { send, result: Err(Error::CANCELED), path });

@@ -6,6 +6,7 @@
 
 use crate::error::Error;
 use crate::kinds::Path;
+use crate::report;
 use crate::state::{Engine, Peer, PeerId};
 use crate::wire::frame::Frame;
 
@@ -68,6 +69,7 @@ impl Engine {
         if self.store.is_full() && !peer.throttled {
             peer.throttled = true;
             self.work.throttled.push(id);
+            report::warn_full(self.context.max_unexpected);
         }
         let frame = Frame::Credit { bytes: std::mem::take(&mut peer.owed), full: peer.throttled };
         self.answer(id, frame);
@@ -77,7 +79,7 @@ impl Engine {
     pub(crate) fn check_limits(&mut self) {
         for index in 0..self.work.hot.len() {
             let (id, peer) = (self.work.hot[index], &self.peers[self.work.hot[index]]);
-            if peer.offers.len() + peer.control.len() + peer.rma.landing + peer.rma.replies
+            if peer.unanswered.len() + peer.control.len() + peer.rma.landing + peer.rma.replies
                 > MAX_KEPT
             {
                 let error = Error::protocol("the peer has over 8,388,608 operations waiting here");

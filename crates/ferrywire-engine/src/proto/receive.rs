@@ -64,7 +64,7 @@ impl Engine {
             return Err(Error::protocol("the peer announced an eager message of over 1 GiB"));
         }
         if !eager
-            && (arrival.send == 0 || self.peers[arrival.peer].offers.contains_key(&arrival.send))
+            && (arrival.send == 0 || self.peers[arrival.peer].unanswered.contains_key(&arrival.send))
         {
             return Err(Error::protocol("the peer made an offer without a name of its own"));
         }
@@ -133,8 +133,8 @@ impl Engine {
             position: None,
             body,
         });
-        if arrival.source.is_some() {
-            self.peers[arrival.peer].offers.insert(arrival.send, id);
+        if arrival.send != 0 {
+            self.peers[arrival.peer].unanswered.insert(arrival.send, id);
         }
         id
     }
@@ -144,8 +144,8 @@ impl Engine {
     pub(super) fn take_held(&mut self, id: MessageId) -> Option<Held> {
         let held = self.store.remove(id)?;
         held.position.into_iter().for_each(|position| self.unexpected.remove(position));
-        if let (Body::Offer(_), Some(peer)) = (&held.body, self.peers.get_mut(held.peer)) {
-            peer.offers.remove(&held.send);
+        if let Some(peer) = self.peers.get_mut(held.peer).filter(|_| held.send != 0) {
+            peer.unanswered.remove(&held.send);
         }
         self.lift_throttles();
         Some(held)
@@ -162,6 +162,8 @@ impl Engine {
         match held.body {
             Body::Lost(error) => self.abort_receive(id, error),
             Body::Offer(source) => self.begin_transfer(id, *source),
+            // Only a stream that is being thrown away gives such a message up.
+            Body::Fetching => self.abort_receive(id, Error::CANCELED),
             Body::Eager(bytes) => {
                 let inbound = self.peers.get_mut(held.peer).and_then(|peer| peer.inbound.as_mut());
                 if let Some(inbound) = inbound

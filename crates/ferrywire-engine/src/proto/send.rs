@@ -85,7 +85,10 @@ impl Engine {
         let stage_now = send.buffer.gpu().is_some()
             && peer.backlog.len() < STAGED_AHEAD
             && self.is_eager(&send, peer);
+        // An access has passed its barriers already, and the answer to a get has none.
+        let is_message = matches!(send.notify, Notify::Application(_));
         let offer_now = peer.path == Path::Shm
+            && peer.rma.fenced == 0
             && peer.link.can_write()
             && !peer.has_frames()
             && send.buffer.gpu().is_none()
@@ -97,7 +100,8 @@ impl Engine {
             self.abort_send(id, error);
         }
         if !(offer_now && self.write_offer(peer, id)) {
-            self.enqueue(peer, Outgoing::Send(id));
+            let enqueue = if is_message { Self::enqueue_fenced } else { Self::enqueue };
+            enqueue(self, peer, Outgoing::Send(id));
         }
         Ok(Op::Send(id))
     }
@@ -124,7 +128,9 @@ impl Engine {
             {
                 false
             }
-            Protocol::Auto => send.len < self.threshold(send, peer) && send.len <= MAX_EAGER,
+            Protocol::Auto => {
+                send.extra.len() + send.len < self.threshold(send, peer) && send.len <= MAX_EAGER
+            }
         }
     }
 

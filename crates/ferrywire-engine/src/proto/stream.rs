@@ -1,13 +1,15 @@
 //! Byte streams between paired endpoints.
 //!
 //! Each send is one message, and waits in the store like any other. A message that fits the oldest receive whole lands
-//! straight in it. One that does not is first brought here, and then handed out in parts.
+//! straight in it. One that does not is first brought here, and then handed out in parts. So is one that no
+//! receive asks for, since both ends of a stream may write before they read.
 
 use super::receive::Arrival;
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
+use crate::report;
 use crate::state::{
-    Body, Completion, EndpointId, Engine, Held, MessageId, Notify, Op, PeerId, Receive, Send, Sink,
+    Body, Completion, Endpoint, EndpointId, Engine, Held, MessageId, Notify, Op, Owner, PeerId, Receive, Send, Sink,
     Started, StreamReceive, Token,
 };
 use crate::wire::Envelope;
@@ -17,7 +19,7 @@ impl Engine {
     pub fn send_stream(&mut self, endpoint: EndpointId, buffer: Buffer, token: Token) -> Started {
         let addressed = self
             .peer_of(endpoint)
-            .map(|peer| (peer, Envelope::Stream { ordinal: self.endpoints[endpoint].ordinal }));
+            .map(|peer| (peer, Envelope::Stream { ordinal: self.endpoints[endpoint].counterpart() }));
         if addressed.is_ok_and(|(peer, envelope)| {
             buffer.is_empty() || self.send_inline(peer, envelope, &buffer)
         }) {
@@ -67,7 +69,7 @@ impl Engine {
         let Some(&message) = stream.arrivals.front() else {
             return stream.ended.map_or(Ok(None), Err);
         };
-        if stream.fetching || !stream.receives.is_empty() {
+        if !stream.receives.is_empty() {
             return Ok(None);
         }
         match self.store.get_mut(message) {
@@ -75,8 +77,8 @@ impl Engine {
                 self.fetch(endpoint, message);
                 Ok(None)
             }
-            Some(held @ Held { body: Body::Eager(_), .. }) if held.whole().is_none() => Ok(None),
             Some(Held { body: Body::Lost(error), .. }) => Err(*error),
+            Some(held) if held.whole().is_none() => Ok(None),
             _ => {
                 stream.arrivals.pop_front();
                 let taken = std::mem::take(&mut stream.taken);
@@ -117,7 +119,7 @@ impl Engine {
     pub(super) fn route_stream(&mut self, arrival: &Arrival, ordinal: u32) -> Result<Sink> {
         let peer = &self.peers[arrival.peer];
         if arrival.len == 0
-            || (ordinal < peer.next_ordinal && !peer.endpoints.contains_key(&ordinal))
+            || (peer.ordinals.is_taken(ordinal) && !peer.endpoints.contains_key(&ordinal))
         {
             return Ok(self.turn_away(arrival, Ok(())));
         }
@@ -127,8 +129,13 @@ impl Engine {
             return Ok(self.turn_away(arrival, Ok(())));
         }
         let message = self.hold(arrival, 0);
-        self.endpoints[endpoint].stream.arrivals.push_back(message);
+        let stream = &mut self.endpoints[endpoint].stream;
+        stream.arrivals.push_back(message);
         if arrival.source.is_some() {
+            if stream.offers.is_empty() {
+                self.work.offering_streams.push(endpoint);
+            }
+            stream.offers.push_back(message);
             self.advance_stream(endpoint);
         } else {
             // Once its first bytes are in, so that the rest can land in place.
@@ -139,11 +146,10 @@ impl Engine {
 
     /// Gives what has arrived to the receives that wait.
     pub(crate) fn advance_stream(&mut self, endpoint: EndpointId) {
-        while let Some(stream) =
-            self.endpoints.get_mut(endpoint).map(|endpoint| &mut endpoint.stream)
-        {
+        while let Some(Endpoint { stream, owner, .. }) = self.endpoints.get_mut(endpoint) {
             let Some(receive) = stream.receives.front_mut() else {
-                if !stream.arrivals.is_empty() && !std::mem::replace(&mut stream.announced, true) {
+                let is_readable = *owner == Owner::Application && !stream.arrivals.is_empty();
+                if is_readable && !std::mem::replace(&mut stream.announced, true) {
                     self.readable_streams.push_back(endpoint);
                 }
                 return;
@@ -156,7 +162,7 @@ impl Engine {
                 .arrivals
                 .front()
                 .and_then(|&id| Some((id, &*self.store.get_mut(id)?)))
-                .filter(|_| !stream.fetching);
+                .filter(|(_, held)| !matches!(held.body, Body::Fetching));
             let more_is_here = next.is_some_and(|(_, held)| held.whole().is_some());
             let could_end = receive.filled != 0 && receive.filled.is_multiple_of(receive.unit);
             let result = match next {
@@ -217,15 +223,41 @@ impl Engine {
         }
     }
 
+    /// Fetches the offers that no receive waits for, as far as the store has room. This is for a worker with nothing
+    /// else to do: an application that reads in a loop is about to post a receive, and that spares a copy.
+    pub(crate) fn fetch_unwanted(&mut self) {
+        let mut offering = std::mem::take(&mut self.work.offering_streams);
+        let is_idle = !self.has_events();
+        offering.retain(|&endpoint| {
+            while let Some(Endpoint { stream, .. }) = self.endpoints.get_mut(endpoint)
+                && let Some(&message) = stream.offers.front()
+            {
+                if let Some(&mut Held { body: Body::Offer(_), len, .. }) = self.store.get_mut(message)
+                {
+                    if !(is_idle && stream.receives.is_empty()) {
+                        return true;
+                    }
+                    if !self.store.has_room_for(len) {
+                        report::warn_full(self.context.max_unexpected);
+                        return true;
+                    }
+                    self.fetch(endpoint, message);
+                }
+                self.endpoints[endpoint].stream.offers.pop_front();
+            }
+            false
+        });
+        self.work.offering_streams = offering;
+    }
+
     /// Brings an offered payload into the store.
     fn fetch(&mut self, endpoint: EndpointId, message: MessageId) {
         let Some(held) = self.store.get_mut(message) else { return };
-        let Body::Offer(source) = std::mem::replace(&mut held.body, Body::Eager(Vec::new())) else {
+        let Body::Offer(source) = std::mem::replace(&mut held.body, Body::Fetching) else {
             return;
         };
         let (peer, len, send) = (held.peer, held.len, std::mem::take(&mut held.send));
-        self.peers.get_mut(peer).into_iter().for_each(|peer| _ = peer.offers.remove(&send));
-        self.endpoints[endpoint].stream.fetching = true;
+        self.peers.get_mut(peer).into_iter().for_each(|peer| _ = peer.unanswered.remove(&send));
         // Tried first, because a zeroed vector can only abort.
         let fits = Vec::<u8>::new().try_reserve_exact(len).is_ok();
         let buffer = Buffer::owned(if fits { vec![0; len] } else { Vec::new() });
@@ -233,6 +265,7 @@ impl Engine {
         receive.meet(peer, len, send);
         let id = self.receives.insert(receive);
         if fits {
+            self.store.charge(message, len);
             self.begin_transfer(id, *source);
         } else {
             self.end_receive(
@@ -248,11 +281,8 @@ impl Engine {
         message: MessageId,
         bytes: Result<Vec<u8>>,
     ) {
-        if let Some((held, open)) =
-            self.store.get_mut(message).zip(self.endpoints.get_mut(endpoint))
-        {
+        if let Some(held) = self.store.get_mut(message) {
             held.body = bytes.map_or_else(Body::Lost, Body::Eager);
-            open.stream.fetching = false;
             self.work.streams.push(endpoint);
         }
     }
@@ -281,7 +311,7 @@ impl Engine {
 
     pub(crate) fn drop_stream_data(&mut self, endpoint: EndpointId) {
         let stream = &mut self.endpoints[endpoint].stream;
-        (stream.taken, stream.fetching) = (0, false);
+        stream.taken = 0;
         std::mem::take(&mut stream.arrivals)
             .into_iter()
             .for_each(|message| self.discard_message(message));

@@ -1,4 +1,6 @@
 //! Endpoints. All those to one worker share its link. The nth from A to B is paired with the nth from B to A.
+//!
+//! So an endpoint from a worker to itself is its own counterpart, unless it is one of two twins.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -37,8 +39,8 @@ pub(crate) struct Stream {
     pub(crate) taken: usize,
     pub(crate) receives: VecDeque<StreamReceive>,
     pub(crate) next_serial: u32,
-    /// Whether the oldest arrival is being fetched into the store.
-    pub(crate) fetching: bool,
+    /// The arrivals that came as offers, though some may have been taken since.
+    pub(crate) offers: VecDeque<MessageId>,
     /// Why no more will arrive.
     pub(crate) ended: Option<Error>,
     /// Whether the endpoint is listed as readable.
@@ -58,5 +60,30 @@ pub(crate) struct StreamReceive {
 impl Endpoint {
     pub(crate) fn new(peer: PeerId, ordinal: u32, owner: Owner) -> Self {
         Self { peer, ordinal, owner, failure: None, sockets: None, stream: Box::default() }
+    }
+
+    /// The ordinal of the endpoint that this one is paired with.
+    #[inline]
+    pub(crate) fn counterpart(&self) -> u32 {
+        self.ordinal ^ (self.ordinal / TWINS)
+    }
+}
+
+/// The ordinals from here on are twins': each even one is paired with the next.
+const TWINS: u32 = 1 << 31;
+
+/// How many endpoints the application has made to one peer: ordinary ones, and twins.
+#[derive(Default)]
+pub(crate) struct Ordinals([u32; 2]);
+
+impl Ordinals {
+    pub(crate) fn take(&mut self, twin: bool) -> Option<u32> {
+        let count = Some(&mut self.0[usize::from(twin)]).filter(|count| **count < TWINS)?;
+        *count += 1;
+        Some(*count - 1 + u32::from(twin) * TWINS)
+    }
+
+    pub(crate) fn is_taken(&self, ordinal: u32) -> bool {
+        ordinal % TWINS < self.0[(ordinal / TWINS) as usize]
     }
 }

@@ -7,8 +7,6 @@ use crate::error::Error;
 use crate::matching::Position;
 use crate::wire::Exposure;
 
-/// Bytes of waiting messages in one worker, beyond which peers are asked to keep their payloads.
-const BUDGET: usize = 64 << 20;
 /// Payload buffers come in powers of two from the smallest to the largest class, and are reused.
 const SMALLEST: usize = 32;
 const CLASSES: usize = 14;
@@ -32,6 +30,8 @@ pub(crate) enum Body {
     /// As much of the payload as has arrived.
     Eager(Vec<u8>),
     Offer(Box<Exposure>),
+    /// An offer whose payload is being brought into the store.
+    Fetching,
     /// The payload will never come. The receive that matches gets this.
     Lost(Error),
 }
@@ -48,6 +48,8 @@ impl Held {
 
 #[derive(Default)]
 pub(crate) struct Store {
+    /// Bytes of waiting messages, beyond which peers are asked to keep their payloads.
+    budget: usize,
     /// With what each counts against the budget.
     messages: SlotMap<MessageId, (Held, usize)>,
     bytes: usize,
@@ -56,6 +58,10 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub(crate) fn new(budget: usize) -> Self {
+        Self { budget, ..Self::default() }
+    }
+
     #[inline]
     pub(crate) fn insert(&mut self, held: Held) -> MessageId {
         let payload = if let Body::Eager(bytes) = &held.body {
@@ -63,7 +69,7 @@ impl Store {
         } else {
             size_of::<Exposure>()
         };
-        let charge = size_of::<Held>() + payload.min(BUDGET);
+        let charge = size_of::<Held>() + payload;
         self.bytes += charge;
         self.messages.insert((held, charge))
     }
@@ -88,12 +94,16 @@ impl Store {
         self.messages.get_mut(id).map(|(held, _)| held)
     }
 
-    /// The message that `peer` calls `send`. This searches the whole store.
-    pub(crate) fn find(&self, peer: PeerId, send: u64) -> Option<MessageId> {
-        self.messages
-            .iter()
-            .find(|(_, (held, _))| (held.peer, held.send) == (peer, send) && send != 0)
-            .map(|(id, _)| id)
+    /// Counts the payload of an offer that is being fetched.
+    pub(crate) fn charge(&mut self, id: MessageId, len: usize) {
+        if let Some((_, charge)) = self.messages.get_mut(id) {
+            *charge += len;
+            self.bytes += len;
+        }
+    }
+
+    pub(crate) fn has_room_for(&self, len: usize) -> bool {
+        len <= self.budget.saturating_sub(self.bytes)
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Held> {
@@ -102,13 +112,13 @@ impl Store {
 
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.bytes > BUDGET
+        self.bytes > self.budget
     }
 
     /// Whether so much has been taken that peers may send eagerly again.
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        self.bytes <= BUDGET / 2
+        self.bytes <= self.budget / 2
     }
 
     /// An empty buffer for a payload that a peer says is `len` long. A long one grows only as its bytes arrive.

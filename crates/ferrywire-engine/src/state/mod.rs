@@ -122,6 +122,8 @@ pub(crate) struct Work {
     pub(crate) pulling: Vec<ReceiveId>,
     pub(crate) pushing: Vec<SendId>,
     pub(crate) streams: Vec<EndpointId>,
+    /// Endpoints whose streams have offers.
+    pub(crate) offering_streams: Vec<EndpointId>,
     /// Endpoints that the application has closed, and whose operations have yet to end.
     pub(crate) closing: Vec<EndpointId>,
     /// Emptied lists, kept for their memory.

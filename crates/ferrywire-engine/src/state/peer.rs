@@ -7,6 +7,7 @@ use std::time::Instant;
 use hashbrown::HashMap;
 
 use super::cards::CardKeys;
+use super::endpoint::Ordinals;
 use super::event::{ActiveMessage, Token};
 use super::gpu_traffic::GpuTraffic;
 use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
@@ -49,8 +50,8 @@ pub(crate) struct Peer {
     pub(crate) bulk: VecDeque<SendId>,
     /// What to do when the link has written up to each mark.
     pub(crate) unwritten: VecDeque<(u64, After)>,
-    /// The peer's offers that wait in the store, by its names for them.
-    pub(crate) offers: HashMap<u64, MessageId>,
+    /// The peer's offers and synchronous messages that wait in the store, by its names for them.
+    pub(crate) unanswered: HashMap<u64, MessageId>,
     pub(crate) rma: Rma,
     pub(crate) refusals: Refusals,
     pub(crate) gpu_traffic: GpuTraffic,
@@ -83,7 +84,9 @@ pub(crate) struct Peer {
     pub(crate) endpoints: HashMap<u32, EndpointId>,
     /// How many of them have failed or are closed.
     pub(crate) failed_endpoints: u32,
-    pub(crate) next_ordinal: u32,
+    pub(crate) ordinals: Ordinals,
+    /// The ordinals of those that the engine made and whose counterparts have been closed, oldest first.
+    pub(crate) retired: VecDeque<u32>,
     /// Set when it is doomed. Its link and operations are gone once it is also `reaped`.
     pub(crate) failure: Option<Error>,
     pub(crate) reaped: bool,
@@ -144,8 +147,10 @@ pub(crate) struct Refusals {
 /// Puts, gets and atomics, in both directions.
 #[derive(Default)]
 pub(crate) struct Rma {
-    /// Ours that wait behind a barrier, and the barriers.
+    /// Ours that wait behind a barrier, the barriers, and the messages that wait behind a fence.
     pub(crate) queue: VecDeque<Queued>,
+    /// The fences and messages in the queue. While there are any, a new message joins them.
+    pub(crate) fenced: usize,
     /// Ours that will share one cross-memory call.
     pub(crate) batch: Vec<AccessOp>,
     /// Ours that have started and not completed.
@@ -176,9 +181,10 @@ pub(crate) struct Rma {
 pub(crate) enum Queued {
     Access(AccessOp),
     Barrier(Barrier),
+    Message(Outgoing),
 }
 
-/// Holds back later accesses until the earlier ones have landed.
+/// Holds back later accesses until the earlier ones have landed. A fence holds back messages too.
 #[derive(Clone, Copy)]
 pub(crate) enum Barrier {
     Fence,
@@ -232,7 +238,7 @@ impl Peer {
             control: VecDeque::new(),
             bulk: VecDeque::new(),
             unwritten: VecDeque::new(),
-            offers: HashMap::new(),
+            unanswered: HashMap::new(),
             rma: Rma::default(),
             refusals: Refusals::default(),
             gpu_traffic: GpuTraffic::default(),
@@ -251,7 +257,8 @@ impl Peer {
             private: false,
             endpoints: HashMap::new(),
             failed_endpoints: 0,
-            next_ordinal: 0,
+            ordinals: Ordinals::default(),
+            retired: VecDeque::new(),
             failure: None,
             reaped: false,
             failure_detail: String::new(),

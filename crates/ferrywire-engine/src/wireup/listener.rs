@@ -115,7 +115,7 @@ impl Engine {
             ..Endpoint::new(id, 0, Owner::Application)
         });
         self.peers[id].endpoints.insert(0, endpoint);
-        self.peers[id].next_ordinal = 1;
+        self.peers[id].ordinals.take(false);
         endpoint
     }
 

@@ -15,6 +15,8 @@ use crate::wire::frame::Frame;
 
 /// Endpoints that a peer can make this worker create, ahead of the application.
 const MAX_AHEAD: usize = 1 << 16;
+/// So many of a peer's later endpoints are closed before a reply endpoint serves another.
+const KEPT_RETIRED: usize = 1024;
 
 /// How an endpoint stands.
 #[derive(Clone, Debug)]
@@ -35,22 +37,9 @@ impl Engine {
     /// An endpoint to the worker at `address`. The link is made at the first operation, or at once if `watch` asks for
     /// the peer's death to be noticed from now on.
     pub fn connect(&mut self, address: &Address, watch: bool) -> Result<EndpointId> {
-        let id = self.peer_named(address.worker_id(), self.path_to(address)?);
-        let peer = &mut self.peers[id];
-        peer.address.get_or_insert_with(|| address.clone());
-        let ordinal = peer.next_ordinal;
-        peer.next_ordinal = ordinal
-            .checked_add(1)
-            .ok_or(Error::new(ErrorKind::Exhausted, "too many endpoints were made to one peer"))?;
-        // The application may have met this one as a reply endpoint, and closed it. Its ordinal is then spent.
-        let is_closed =
-            |&known: &EndpointId| matches!(self.endpoints[known].owner, Owner::Nobody { .. });
-        if peer.endpoints.get(&ordinal).is_some_and(is_closed) {
-            return self.connect(address, watch);
-        }
-        let endpoint = self.counterpart(id, ordinal)?;
-        self.endpoints[endpoint].owner = Owner::Application;
+        let endpoint = self.open_endpoint(address, false)?;
         if watch {
+            let id = self.endpoints[endpoint].peer;
             self.try_to_link(id);
             if matches!(self.peers[id].link, Link::Down) {
                 self.expect_link(id);
@@ -60,18 +49,69 @@ impl Engine {
         Ok(endpoint)
     }
 
+    /// An endpoint to this worker that is paired with another such endpoint, and not with itself.
+    pub fn connect_twin(&mut self) -> Result<EndpointId> {
+        self.open_endpoint(&self.address.clone(), true)
+    }
+
+    fn open_endpoint(&mut self, address: &Address, twin: bool) -> Result<EndpointId> {
+        const SPENT: Error =
+            Error::new(ErrorKind::Exhausted, "too many endpoints were made to one peer");
+        let id = self.peer_named(address.worker_id(), self.path_to(address)?);
+        self.peers[id].address.get_or_insert_with(|| address.clone());
+        loop {
+            let ordinal = self.peers[id].ordinals.take(twin).ok_or(SPENT)?;
+            let endpoint = self.counterpart(id, ordinal)?;
+            // The application may have met this one as a reply endpoint, and closed it. Its ordinal is then spent.
+            if self.endpoints[endpoint].owner == Owner::Engine {
+                self.endpoints[endpoint].owner = Owner::Application;
+                self.advance_stream(endpoint);
+                return Ok(endpoint);
+            }
+        }
+    }
+
     /// This worker's endpoint with `ordinal` to a peer, which is made if there is none.
     pub(crate) fn counterpart(&mut self, id: PeerId, ordinal: u32) -> Result<EndpointId> {
-        let peer = &mut self.peers[id];
-        if ordinal >= peer.next_ordinal && peer.endpoints.len() > MAX_AHEAD {
+        let peer = &self.peers[id];
+        if let Some(&known) = peer.endpoints.get(&ordinal) {
+            return Ok(known);
+        }
+        if !peer.ordinals.is_taken(ordinal) && peer.endpoints.len() > MAX_AHEAD {
             return Err(Error::protocol(
                 "the peer uses too many endpoints that have no counterpart here",
             ));
         }
-        Ok(*peer
-            .endpoints
-            .entry(ordinal)
-            .or_insert_with(|| self.endpoints.insert(Endpoint::new(id, ordinal, Owner::Engine))))
+        let fresh = Endpoint { failure: peer.failure, ..Endpoint::new(id, ordinal, Owner::Engine) };
+        self.peers[id].failed_endpoints += u32::from(fresh.failure.is_some());
+        let endpoint = match self.take_retired(id) {
+            Some(retired) => {
+                self.endpoints[retired] = fresh;
+                retired
+            }
+            None => self.endpoints.insert(fresh),
+        };
+        self.peers[id].endpoints.insert(ordinal, endpoint);
+        Ok(endpoint)
+    }
+
+    /// A reply endpoint that can serve another of the peer's. The application may hold on to one for any time and never
+    /// says when it is done, so none can be freed. One that is used again still leads to the same worker.
+    fn take_retired(&mut self, id: PeerId) -> Option<EndpointId> {
+        let peer = &mut self.peers[id];
+        while peer.retired.len() > KEPT_RETIRED {
+            let ordinal = peer.retired.pop_front()?;
+            let Some(&retired) = peer.endpoints.get(&ordinal) else { continue };
+            let Endpoint { owner, failure, stream, .. } = &self.endpoints[retired];
+            if *owner == Owner::Engine
+                && failure.is_none()
+                && stream.arrivals.is_empty()
+                && stream.receives.is_empty()
+            {
+                return peer.endpoints.remove(&ordinal);
+            }
+        }
+        None
     }
 
     /// How an endpoint stands.
@@ -182,7 +222,7 @@ impl Engine {
     /// cuts the link, so that everything sent before has been read.
     fn finish_close(&mut self, id: EndpointId) -> bool {
         let endpoint = &self.endpoints[id];
-        let (peer, ordinal) = (&self.peers[endpoint.peer], endpoint.ordinal);
+        let (peer, ordinal) = (&self.peers[endpoint.peer], endpoint.counterpart());
         let in_use = || {
             !peer.rma.queue.is_empty()
                 || self.sends.values().any(|send| send.peer == endpoint.peer)
@@ -197,7 +237,7 @@ impl Engine {
             && (peer.private || !matches!(peer.link, Link::Down) || !peer.backlog.is_empty());
         let (peer, forced) = (endpoint.peer, endpoint.owner == Owner::Nobody { forced: true });
         if tell {
-            self.enqueue(peer, Outgoing::Frame(Box::new(Frame::Closed { ordinal, forced })));
+            self.enqueue_fenced(peer, Outgoing::Frame(Box::new(Frame::Closed { ordinal, forced })));
         }
         self.remove_endpoint(id);
         true
@@ -223,13 +263,22 @@ impl Engine {
             return self.doom(peer, CLOSED, String::new());
         }
         let Some(&id) = self.peers[peer].endpoints.get(&ordinal) else { return };
-        // After an orderly close, tags and active messages still reach the peer's worker.
-        if forced {
+        let is_engines = self.endpoints[id].owner == Owner::Engine;
+        if forced && !is_engines {
             self.fail_endpoint(id, CLOSED);
-            self.cancel_operations(id, peer);
         } else {
-            self.endpoints[id].stream.ended.get_or_insert(CLOSED);
+            // Tags and active messages still reach the peer's worker.
+            let ended = &mut self.endpoints[id].stream.ended;
+            let is_news = ended.is_none();
+            ended.get_or_insert(CLOSED);
+            self.peers[peer].retired.extend((is_engines && is_news).then_some(ordinal));
             self.advance_stream(id);
+        }
+        if forced && is_engines {
+            self.drop_stream_data(id);
+        }
+        if forced {
+            self.cancel_operations(id, peer);
         }
     }
 }

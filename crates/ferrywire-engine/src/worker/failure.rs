@@ -144,7 +144,7 @@ impl Engine {
             self.directory.remove(&name);
         }
         (peer.inbound, peer.unacknowledged, peer.rma.table) = (None, false, None);
-        peer.offers = Default::default();
+        peer.unanswered = Default::default();
         peer.bulk.clear();
         self.work.unfenced.retain(|&other| other != id);
         self.work.throttled.retain(|&other| other != id);

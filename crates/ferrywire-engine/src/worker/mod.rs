@@ -20,7 +20,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::os::poller::Poller;
 use crate::os::{clock, fork, host};
-use crate::state::{Engine, Pace, Work};
+use crate::state::{Engine, Pace, Store, Work};
 use crate::transport::Link;
 use crate::wire::address::{Address, Identity};
 
@@ -47,7 +47,7 @@ impl Engine {
             visitors: SlotMap::default(),
             posted: Default::default(),
             unexpected: Default::default(),
-            store: Default::default(),
+            store: Store::new(context.max_unexpected),
             sends: SlotMap::default(),
             receives: SlotMap::default(),
             run: None,

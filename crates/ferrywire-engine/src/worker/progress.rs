@@ -118,6 +118,9 @@ impl Engine {
         while let Some(id) = self.work.woken.pop() {
             moved |= self.peers.get(id).is_some_and(|peer| peer.hot) && self.read_link(id);
         }
+        if !self.work.offering_streams.is_empty() {
+            self.fetch_unwanted();
+        }
         if self.deadlines.next().is_some() {
             self.expire();
         }

@@ -53,6 +53,7 @@ impl Engine {
         self.cards.arm();
         // Room may have been made just before it was asked for.
         self.pace.in_progress = true;
+        self.fetch_unwanted();
         let moved = self.do_work();
         self.pace.in_progress = false;
         if arrived

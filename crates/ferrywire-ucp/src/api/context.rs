@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::memory::memory_type;
 use crate::pointer::{Handle, Masked, Out, Stream, Text, entity_name, get, set};
 use crate::request::{ClientArea, HEADER_SIZE};
-use crate::status::{Status, fail, invalid};
+use crate::status::{Status, invalid};
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_get_version(major: Out<c_uint>, minor: Out<c_uint>, release: Out<c_uint>) {
@@ -42,17 +42,17 @@ extern "C" fn ucp_init_version(
 ) -> Status {
     Status::of(|| {
         let context = context.required()?;
-        if major != UCP_API_MAJOR {
-            return Err(fail!(
-                UCS_ERR_UNSUPPORTED,
-                "the program was built for UCP {major}.{minor}"
-            ));
-        }
         if !params.has(UCP_PARAM_FIELD_FEATURES) {
             return Err(invalid!("ucp_init needs UCP_PARAM_FIELD_FEATURES"));
         }
         let config = config.cloned().map_or_else(|| super::config::read(None, None), Ok)?;
         log::set_max_level(config.log_level);
+        if major != UCP_API_MAJOR {
+            log::warn!(
+                "the program was built for UCP {major}.{minor}, and this library has version \
+                 {UCP_API_MAJOR}.{UCP_API_MINOR}"
+            );
+        }
         let area = ClientArea::new(
             get!(params, request_size if UCP_PARAM_FIELD_REQUEST_SIZE).unwrap_or(0),
             get!(params, request_init if UCP_PARAM_FIELD_REQUEST_INIT).flatten(),

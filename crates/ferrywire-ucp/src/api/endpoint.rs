@@ -146,7 +146,12 @@ fn connect(worker: &Worker, params: Params) -> Outcome<EndpointId> {
         let mode = get!(params, err_mode if UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE);
         let watch = mode.is_some_and(|mode| mode != UCP_ERR_HANDLING_MODE_NONE);
         // SAFETY: UCP's contract.
-        Ok(engine.connect(&unsafe { read_address(address) }?, watch)?)
+        let address = unsafe { read_address(address) }?;
+        let is_own = address.worker_id() == engine.address().worker_id();
+        if is_own && flags & UCP_EP_PARAMS_FLAGS_NO_LOOPBACK != 0 {
+            return Ok(engine.connect_twin()?);
+        }
+        Ok(engine.connect(&address, watch)?)
     } else {
         Err(invalid!("an endpoint needs a worker address, a socket address or a conn_request"))
     }

@@ -40,7 +40,10 @@ impl Engine {
     ) -> Option<SendId> {
         let (id, span) = (self.peer_of(endpoint).ok()?, bytes.span());
         let (peer, config) = (&mut self.peers[id], self.context.config());
-        let is_clear = peer.path == Path::Shm && !peer.has_frames() && config.transports.cma;
+        let is_clear = peer.path == Path::Shm
+            && !peer.has_frames()
+            && peer.rma.fenced == 0
+            && config.transports.cma;
         let link = peer.link.shm_mut().filter(|_| is_clear)?;
         let threshold = config.rendezvous_threshold.unwrap_or_else(|| rendezvous_shm(Some(link)));
         if span.len() < threshold.max(1) {

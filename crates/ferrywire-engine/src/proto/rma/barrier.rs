@@ -48,12 +48,13 @@ impl Engine {
         })
     }
 
-    /// Has the accesses started so far land before any later one to the same peer.
+    /// Has the accesses started so far land before any later access or message to the same peer.
     pub fn fence(&mut self) {
         fence(SeqCst);
         while let Some(id) = self.work.unfenced.pop() {
             if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.failure.is_none()) {
                 peer.rma.unfenced = false;
+                peer.rma.fenced += 1;
                 self.add_barrier(id, Barrier::Fence);
             }
         }
@@ -64,7 +65,17 @@ impl Engine {
         self.advance_accesses(id);
     }
 
-    /// Starts the accesses that no barrier holds back. True if anything moved.
+    /// Sends a message of the application's, once the fences before it have passed.
+    pub(crate) fn enqueue_fenced(&mut self, id: PeerId, message: Outgoing) {
+        let rma = &mut self.peers[id].rma;
+        if rma.fenced == 0 {
+            return self.enqueue(id, message);
+        }
+        rma.fenced += 1;
+        rma.queue.push_back(Queued::Message(message));
+    }
+
+    /// Starts the accesses and messages that no barrier holds back. True if anything moved.
     pub(in crate::proto) fn advance_accesses(&mut self, id: PeerId) -> bool {
         let mut moved = false;
         loop {
@@ -73,6 +84,12 @@ impl Engine {
                 Some(Queued::Access(_)) => {
                     if let Some(Queued::Access(op)) = peer.rma.queue.pop_front() {
                         self.issue(id, op);
+                    }
+                }
+                Some(Queued::Message(_)) => {
+                    if let Some(Queued::Message(message)) = peer.rma.queue.pop_front() {
+                        peer.rma.fenced -= 1;
+                        self.enqueue(id, message);
                     }
                 }
                 _ if !peer.rma.batch.is_empty() => self.run_batch(id),
@@ -116,12 +133,16 @@ impl Engine {
     }
 
     pub(in crate::proto) fn pass_barrier(&mut self, id: PeerId, result: Result<()>) {
+        // Accesses that waited in the queue may have been stores to mapped memory, and so may those behind it.
+        fence(SeqCst);
         let rma = &mut self.peers[id].rma;
         rma.barrier_sent = false;
         rma.error = rma.error.or(result.err());
         let Some(Queued::Barrier(barrier)) = rma.queue.pop_front() else { return };
+        let is_fence = matches!(barrier, Barrier::Fence);
+        rma.fenced -= usize::from(is_fence);
         // A fence has nobody to tell, so an error waits for the next flush.
-        let error = if matches!(barrier, Barrier::Fence) { None } else { rma.error.take() };
+        let error = if is_fence { None } else { rma.error.take() };
         if !rma.queue.is_empty() {
             self.mark_busy(id);
         }
@@ -143,7 +164,7 @@ impl Engine {
         }
     }
 
-    /// Fails the accesses that have not started: one endpoint's, or else all of them and the barriers too.
+    /// Fails the accesses that have not started: one endpoint's, or else everything in the queue.
     pub(crate) fn fail_accesses(&mut self, id: PeerId, endpoint: Option<EndpointId>, error: Error) {
         let rma = &mut self.peers[id].rma;
         let named = |at: EndpointId| endpoint.is_none_or(|endpoint| endpoint == at);
@@ -151,14 +172,19 @@ impl Engine {
         let (failed, kept): (Vec<_>, Vec<_>) =
             std::mem::take(&mut rma.queue).into_iter().partition(|queued| match queued {
                 Queued::Access(op) => named(op.endpoint),
-                Queued::Barrier(_) => endpoint.is_none(),
+                Queued::Barrier(_) | Queued::Message(_) => endpoint.is_none(),
             });
         rma.queue = kept.into();
+        if endpoint.is_none() {
+            rma.fenced = 0;
+        }
         batch.into_iter().for_each(|op| self.access_done(id, op.token, Err(error)));
         for queued in failed {
             match queued {
                 Queued::Access(op) => self.complete(op.token, Completion::of(Err(error))),
                 Queued::Barrier(barrier) => self.tell(barrier, Err(error)),
+                Queued::Message(Outgoing::Send(send)) => self.end_send(send, Err(error)),
+                Queued::Message(_) => {}
             }
         }
     }

@@ -30,7 +30,7 @@ impl Peer {
     /// Whether a message may be written now.
     #[inline(always)]
     fn is_clear(&self, needs_credit: bool) -> bool {
-        self.backlog.is_empty() && (!needs_credit || (!self.wants_offers && self.has_credit()))
+        self.backlog.len() | self.rma.fenced == 0 && (!needs_credit || (!self.wants_offers && self.has_credit()))
     }
 }
 
@@ -122,9 +122,11 @@ impl Engine {
         reply: bool,
     ) -> bool {
         let usable = self.endpoints.get(endpoint).filter(|at| at.failure.is_none());
-        let Some(endpoint) = usable.filter(|_| header.len() <= MAX_AM_HEADER) else { return false };
+        let is_short =
+            header.len() <= MAX_AM_HEADER && header.len() + bytes.span().len() < self.inline_limit;
+        let Some(endpoint) = usable.filter(|_| is_short) else { return false };
         let word =
-            ShortActive { id, header_len: header.len(), reply: reply.then_some(endpoint.ordinal) }
+            ShortActive { id, header_len: header.len(), reply: reply.then_some(endpoint.counterpart()) }
                 .pack();
         self.write_now(
             endpoint.peer,
