@@ -96,9 +96,8 @@ impl Error {
     pub(crate) fn os(doing: &'static str, error: impl Into<io::Error>) -> Self {
         let errno = error.into().raw_os_error().unwrap_or(libc::EIO);
         let kind = match errno {
-            libc::ENOMEM | libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOSPC => {
-                ErrorKind::Exhausted
-            }
+            libc::ENOMEM | libc::ENOBUFS | libc::ENOSPC => ErrorKind::Exhausted,
+            libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS => ErrorKind::Exhausted,
             libc::ECONNREFUSED | libc::ENETUNREACH | libc::EHOSTUNREACH => ErrorKind::Unreachable,
             libc::ECONNRESET | libc::EPIPE | libc::ECONNABORTED => ErrorKind::ConnectionReset,
             libc::ETIMEDOUT => ErrorKind::TimedOut,

@@ -29,6 +29,8 @@ mod proto;
 
 mod worker;
 
+mod service;
+
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 
@@ -40,6 +42,7 @@ pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, Re
 pub use os::poller::Signal;
 pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Shortcut, Tiny};
 pub use report::Traffic;
+pub use service::{EngineGuard, Worker};
 pub use state::{
     ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,
     OpId, Probed, Protocol, Received, Started, Token,

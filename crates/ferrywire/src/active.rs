@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use ferrywire_engine::{self as engine, AmOptions, Buffer, ErrorKind, Protocol, Started};
 
@@ -109,7 +110,7 @@ impl<M: Mode> Endpoint<M> {
         options: ActiveOptions,
     ) -> Request<B, M> {
         Request::sending(&self.driver, payload, |state, lent, token| {
-            state.engine.send_am(self.id, id, header, lent, options.0, token)
+            state.engine().send_am(self.id, id, header, lent, options.0, token)
         })
     }
 }
@@ -172,15 +173,18 @@ impl<M: Mode> ActiveMessage<M> {
     /// Receives the payload, wherever it is, into memory of any kind.
     pub fn receive<B: ReceiveBuffer>(mut self, buffer: B) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
-            let mut inner = self.inner.take().expect("the message is whole until it is consumed");
+            let inner = self.inner.take().expect("the message is whole until it is consumed");
+            // As the buffer does, it leaks if the engine panics.
+            let mut inner = ManuallyDrop::new(inner);
             let started = match inner.rendezvous.take() {
-                Some((payload, _)) => state.engine.receive_message(payload, lent, token),
+                Some((payload, _)) => state.engine().receive_message(payload, lent, token),
                 // SAFETY: the operation keeps `inner`, untouched, until the copy ends.
                 None => unsafe { Buffer::host(inner.data.as_mut_ptr(), inner.data.len()) }
-                    .map_or_else(refused, |payload| state.engine.copy(payload, lent, token)),
+                    .map_or_else(refused, |payload| state.engine().copy(payload, lent, token)),
             };
+            let inner = ManuallyDrop::into_inner(inner);
             match started {
-                Started::Done(_) => state.engine.recycle(inner),
+                Started::Done(_) => state.engine().recycle(inner),
                 Started::Pending(_) => state.operations[token.0].source = Some(inner),
             }
             started

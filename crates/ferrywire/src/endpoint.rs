@@ -46,7 +46,7 @@ impl<M: Mode> Endpoint<M> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn traffic(&self) -> Vec<Traffic> {
-        let info = self.driver.peek(|state| state.engine.endpoint_info(self.id));
+        let info = self.driver.peek(|state| state.engine().endpoint_info(self.id));
         let rows = info.into_iter().flat_map(|info| info.traffic);
         rows.map(|row| Traffic {
             path: row.path,
@@ -72,7 +72,7 @@ impl<M: Mode> Endpoint<M> {
     /// ```
     pub fn explain<B: SendBuffer>(&self, buffer: &mut B) -> Result<Explanation> {
         let lent = buffer.lend().map_err(Error::engine)?;
-        self.driver.peek(|state| state.engine.explain(self.id, lent)).map_err(Error::engine)
+        self.driver.peek(|state| state.engine().explain(self.id, lent)).map_err(Error::engine)
     }
 
     /// Why the endpoint has failed, if it has. Its operations then fail too.
@@ -129,12 +129,12 @@ impl<M: Mode> Endpoint<M> {
     fn shut(&mut self, force: bool) -> Request<(), M> {
         if !mem::take(&mut self.closes) {
             return Request::bare(&self.driver, |state, token| {
-                state.engine.flush(Some(self.id), token)
+                state.engine().flush(Some(self.id), token)
             });
         }
         let callback = self.driver.peek(|state| state.failure_callbacks.remove(&self.id));
         drop(callback);
-        Request::bare(&self.driver, |state, token| state.engine.close(self.id, force, token))
+        Request::bare(&self.driver, |state, token| state.engine().close(self.id, force, token))
     }
 }
 

@@ -63,7 +63,7 @@ impl<M: Mode> Endpoint<M> {
     /// [`send`](Self::send), in the order of a [`GpuStream`].
     pub fn send_on<B: SendBuffer>(&self, stream: GpuStream, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            state.engine.send_tag_on(stream.0, self.id, tag, lent, token)
+            state.engine().send_tag_on(stream.0, self.id, tag, lent, token)
         })
     }
 
@@ -79,7 +79,7 @@ impl<M: Mode> Endpoint<M> {
         buffer: B,
     ) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
-            state.engine.receive_tag_on(stream.0, self.id, (tag, mask), lent, token)
+            state.engine().receive_tag_on(stream.0, self.id, (tag, mask), lent, token)
         })
     }
 }

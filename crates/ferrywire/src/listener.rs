@@ -58,7 +58,7 @@ impl<M: Mode> Worker<M> {
     /// Listens for [`connect_socket`](Self::connect_socket). Port 0 picks a free port.
     pub fn listen(&self, address: SocketAddr) -> Result<Listener<M>> {
         self.driver.act(|state| {
-            let (id, address) = state.engine.listen(address).map_err(Error::engine)?;
+            let (id, address) = state.engine().listen(address).map_err(Error::engine)?;
             state.listeners.insert(id, VecDeque::new());
             Ok(Listener { driver: self.driver.clone(), id, address })
         })
@@ -88,7 +88,7 @@ impl<M: Mode> Drop for Listener<M> {
     fn drop(&mut self) {
         self.driver.act(|state| {
             state.listeners.remove(&self.id);
-            state.engine.close_listener(self.id);
+            state.engine().close_listener(self.id);
         });
     }
 }

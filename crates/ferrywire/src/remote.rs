@@ -71,7 +71,7 @@ impl<M: Mode> Endpoint<M> {
     /// Reads the bytes of [`Region::key`](crate::Region::key), and maps the memory if it can.
     pub fn unpack_key(&self, key: &[u8]) -> Result<RemoteKey> {
         self.driver
-            .act(|state| state.engine.unpack_key(self.id, key))
+            .act(|state| state.engine().unpack_key(self.id, key))
             .map(RemoteKey)
             .map_err(Error::engine)
     }
@@ -81,7 +81,7 @@ impl<M: Mode> Endpoint<M> {
     pub fn put<B: SendBuffer>(&self, key: &RemoteKey, offset: usize, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
             key.locate(offset)
-                .map_or_else(refused, |at| state.engine.put(self.id, lent, at, &key.0, token))
+                .map_or_else(refused, |at| state.engine().put(self.id, lent, at, &key.0, token))
         })
     }
 
@@ -103,7 +103,7 @@ impl<M: Mode> Endpoint<M> {
     ) -> Request<B, M> {
         Request::fetching(&self.driver, buffer, |state, lent, token| {
             key.locate(offset)
-                .map_or_else(refused, |at| state.engine.get(self.id, lent, at, &key.0, token))
+                .map_or_else(refused, |at| state.engine().get(self.id, lent, at, &key.0, token))
         })
     }
 
@@ -116,7 +116,7 @@ impl<M: Mode> Endpoint<M> {
     ) -> Request<(), M> {
         Request::bare(&self.driver, |state, token| {
             let start =
-                |at| state.engine.atomic(self.id, atomic.into_engine(), at, &key.0, None, token);
+                |at| state.engine().atomic(self.id, atomic.into_engine(), at, &key.0, None, token);
             key.locate(offset).map_or_else(refused, start)
         })
     }
@@ -145,7 +145,7 @@ impl<M: Mode> Endpoint<M> {
                 return refused(engine::Error::new(ErrorKind::InvalidArgument, cause));
             }
             let start = |at| {
-                state.engine.atomic(self.id, atomic.into_engine(), at, &key.0, Some(lent), token)
+                state.engine().atomic(self.id, atomic.into_engine(), at, &key.0, Some(lent), token)
             };
             key.locate(offset).map_or_else(refused, start)
         })
@@ -153,14 +153,14 @@ impl<M: Mode> Endpoint<M> {
 
     /// Ends when the puts and atomics started so far on this endpoint have landed.
     pub fn flush(&self) -> Request<(), M> {
-        Request::bare(&self.driver, |state, token| state.engine.flush(Some(self.id), token))
+        Request::bare(&self.driver, |state, token| state.engine().flush(Some(self.id), token))
     }
 }
 
 impl<M: Mode> Worker<M> {
     /// Flushes every endpoint.
     pub fn flush(&self) -> Request<(), M> {
-        Request::bare(&self.driver, |state, token| state.engine.flush(None, token))
+        Request::bare(&self.driver, |state, token| state.engine().flush(None, token))
     }
 
     /// Makes the puts, gets and atomics started so far take effect before later ones to that peer.
@@ -180,7 +180,7 @@ impl<M: Mode> Worker<M> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn fence(&self) {
-        self.driver.act(|state| state.engine.fence());
+        self.driver.act(|state| state.engine().fence());
     }
 }
 

@@ -4,6 +4,7 @@
 //! dropped sooner leaves the buffer with the worker, and one that is forgotten leaks it.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
@@ -129,9 +130,12 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// for the answer.
     pub fn cancel(&mut self) {
         let Stage::Pending { driver, key, id } = &self.stage else { return };
-        driver.act(|state| match state.engine.cancel(*id) {
-            Some(completion) => state.operations[*key].completion = Some(completion),
-            None => state.engine.withdraw(*id),
+        driver.act(|state| {
+            let canceled = state.engine().cancel(*id);
+            match canceled {
+                Some(completion) => state.operations[*key].completion = Some(completion),
+                None => state.engine().withdraw(*id),
+            }
         });
     }
 
@@ -150,7 +154,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// ```
     pub fn with_deadline(self, deadline: Instant) -> Self {
         if let Stage::Pending { driver, key, id } = &self.stage {
-            driver.act(|state| state.engine.expire_at(*id, Token(*key), deadline));
+            driver.act(|state| state.engine().expire_at(*id, Token(*key), deadline));
         }
         self
     }
@@ -162,6 +166,8 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         buffer: B,
         begin: impl FnOnce(&mut State, Token) -> Started,
     ) -> Self {
+        // If `begin` panics, as the application's logger may, the engine can have kept the bytes. So they leak.
+        let buffer = ManuallyDrop::new(buffer);
         let (key, started) = driver.peek(|state| {
             let key = state.operations.insert(Operation::default());
             let started = begin(state, Token(key));
@@ -174,7 +180,8 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
             Started::Done(completion) => Stage::Done(completion),
             Started::Pending(id) => Stage::Pending { driver: driver.clone(), key, id },
         };
-        let request = Self { buffer: Some(buffer), stage, filled: |_, _| Ok(()) };
+        let buffer = Some(ManuallyDrop::into_inner(buffer));
+        let request = Self { buffer, stage, filled: |_, _| Ok(()) };
         // Only now, with the buffer guarded, may a waker run and perhaps panic.
         driver.wake_sleepers();
         request
@@ -278,11 +285,10 @@ impl<B: Send + 'static, M: Mode> Drop for Request<B, M> {
     fn drop(&mut self) {
         let Stage::Pending { driver, key, id } = &self.stage else { return };
         driver.act(|state| {
-            let operation = &mut state.operations[*key];
-            if operation.completion.is_some() || state.engine.cancel(*id).is_some() {
+            if state.operations[*key].completion.is_some() || state.engine().cancel(*id).is_some() {
                 state.operations.remove(*key);
             } else {
-                operation.orphan = Some(Box::new(self.buffer.take()));
+                state.operations[*key].orphan = Some(Box::new(self.buffer.take()));
             }
         });
     }

@@ -21,7 +21,7 @@ impl<M: Mode> Endpoint<M> {
     /// ```
     pub fn send_stream<B: SendBuffer>(&self, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            state.engine.send_stream(self.id, lent, token)
+            state.engine().send_stream(self.id, lent, token)
         })
     }
 
@@ -46,7 +46,7 @@ impl<M: Mode> Endpoint<M> {
 
     fn read_stream<B: ReceiveBuffer>(&self, buffer: B, fill: bool) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
-            state.engine.receive_stream(self.id, lent, B::UNIT, fill, token)
+            state.engine().receive_stream(self.id, lent, B::UNIT, fill, token)
         })
     }
 }

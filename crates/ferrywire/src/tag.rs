@@ -42,11 +42,13 @@ impl<M: Mode> Endpoint<M> {
     #[inline]
     pub fn send<B: SendBuffer>(&self, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            if lent.host_bytes().is_some_and(|bytes| state.engine.try_send_tag(self.id, tag, bytes))
+            if lent
+                .host_bytes()
+                .is_some_and(|bytes| state.engine().try_send_tag(self.id, tag, bytes))
             {
                 Started::Done(Completion { result: Ok(()), tag, len: lent.len() })
             } else {
-                state.engine.send_tag(self.id, tag, lent, false, token)
+                state.engine().send_tag(self.id, tag, lent, false, token)
             }
         })
     }
@@ -63,7 +65,7 @@ impl<M: Mode> Endpoint<M> {
     /// ```
     pub fn send_sync<B: SendBuffer>(&self, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            state.engine.send_tag(self.id, tag, lent, true, token)
+            state.engine().send_tag(self.id, tag, lent, true, token)
         })
     }
 }
@@ -82,18 +84,18 @@ impl<M: Mode> Worker<M> {
     #[inline]
     pub fn receive<B: ReceiveBuffer>(&self, tag: u64, mask: u64, buffer: B) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
-            state.engine.receive_tag(tag, mask, lent, token)
+            state.engine().receive_tag(tag, mask, lent, token)
         })
     }
 
     /// Describes the message that a receive would match now. It does not progress.
     pub fn probe(&self, tag: u64, mask: u64) -> Option<Envelope> {
-        self.driver.peek(|state| state.engine.probe(tag, mask)).map(envelope)
+        self.driver.peek(|state| state.engine().probe(tag, mask)).map(envelope)
     }
 
     /// Takes the message that a receive would match now. It does not progress.
     pub fn claim(&self, tag: u64, mask: u64) -> Option<Message<M>> {
-        let (id, probed) = self.driver.peek(|state| state.engine.claim(tag, mask))?;
+        let (id, probed) = self.driver.peek(|state| state.engine().claim(tag, mask))?;
         Some(Message { driver: self.driver.clone(), id: Some(id), envelope: envelope(probed) })
     }
 }
@@ -108,7 +110,7 @@ impl<M: Mode> Message<M> {
     pub fn receive<B: ReceiveBuffer>(mut self, buffer: B) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
             let id = self.id.take().expect("only this call and drop take the id");
-            state.engine.receive_message(id, lent, token)
+            state.engine().receive_message(id, lent, token)
         })
     }
 }
@@ -116,7 +118,7 @@ impl<M: Mode> Message<M> {
 impl<M: Mode> Drop for Message<M> {
     fn drop(&mut self) {
         if let Some(id) = self.id {
-            self.driver.act(|state| state.engine.discard_message(id));
+            self.driver.act(|state| state.engine().discard_message(id));
         }
     }
 }

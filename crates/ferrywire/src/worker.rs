@@ -68,7 +68,7 @@ pub struct Signal(engine::Signal);
 impl<M: Mode> Worker<M> {
     /// What peers need to connect to this worker.
     pub fn address(&self) -> Address {
-        Address(self.driver.peek(|state| state.engine.address().clone()))
+        Address(self.driver.peek(|state| state.engine().address().clone()))
     }
 
     /// Makes an endpoint to a worker, which may be this one. It connects at its first operation.
@@ -143,12 +143,12 @@ impl<M: Mode> Worker<M> {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn arm(&self) -> bool {
-        self.driver.act(|state| state.engine.arm())
+        self.driver.act(|state| state.engine().arm())
     }
 
     /// A handle that wakes this worker's sleepers.
     pub fn signal(&self) -> Signal {
-        Signal(self.driver.peek(|state| state.engine.signal()))
+        Signal(self.driver.peek(|state| state.engine().signal()))
     }
 
     pub(crate) fn new(context: Arc<engine::Context>) -> Result<Self> {
@@ -160,7 +160,7 @@ impl<M: Mode> Worker<M> {
         &self,
         connect: impl FnOnce(&mut Engine) -> engine::Result<EndpointId>,
     ) -> Result<Endpoint<M>> {
-        let id = self.driver.act(|state| connect(&mut state.engine)).map_err(Error::engine)?;
+        let id = self.driver.act(|state| connect(&mut state.engine())).map_err(Error::engine)?;
         Ok(Endpoint { driver: self.driver.clone(), id, closes: true })
     }
 }

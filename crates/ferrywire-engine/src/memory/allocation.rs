@@ -1,11 +1,13 @@
 //! Memory of any kind that the application asks the library for.
 #![allow(unsafe_code)]
 
+use super::arena::Extent;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuMemory, Piece};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::mapping::{FileName, Mapping, SharedFile};
+use crate::os::mapping::Mapping;
 use crate::os::span::Span;
+use crate::wire::key::Place;
 
 /// Zeroed memory that is freed on drop.
 pub struct Allocation {
@@ -15,13 +17,13 @@ pub struct Allocation {
 }
 
 enum Backing {
-    /// The file is absent if descriptors ran out. The memory is then private, and peers reach it more slowly.
-    Host(Mapping, Option<SharedFile>),
+    /// The extent is absent if descriptors ran out. The memory is then private, and peers reach it more slowly.
+    Host(Mapping, Option<Extent>),
     Gpu(GpuMemory),
 }
 
 impl Allocation {
-    /// Host memory can be mapped by local peers, and holds a descriptor. For the other kinds, `device` initialises
+    /// Host memory can be mapped by local peers. For the other kinds, `device` initialises
     /// the driver and uses that device's primary context, and `None` uses the thread's current context.
     pub fn new(kind: MemoryKind, device: Option<u32>, len: usize) -> Result<Self> {
         Self::of_vendor(None, kind, device, len)
@@ -35,8 +37,8 @@ impl Allocation {
         len: usize,
     ) -> Result<Self> {
         let backing = match kind {
-            MemoryKind::Host => match shared_file(len) {
-                Ok(file) => Backing::Host(file.map(true)?, Some(file)),
+            MemoryKind::Host => match Extent::new(len.max(1)) {
+                Ok(at) => Backing::Host(at.file().map(at.offset, len.max(1), true)?, Some(at)),
                 Err(_) => Backing::Host(Mapping::private(len.max(1))?, None),
             },
             _ => Backing::Gpu(GpuMemory::requested(vendor, kind, device, len)?),
@@ -49,10 +51,10 @@ impl Allocation {
     /// # Safety
     /// It replaces whatever is mapped there.
     pub unsafe fn host_at(address: *mut u8, len: usize) -> Result<Self> {
-        let file = shared_file(len)?;
+        let extent = Extent::new(len.max(1))?;
         // SAFETY: the caller's promise.
-        let mapping = unsafe { file.map_at(address as usize) }?;
-        Ok(Self { backing: Backing::Host(mapping, Some(file)), kind: MemoryKind::Host, len })
+        let mapping = unsafe { extent.file().map_at(address as usize, extent.offset, len.max(1)) }?;
+        Ok(Self { backing: Backing::Host(mapping, Some(extent)), kind: MemoryKind::Host, len })
     }
 
     /// The first byte.
@@ -116,14 +118,10 @@ impl Allocation {
         .part(0, self.len)
     }
 
-    pub(super) fn file(&self) -> Option<FileName> {
+    pub(super) fn place(&self) -> Option<Place> {
         match &self.backing {
-            Backing::Host(_, file) => file.as_ref()?.name().ok(),
+            Backing::Host(_, extent) => extent.as_ref()?.place(),
             Backing::Gpu(_) => None,
         }
     }
-}
-
-fn shared_file(len: usize) -> Result<SharedFile> {
-    SharedFile::create("ferrywire-memory", len.max(1))
 }

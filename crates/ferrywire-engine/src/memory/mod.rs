@@ -1,9 +1,11 @@
 //! The application's memory: lent to one operation, allocated for it, or opened to its peers.
 
 mod allocation;
+mod arena;
 mod buffer;
 mod held_allocation;
 mod host_bytes;
+mod key_table;
 mod pinning;
 mod registry;
 mod remote_key;
@@ -12,8 +14,8 @@ pub use allocation::Allocation;
 pub use buffer::Buffer;
 pub use held_allocation::HeldAllocation;
 pub use host_bytes::HostBytes;
+pub(crate) use key_table::{KeyInUse, KeyTableView};
 pub(crate) use pinning::{Lease, Pinner, WORTH_PINNING, Wanted};
 pub use registry::Registration;
 pub(crate) use registry::{Region, Registry};
-pub(crate) use remote_key::KeyInUse;
 pub use remote_key::RemoteKey;

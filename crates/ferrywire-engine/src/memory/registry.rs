@@ -1,9 +1,7 @@
 //! Memory that is open to peers.
 //!
 //! Each registration has a slot and a random secret, which its key carries. While it lasts, the secret also stands in
-//! a table that local peers can read, so that they notice a revoked key without this process's help. Beside it stands
-//! a count of their accesses that are under way. A user raises the count and then reads the secret, and the owner
-//! clears the secret and then reads the count, so one of them sees the other.
+//! a [`KeyTable`], so that local peers notice a revoked key without this process's help.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -11,26 +9,25 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::allocation::Allocation;
+use super::key_table::KeyTable;
 use super::pinning::RegionPins;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
-use crate::os::host;
-use crate::os::mapping::{FileName, Mapping, SharedFile};
 use crate::os::span::Span;
+use crate::os::unwind::abort_on_panic;
+use crate::os::{fork, host};
 use crate::wire::key::Key;
 use crate::wire::{Exposure, Target};
 
-/// Registrations in one context at one time. Only the table's pages in use take memory.
-const SLOTS: usize = 1 << 20;
-/// How long a revocation waits for accesses under way. Their initiator may be paused, or dead.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// After so long, the user is told what a revocation waits for.
+const WORTH_A_WARNING: Duration = Duration::from_secs(5);
 
 /// A context's registrations.
 #[derive(Default)]
 pub(crate) struct Registry {
     slots: Mutex<Slots>,
-    table: OnceLock<Table>,
+    table: OnceLock<KeyTable>,
 }
 
 #[derive(Default)]
@@ -40,12 +37,6 @@ struct Slots {
     /// By first byte and slot, how many registrations had been made before each.
     ages: BTreeMap<(usize, u32), u64>,
     made: u64,
-}
-
-struct Table {
-    secrets: Mapping,
-    name: Option<FileName>,
-    _file: SharedFile,
 }
 
 /// Registered memory, as the workers that serve it see it.
@@ -60,12 +51,14 @@ pub(crate) struct Region {
     _allocation: Option<Arc<Allocation>>,
 }
 
-/// Keeps memory open to the peers that have its key. Dropping it revokes the key, and waits up to a second for the
-/// accesses that are under way.
+/// Keeps memory open to the peers that have its key. Dropping it revokes the key, and waits for the accesses
+/// that are under way, however long their peer is paused.
 pub struct Registration {
     region: Arc<Region>,
     registry: Arc<Registry>,
     exposure: OnceLock<Exposure>,
+    /// See [`fork::generation`].
+    generation: u32,
 }
 
 /// See [`Region::enter`].
@@ -75,12 +68,6 @@ impl Drop for Entered<'_> {
     fn drop(&mut self) {
         self.0.users.fetch_sub(1, SeqCst);
     }
-}
-
-/// A slot's secret, and the count of peers' accesses.
-#[inline]
-pub(super) fn table_entry(table: &Mapping, slot: u32) -> Option<&[AtomicU64; 2]> {
-    table.words().as_chunks().0.get(slot as usize)
 }
 
 impl Registry {
@@ -109,8 +96,7 @@ impl Registry {
         let mut slots = self.lock();
         let table = self.table()?;
         let slot = slots.free.pop().unwrap_or(slots.regions.len() as u32);
-        let entry = table_entry(&table.secrets, slot).map(|[secret, _]| secret);
-        let entry = entry.ok_or(Error::new(
+        let entry = table.secret(slot).ok_or(Error::new(
             ErrorKind::Exhausted,
             "a context holds at most 1,048,576 registrations",
         ))?;
@@ -122,10 +108,10 @@ impl Registry {
             table: table.name,
             entry: entry.as_ptr() as u64,
             exposure: Exposure::Hidden,
-            file: allocation
+            place: allocation
                 .as_ref()
                 .filter(|whole| whole.len() == span.len())
-                .and_then(|whole| whole.file()),
+                .and_then(|whole| whole.place()),
         };
         let region = Arc::new(Region {
             span,
@@ -142,7 +128,8 @@ impl Registry {
         slots.regions[slot as usize] = Some(region.clone());
         let Slots { ages, made, .. } = &mut *slots;
         ages.insert((span.address(), slot), std::mem::replace(made, *made + 1));
-        Ok(Registration { region, registry: self.clone(), exposure: OnceLock::new() })
+        let (registry, generation) = (self.clone(), fork::generation());
+        Ok(Registration { region, registry, exposure: OnceLock::new(), generation })
     }
 
     pub(crate) fn find(&self, slot: u32) -> Option<Arc<Region>> {
@@ -161,12 +148,11 @@ impl Registry {
     }
 
     /// Called with the slots locked, so that only one is made.
-    fn table(&self) -> Result<&Table> {
+    fn table(&self) -> Result<&KeyTable> {
         if let Some(table) = self.table.get() {
             return Ok(table);
         }
-        let file = SharedFile::create("ferrywire-keys", SLOTS * 16)?;
-        let table = Table { secrets: file.map_uninherited()?, name: file.name().ok(), _file: file };
+        let table = KeyTable::new()?;
         Ok(self.table.get_or_init(|| table))
     }
 
@@ -261,21 +247,27 @@ impl Drop for Registration {
         let slot = self.region.key.start.slot;
         self.region.revoked.store(true, SeqCst);
         self.region.pins.clear();
-        let entry = self.registry.table.get().and_then(|table| table_entry(&table.secrets, slot));
-        let Some([secret, peers]) = entry else { return };
-        secret.store(0, SeqCst);
-        let mut deadline = None;
-        while peers.load(SeqCst) != 0 || self.region.users.load(SeqCst) != 0 {
-            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
-                // The slot is never used again, and memory that the library allocated is never freed.
-                log::warn!("a key was revoked while a peer that has stalled or died was using it");
-                return std::mem::forget(self.region.clone());
-            }
-            std::thread::sleep(Duration::from_micros(50));
+        let Some(table) = self.registry.table.get() else { return };
+        table.secret(slot).into_iter().for_each(|secret| secret.store(0, SeqCst));
+        // A forked child has none of the threads that were counted. Unwinding would free memory that is being written.
+        if self.generation == fork::generation() {
+            let is_in_use = || table.is_in_use(slot) || self.region.users.load(SeqCst) != 0;
+            abort_on_panic(|| await_accesses(is_in_use));
         }
         let mut slots = self.registry.lock();
         slots.regions[slot as usize] = None;
         slots.ages.remove(&(self.region.span.address(), slot));
         slots.free.push(slot);
+    }
+}
+
+fn await_accesses(is_in_use: impl Fn() -> bool) {
+    let (mut since, mut warned) = (None, false);
+    while is_in_use() {
+        if !warned && since.get_or_insert_with(Instant::now).elapsed() >= WORTH_A_WARNING {
+            log::warn!("revoking a key waits for a peer that seems to be paused in an access");
+            warned = true;
+        }
+        std::thread::sleep(Duration::from_micros(50));
     }
 }

@@ -1,16 +1,15 @@
 //! A peer's registration, with whatever of it is mapped in this process.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, OnceLock};
 
-use super::registry::table_entry;
+use super::key_table::{KeyInUse, KeyTableView};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
 use crate::os::cma::Guard;
 use crate::os::mapping::{Mapping, SharedFile};
 use crate::os::span::Span;
 use crate::wire::Target;
-use crate::wire::key::Key;
+use crate::wire::key::{Key, Place};
 
 /// Opens a peer's registered memory, on any endpoint to that peer's context.
 #[derive(Clone)]
@@ -24,23 +23,9 @@ struct Opened {
 
 struct Local {
     /// The owner's table of live secrets.
-    table: Arc<Mapping>,
+    table: Arc<KeyTableView>,
     /// The memory itself.
     memory: Option<Mapping>,
-}
-
-/// See [`RemoteKey::enter`].
-pub(crate) struct KeyInUse {
-    table: Arc<Mapping>,
-    slot: u32,
-}
-
-impl Drop for KeyInUse {
-    fn drop(&mut self) {
-        if let Some([_, users]) = table_entry(&self.table, self.slot) {
-            users.fetch_sub(1, SeqCst);
-        }
-    }
 }
 
 impl RemoteKey {
@@ -86,13 +71,12 @@ impl RemoteKey {
     }
 
     /// Maps what it can of a key whose owner is process `pid`, and whose table is already mapped.
-    pub(crate) fn open(&self, pid: i32, table: Arc<Mapping>) {
+    pub(crate) fn open(&self, pid: i32, table: Arc<KeyTableView>) {
         let key = &self.0.key;
-        let map = |name| SharedFile::open(pid, name, key.access.write)?.map(key.access.write);
-        self.0.local.get_or_init(|| {
-            let memory = key.file.and_then(|name| map(name).ok());
-            Local { table, memory: memory.filter(|memory| memory.span().len() >= key.len) }
-        });
+        let map = |Place { file, offset }| {
+            SharedFile::open(pid, file, key.access.write)?.map(offset, key.len, key.access.write)
+        };
+        self.0.local.get_or_init(|| Local { table, memory: key.place.and_then(|at| map(at).ok()) });
     }
 
     /// Whether the two are clones of one.
@@ -114,19 +98,14 @@ impl RemoteKey {
     #[inline]
     pub(crate) fn is_live(&self) -> Option<bool> {
         let Target { slot, secret, .. } = self.0.key.start;
-        let entry = table_entry(&self.0.local.get()?.table, slot);
-        Some(entry.is_some_and(|[entry, _]| entry.load(Relaxed) == secret))
+        Some(self.0.local.get()?.table.holds(slot, secret))
     }
 
     /// Keeps the owner from releasing the memory until the answer is dropped. `None` if the key is revoked, or if
     /// that cannot be seen from here.
     pub(crate) fn enter(&self) -> Option<KeyInUse> {
         let Target { slot, secret, .. } = self.0.key.start;
-        let table = &self.0.local.get()?.table;
-        let [entry, users] = table_entry(table, slot)?;
-        // Pairs with `Registration::drop`.
-        users.fetch_add(1, SeqCst);
-        Some(KeyInUse { table: table.clone(), slot }).filter(|_| entry.load(SeqCst) == secret)
+        self.0.local.get()?.table.enter(slot, secret)
     }
 
     /// Whether the registration still stands, for cross-memory attach to ask.

@@ -19,9 +19,14 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 static LISTED: Mutex<Listed> =
     Mutex::new(Listed { descriptors: BTreeSet::new(), mappings: BTreeMap::new() });
 
+/// See [`hold_off`]. It is taken before `LISTED`.
+static GATE: Mutex<()> = Mutex::new(());
+
+type Locks = (MutexGuard<'static, Listed>, MutexGuard<'static, ()>);
+
 thread_local! {
-    /// The lock, while this thread forks.
-    static HELD: Cell<Option<ManuallyDrop<MutexGuard<'static, Listed>>>> = const { Cell::new(None) };
+    /// The locks, while this thread forks.
+    static HELD: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
 }
 
 struct Listed {
@@ -40,6 +45,12 @@ pub(crate) fn generation() -> u32 {
 pub(crate) fn watched_generation() -> u32 {
     drop(listed());
     generation()
+}
+
+/// Keeps other threads from forking until the answer is dropped, so that no child inherits half a change.
+pub(crate) fn hold_off() -> MutexGuard<'static, ()> {
+    watched_generation();
+    GATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A descriptor that children do not inherit.
@@ -100,7 +111,9 @@ fn listed() -> MutexGuard<'static, Listed> {
 }
 
 extern "C" fn lock() {
-    HELD.set(Some(ManuallyDrop::new(LISTED.lock().unwrap_or_else(PoisonError::into_inner))));
+    let gate = GATE.lock().unwrap_or_else(PoisonError::into_inner);
+    let listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
+    HELD.set(Some(ManuallyDrop::new((listed, gate))));
 }
 
 extern "C" fn unlock() {
@@ -110,7 +123,7 @@ extern "C" fn unlock() {
 /// Makes system calls only, as the child of a process with threads must.
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
-    let Some(listed) = HELD.take().map(ManuallyDrop::into_inner) else { return };
+    let Some((listed, _gate)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
     for (&address, &len) in &listed.mappings {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         // SAFETY: the range is a live mapping of ours, whose users trust none of its bytes.

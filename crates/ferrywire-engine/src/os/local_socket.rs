@@ -98,6 +98,12 @@ impl LocalSocket {
         sent.map(drop).map_err(|errno| Error::os("writing to the peer's local socket", errno))
     }
 
+    /// Has the peer read [`Packet::Closed`] behind what has been sent. Receiving goes on.
+    pub(crate) fn shut_down(&self) {
+        // It fails only if the connection has ended already.
+        let _ = net::shutdown(&self.0, net::Shutdown::Write);
+    }
+
     pub(crate) fn receive(&self, into: &mut [u8]) -> Packet {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -2,11 +2,11 @@
 //! behind, and its size is sealed, so a peer cannot cause a bus error by shrinking it.
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -14,7 +14,7 @@ use super::fork;
 use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
 
-/// A mapping of a whole shared file, or of fresh private pages.
+/// A mapping of a shared file, or of fresh private pages.
 #[derive(Debug)]
 pub(crate) struct Mapping(Span);
 
@@ -32,8 +32,7 @@ pub(crate) struct FileName {
 impl SharedFile {
     pub(crate) fn create(purpose: &str, len: usize) -> Result<Self> {
         let failed = |errno| Error::os("creating shared memory", errno);
-        // Growing a file past the limit would raise a signal that ends the process.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < len as u64) {
+        if len > Self::longest() {
             let cause = "the limit on file size is too low for shared memory: see ulimit -f";
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
@@ -43,6 +42,11 @@ impl SharedFile {
         fs::fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(failed)?;
         Ok(Self(fd))
+    }
+
+    /// Growing a file past this would raise a signal that ends the process.
+    pub(crate) fn longest() -> usize {
+        getrlimit(Resource::Fsize).current.map_or(usize::MAX, |limit| limit as usize)
     }
 
     /// Takes a descriptor that a peer supplied.
@@ -75,45 +79,83 @@ impl SharedFile {
         &self.0
     }
 
-    pub(crate) fn map(&self, writable: bool) -> Result<Mapping> {
+    /// Maps `len` bytes from `offset`, which is a multiple of the page size.
+    pub(crate) fn map(&self, offset: usize, len: usize, writable: bool) -> Result<Mapping> {
         let protection =
             if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks an unused range.
-        unsafe { self.map_with(0, protection, MapFlags::SHARED) }
+        unsafe { self.map_with(0, (offset, len), protection, MapFlags::SHARED) }
     }
 
-    /// A writable mapping through which workers coordinate. A forked child has private zeroes in its place.
+    /// A writable mapping of the whole file, through which workers coordinate. A forked child has private zeroes in its
+    /// place.
     pub(crate) fn map_uninherited(&self) -> Result<Mapping> {
-        self.map(true).inspect(|mapping| fork::blank_in_children(mapping.0))
+        let whole = self.map(0, self.stat()?.st_size as usize, true);
+        whole.inspect(|mapping| fork::blank_in_children(mapping.0))
     }
 
     /// # Safety
     /// Nothing that is still in use lies at `address`.
-    pub(crate) unsafe fn map_at(&self, address: usize) -> Result<Mapping> {
+    pub(crate) unsafe fn map_at(
+        &self,
+        address: usize,
+        offset: usize,
+        len: usize,
+    ) -> Result<Mapping> {
+        let (protection, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: the caller's promise.
-        unsafe {
-            self.map_with(
-                address,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::SHARED | MapFlags::FIXED,
-            )
-        }
+        unsafe { self.map_with(address, (offset, len), protection, flags) }
     }
 
     unsafe fn map_with(
         &self,
         address: usize,
+        (offset, len): (usize, usize),
         protection: ProtFlags,
         flags: MapFlags,
     ) -> Result<Mapping> {
-        let len = self.stat()?.st_size as usize;
+        if offset.saturating_add(len) > self.stat()?.st_size as usize {
+            return Err(Error::protocol("the range lies outside the shared memory"));
+        }
         // SAFETY: the callers vouch for the address, and the seal keeps the file this long.
         unsafe {
-            let mapped = mm::mmap(address as *mut _, len, protection, flags, self.0.as_fd(), 0);
+            let mapped = mm::mmap(address as _, len, protection, flags, &self.0, offset as u64);
             Ok(Mapping(Span::new(
                 mapped.map_err(|errno| Error::os("mapping shared memory", errno))? as usize,
                 len,
             )))
+        }
+    }
+
+    /// Gives a range's pages back to the system. It reads as zeroes from then on.
+    pub(crate) fn discard(&self, offset: usize, len: usize) {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        // If this fails, the pages go with the file.
+        let _ = fs::fallocate(&self.0, flags, offset as u64, len as u64);
+    }
+
+    /// Takes lock `number`, unless another opening of the file has it. The kernel keeps it until this opening's descriptor
+    /// and mappings are gone, so it shows that its holder lives.
+    pub(crate) fn try_lock(&self, number: usize) -> Result<bool> {
+        match self.lock_call(libc::F_OFD_SETLK, number) {
+            Err(error) if error.errno() == Some(libc::EAGAIN) => Ok(false),
+            taken => taken.map(|_| true),
+        }
+    }
+
+    /// Whether another opening of the file may have that lock.
+    pub(crate) fn is_locked(&self, number: usize) -> bool {
+        self.lock_call(libc::F_OFD_GETLK, number) != Ok(libc::F_UNLCK as _)
+    }
+
+    fn lock_call(&self, command: libc::c_int, number: usize) -> Result<libc::c_short> {
+        let (l_type, l_whence) = (libc::F_WRLCK as _, libc::SEEK_SET as _);
+        let mut lock = libc::flock { l_type, l_whence, l_start: number as _, l_len: 1, l_pid: 0 };
+        // SAFETY: both commands read and write one `flock`.
+        match unsafe { libc::fcntl(self.0.as_raw_fd(), command, &mut lock) } {
+            0 => Ok(lock.l_type),
+            _ => Err(Error::os("locking shared memory", std::io::Error::last_os_error())),
         }
     }
 
@@ -141,15 +183,6 @@ impl Mapping {
     pub(crate) fn span(&self) -> Span {
         self.0
     }
-
-    /// The mapping as words. Those of a read-only mapping allow relaxed loads only.
-    #[inline]
-    pub(crate) fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned and lives as long as `self`; atomics tolerate other processes' writes.
-        unsafe {
-            std::slice::from_raw_parts(self.0.address() as *const AtomicU64, self.0.len() / 8)
-        }
-    }
 }
 
 /// A mapping of exactly `N` words. The known length spares its users their bounds checks.
@@ -173,7 +206,7 @@ impl<const N: usize> WordArray<N> {
 
     #[inline(always)]
     pub(crate) fn words(&self) -> &[AtomicU64; N] {
-        // SAFETY: as for `span` and `Mapping::words`.
+        // SAFETY: as for `span`. The mapping is page-aligned, and atomics tolerate other processes' writes.
         unsafe { &*(self.address as *const [AtomicU64; N]) }
     }
 }

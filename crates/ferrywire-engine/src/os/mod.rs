@@ -1,5 +1,7 @@
 //! The operating system, behind safe types. Nothing here knows about messages.
 
+pub(crate) mod alarm;
+pub(crate) mod biased;
 pub(crate) mod clock;
 pub(crate) mod cma;
 pub(crate) mod fork;
@@ -10,6 +12,8 @@ pub(crate) mod mapping;
 pub(crate) mod poller;
 pub(crate) mod span;
 pub(crate) mod tcp_socket;
+pub(crate) mod thread;
+pub(crate) mod unwind;
 
 use crate::error::{Error, ErrorKind, Result};
 

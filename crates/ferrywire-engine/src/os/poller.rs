@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 pub(crate) const OWN: u64 = u64::MAX;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
 
-type Descriptor = Uninherited<OwnedFd>;
+pub(crate) type Descriptor = Uninherited<OwnedFd>;
 
 pub(crate) struct Poller {
     epoll: Arc<Descriptor>,
@@ -28,17 +28,64 @@ pub(crate) struct Poller {
 
 /// Wakes a worker's sleeper from any thread.
 #[derive(Clone, Debug)]
-pub struct Signal(Arc<(Descriptor, AtomicBool)>);
+pub struct Signal(Arc<Event>);
+
+#[derive(Debug)]
+struct Event {
+    descriptor: Descriptor,
+    /// Set after each write, so that whoever clears it also drains the descriptor.
+    written: AtomicBool,
+    raised: AtomicBool,
+}
 
 impl Signal {
-    /// Makes the event descriptor readable, and the next `arm` answer busy.
+    /// Makes the event descriptor readable until the next `arm`, and that answer busy.
     pub fn raise(&self) {
-        let (event, raised) = &*self.0;
+        self.0.raised.store(true, SeqCst);
+        self.write();
+    }
+
+    /// Makes the event descriptor readable until the worker is next found idle.
+    pub fn nudge(&self) {
+        if !self.0.written.load(SeqCst) {
+            self.write();
+        }
+    }
+
+    /// Whether it was raised since the last call.
+    pub(crate) fn take(&self) -> bool {
+        self.0.raised.swap(false, SeqCst)
+    }
+
+    /// Undoes nudges, and raises that have been taken.
+    pub(crate) fn drain(&self) {
+        if self.0.written.swap(false, SeqCst) {
+            let _ = rustix::io::read(&self.0.descriptor, &mut [0; 8]);
+            if self.0.raised.load(SeqCst) {
+                self.write();
+            }
+        }
+    }
+
+    fn write(&self) {
         // A full counter is already readable.
-        let _ = rustix::io::write(event, &1u64.to_ne_bytes());
-        // After the write, so that whoever clears the flag also drains the descriptor. If `take_signal` runs between
-        // the two, the descriptor is readable and the sleep ends at once.
-        raised.store(true, SeqCst);
+        let _ = rustix::io::write(&self.0.descriptor, &1u64.to_ne_bytes());
+        self.0.written.store(true, SeqCst);
+    }
+}
+
+/// Gives `each` the labels that are ready, after waiting up to `timeout_ms` for one. A negative time has no end.
+#[allow(unsafe_code)]
+pub(super) fn wait(epoll: &Descriptor, timeout_ms: i32, each: impl FnMut(u64)) {
+    const NONE: usize = 0;
+    let mut space = [MaybeUninit::<libc::epoll_event>::uninit(); 64];
+    let (epoll, most, timeout) = (epoll.as_raw_fd() as usize, space.len(), timeout_ms as isize);
+    // Not through rustix, which leaves the last argument unset, and valgrind reports that to every application.
+    // SAFETY: the kernel fills as many entries as it answers, and no more than there is room for.
+    unsafe {
+        let into = space.as_mut_ptr();
+        let count = libc::syscall(libc::SYS_epoll_pwait, epoll, into, most, timeout, NONE, NONE);
+        space.iter().take(count.max(0) as usize).map(|at| at.assume_init().u64).for_each(each);
     }
 }
 
@@ -55,9 +102,10 @@ impl Poller {
         });
         let event = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
             .map_err(failed)?;
-        let signal = Signal(Arc::new((event, AtomicBool::new(false))));
+        let (written, raised) = Default::default();
+        let signal = Signal(Arc::new(Event { descriptor: event, written, raised }));
         let timer = timer.map_err(failed)?;
-        for own in [&timer, &signal.0.0] {
+        for own in [&timer, &signal.0.descriptor] {
             epoll::add(&epoll, own, EventData::new_u64(OWN), EventFlags::IN).map_err(failed)?;
         }
         Ok(Self { epoll: Arc::new(epoll), timer, timer_set: false, signal })
@@ -67,8 +115,13 @@ impl Poller {
         self.epoll.as_fd()
     }
 
-    pub(crate) fn signal(&self) -> Signal {
-        self.signal.clone()
+    /// The same, for a holder that may outlive the poller.
+    pub(crate) fn shared_descriptor(&self) -> Arc<Descriptor> {
+        self.epoll.clone()
+    }
+
+    pub(crate) fn signal(&self) -> &Signal {
+        &self.signal
     }
 
     /// Reports `label` while `socket` is readable.
@@ -78,30 +131,15 @@ impl Poller {
         Ok(Watched { socket: Some(socket), epoll: self.epoll.clone() })
     }
 
-    /// Appends the labels that are ready, without waiting.
-    #[allow(unsafe_code)]
-    pub(crate) fn ready(&self, labels: &mut Vec<u64>) {
-        const NONE: usize = 0;
-        let mut space = [MaybeUninit::<libc::epoll_event>::uninit(); 64];
-        let (epoll, most) = (self.epoll.as_raw_fd() as usize, space.len());
-        // Not through rustix, which leaves the last argument unset, and valgrind reports that to every application.
-        // SAFETY: the kernel fills as many entries as it answers, and no more than there is room for.
-        unsafe {
-            let into = space.as_mut_ptr();
-            let count = libc::syscall(libc::SYS_epoll_pwait, epoll, into, most, NONE, NONE, NONE);
-            let ready = space.iter().take(count.max(0) as usize).map(|at| at.assume_init().u64);
-            labels.extend(ready.filter(|&label| label != OWN));
-        }
-    }
-
-    /// Whether the signal was raised since the last call.
-    pub(crate) fn take_signal(&self) -> bool {
-        let (event, raised) = &*self.signal.0;
-        let was_raised = raised.swap(false, SeqCst);
-        if was_raised {
-            let _ = rustix::io::read(event, &mut [0; 8]);
-        }
-        was_raised
+    /// Appends the labels that are ready, without waiting. True if the descriptor is readable, be it only for the timer or
+    /// the signal.
+    pub(crate) fn ready(&self, labels: &mut Vec<u64>) -> bool {
+        let mut any = false;
+        wait(&self.epoll, 0, |label| {
+            any = true;
+            labels.extend((label != OWN).then_some(label));
+        });
+        any
     }
 
     /// Makes the descriptor readable after `delay`, in place of any earlier request.

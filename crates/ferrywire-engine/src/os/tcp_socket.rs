@@ -111,6 +111,12 @@ impl TcpSocket {
         bytes as usize
     }
 
+    /// Ends the stream behind what has been written. Reading goes on.
+    pub(crate) fn shut_down(&self) {
+        // It fails only if the connection has ended already.
+        let _ = self.0.shutdown(std::net::Shutdown::Write);
+    }
+
     /// Bytes written, or 0 if the socket is full or still connecting.
     pub(crate) fn send(&self, bytes: &[u8]) -> Result<usize> {
         let sent = rustix::net::send(&self.0, bytes, rustix::net::SendFlags::NOSIGNAL);

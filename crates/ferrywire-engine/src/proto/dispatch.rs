@@ -237,7 +237,8 @@ impl Engine {
             }
             Frame::Withdraw { send, ticket } => self.on_withdraw(id, send, ticket),
             Frame::Credit { bytes, full } => self.peers[id].take_credit(bytes, full),
-            Frame::Paired { ring } => self.on_paired(id, ring)?,
+            Frame::Ping => self.give_credit(id),
+            Frame::Paired { ring } => self.on_paired(id, ring),
             Frame::Foreign => self.peers[id].refusals.exports = true,
             Frame::Retire { export } => self.lanes.retire(self.peers[id].worker, Some(export)),
             Frame::Get { target, len, receive } => self.on_get(id, target, len, receive),

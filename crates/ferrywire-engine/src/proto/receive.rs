@@ -64,7 +64,8 @@ impl Engine {
             return Err(Error::protocol("the peer announced an eager message of over 1 GiB"));
         }
         if !eager
-            && (arrival.send == 0 || self.peers[arrival.peer].unanswered.contains_key(&arrival.send))
+            && (arrival.send == 0
+                || self.peers[arrival.peer].unanswered.contains_key(&arrival.send))
         {
             return Err(Error::protocol("the peer made an offer without a name of its own"));
         }

@@ -65,6 +65,7 @@ impl Send {
             staged: VecDeque::new(),
             lease: None,
             withdrawn: None,
+            flushes: 0,
         }
     }
 
@@ -82,6 +83,7 @@ impl Engine {
     pub(super) fn start_send(&mut self, send: Send) -> Result<Op> {
         send.buffer.check(0, send.len)?;
         let peer = &self.peers[send.peer];
+        peer.failure.map_or(Ok(()), Err)?;
         let stage_now = send.buffer.gpu().is_some()
             && peer.backlog.len() < STAGED_AHEAD
             && self.is_eager(&send, peer);
@@ -95,7 +97,7 @@ impl Engine {
             && !self.is_eager(&send, peer);
         let (peer, len) = (send.peer, send.len);
         self.peers[peer].rma.replies += usize::from(send.endpoint.is_none());
-        let id = self.sends.insert(send);
+        let id = self.sends.insert(Send { flushes: self.flushes, ..send });
         if stage_now && let Err(error) = self.download(id, 0, len) {
             self.abort_send(id, error);
         }
@@ -229,6 +231,9 @@ impl Engine {
         }
         if first && needs_credit {
             peer.spend_credit(send.len);
+        }
+        if send.endpoint.is_some() {
+            peer.last_payload = peer.link.queued();
         }
         send.cursor += len;
         if send.cursor == send.len {

@@ -9,17 +9,17 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Buffer;
 use crate::report;
 use crate::state::{
-    Body, Completion, Endpoint, EndpointId, Engine, Held, MessageId, Notify, Op, Owner, PeerId, Receive, Send, Sink,
-    Started, StreamReceive, Token,
+    Body, Completion, Endpoint, EndpointId, Engine, Held, MessageId, Notify, Op, Owner, PeerId,
+    Receive, Send, Sink, Started, StreamReceive, Token,
 };
 use crate::wire::Envelope;
 
 impl Engine {
     /// Appends `buffer` to the endpoint's stream.
     pub fn send_stream(&mut self, endpoint: EndpointId, buffer: Buffer, token: Token) -> Started {
-        let addressed = self
-            .peer_of(endpoint)
-            .map(|peer| (peer, Envelope::Stream { ordinal: self.endpoints[endpoint].counterpart() }));
+        let addressed = self.peer_of(endpoint).map(|peer| {
+            (peer, Envelope::Stream { ordinal: self.endpoints[endpoint].counterpart() })
+        });
         if addressed.is_ok_and(|(peer, envelope)| {
             buffer.is_empty() || self.send_inline(peer, envelope, &buffer)
         }) {
@@ -119,6 +119,7 @@ impl Engine {
     pub(super) fn route_stream(&mut self, arrival: &Arrival, ordinal: u32) -> Result<Sink> {
         let peer = &self.peers[arrival.peer];
         if arrival.len == 0
+            || peer.failure == Some(Error::MISPAIRED)
             || (peer.ordinals.is_taken(ordinal) && !peer.endpoints.contains_key(&ordinal))
         {
             return Ok(self.turn_away(arrival, Ok(())));
@@ -232,7 +233,8 @@ impl Engine {
             while let Some(Endpoint { stream, .. }) = self.endpoints.get_mut(endpoint)
                 && let Some(&message) = stream.offers.front()
             {
-                if let Some(&mut Held { body: Body::Offer(_), len, .. }) = self.store.get_mut(message)
+                if let Some(&mut Held { body: Body::Offer(_), len, .. }) =
+                    self.store.get_mut(message)
                 {
                     if !(is_idle && stream.receives.is_empty()) {
                         return true;

@@ -29,6 +29,7 @@ impl Engine {
         let plain = buffer.host_bytes().filter(|_| !synchronous && buffer.plain().is_some());
         if let Some(id) = plain.and_then(|bytes| self.offer_at_once(endpoint, tag, bytes, token)) {
             self.wake_sleeper();
+            self.summons.call();
             return Started::Pending(OpId(Op::Send(id)));
         }
         let queued = if synchronous { None } else { self.queue_on_socket(endpoint, tag, &buffer) };

@@ -51,6 +51,11 @@ impl Peer {
     pub(super) fn has_frames(&self) -> bool {
         !(self.control.is_empty() && self.backlog.is_empty() && self.bulk.is_empty())
     }
+
+    /// Whether something is still to be written, or awaits its delivery.
+    pub(crate) fn has_work(&self) -> bool {
+        self.has_frames() || !self.is_written() || !self.undelivered.is_empty()
+    }
 }
 
 impl Engine {
@@ -101,6 +106,9 @@ impl Engine {
             self.drain_link(id);
         }
         let peer = &self.peers[id];
+        if !self.pace.in_progress && peer.has_work() {
+            self.summons.call();
+        }
         if peer.has_frames() || waiting != 0 {
             self.mark_busy(id);
         }
@@ -113,9 +121,12 @@ impl Engine {
         if peer.failure.is_some() {
             return false;
         }
-        let moved = self.advance_accesses(id) | self.fill_link(id) | self.drain_link(id);
+        let moved = self.advance_accesses(id)
+            | self.fill_link(id)
+            | self.drain_link(id)
+            | self.release_delivered(id);
         let peer = &self.peers[id];
-        if peer.has_frames() || !peer.is_written() {
+        if peer.has_work() {
             self.mark_busy(id);
         }
         moved
@@ -194,6 +205,30 @@ impl Engine {
             mark if mark > peer.link.written() => peer.unwritten.push_back((mark, after)),
             _ => self.after(id, after, Ok(())),
         }
+    }
+
+    /// Does `after` when the application's payloads that the link has taken are delivered, too.
+    pub(super) fn once_delivered(&mut self, id: PeerId, after: After) {
+        let peer = &mut self.peers[id];
+        if peer.has_delivered() {
+            return self.once_written(id, after);
+        }
+        peer.undelivered.push_back((peer.last_payload, after));
+        peer.control.push_back((Frame::Ping, None));
+        self.mark_busy(id);
+    }
+
+    /// Does what waited for the deliveries that have happened. True if there were any.
+    pub(crate) fn release_delivered(&mut self, id: PeerId) -> bool {
+        let mut any = false;
+        while let Peer { undelivered, link, .. } = &mut self.peers[id]
+            && let Some((_, after)) =
+                undelivered.pop_front_if(|(mark, _)| link.has_delivered(*mark))
+        {
+            self.after(id, after, Ok(()));
+            any = true;
+        }
+        any
     }
 
     /// Writes a link's queue to its socket or card.

@@ -15,9 +15,11 @@ mod ids;
 mod operation;
 mod ordered;
 mod peer;
+mod summons;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use hashbrown::HashMap;
 use slotmap::SlotMap;
@@ -38,8 +40,9 @@ pub(crate) use operation::{
 };
 pub(crate) use ordered::{Call, CallStage, Ordered};
 pub(crate) use peer::{
-    AccessKind, AccessOp, AccessRun, After, Barrier, Inbound, Outgoing, Peer, Queued, Sink,
+    AccessKind, AccessOp, AccessRun, After, Barrier, Ending, Inbound, Outgoing, Peer, Queued, Sink,
 };
+pub(crate) use summons::{Need, Summons};
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -80,6 +83,8 @@ pub struct Engine {
     pub(crate) deadlines: Deadlines,
     /// Worker flushes: the peers still to answer, the result so far, and whom to tell.
     pub(crate) groups: SlotMap<GroupId, (usize, Result<()>, Token)>,
+    /// How many flushes and orderly closes there have been.
+    pub(crate) flushes: u32,
     /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
     pub(crate) regions: HashMap<u32, Weak<Region>>,
 
@@ -94,6 +99,7 @@ pub struct Engine {
     pub(crate) work: Work,
     pub(crate) pace: Pace,
 
+    pub(crate) summons: Arc<Summons>,
     pub(crate) poller: Poller,
     pub(crate) address: Address,
     pub(crate) context: Arc<Context>,
@@ -113,11 +119,13 @@ pub(crate) struct Work {
     pub(crate) unlinked: Vec<(PeerId, Millis)>,
     /// Sockets that are left alone until the next tick, because descriptors have run out.
     pub(crate) muted: Vec<Source>,
-    pub(crate) doomed: Vec<(PeerId, Error, String)>,
+    pub(crate) doomed: Vec<PeerId>,
     /// Peers that were told that the store is full.
     pub(crate) throttled: Vec<PeerId>,
     /// Peers with puts, gets or atomics since the last fence.
     pub(crate) unfenced: Vec<PeerId>,
+    /// Peers that may have accesses or barriers in hand.
+    pub(crate) accessing: Vec<PeerId>,
     /// Transfers in which this side has copying to do.
     pub(crate) pulling: Vec<ReceiveId>,
     pub(crate) pushing: Vec<SendId>,
@@ -150,13 +158,37 @@ pub(crate) struct Pace {
     pub(crate) generation: u32,
     /// Whether this worker has ever been armed, so that its rings' producers must fence.
     pub(crate) sleeps: bool,
-    /// Whether it has been armed and not progressed since.
+    /// Whether it has been armed, and nothing has happened since.
     pub(crate) armed: bool,
+    /// Since when it has been awake with nothing to do.
+    pub(crate) idle_since: Option<Instant>,
+    /// Whether the poller last had any socket ready.
+    pub(crate) sockets_ready: bool,
+    /// Whether the service thread is taking the turns.
+    pub(crate) unattended: bool,
+    /// The memory of the events that have gathered in such turns.
+    pub(crate) unheard: usize,
+    /// Until when no ring is posted, because the kernel holds too many that nobody has taken yet, and since when.
+    pub(crate) crowded: Option<(Millis, Millis)>,
     /// When rings that were left without a fence can be trusted to ring their doorbells.
     pub(crate) recheck_at: Option<Millis>,
     /// Links that are up, and how many of them are TCP links that are hot.
     pub(crate) links: usize,
     pub(crate) hot_sockets: usize,
+    /// Links that are up or pairing, and began as a TCP connection.
+    pub(crate) network_links: usize,
+}
+
+impl Pace {
+    /// Has the next turn ask the poller, and tick.
+    pub(crate) fn hasten(&mut self) {
+        (self.poll_at, self.next_tick) = (0, 0);
+    }
+
+    /// Whether the links must be able to end a sleep.
+    pub(crate) fn may_sleep(&self) -> bool {
+        self.sleeps || self.unattended
+    }
 }
 
 impl Engine {
@@ -211,7 +243,10 @@ impl Engine {
             .and_then(|at| self.events.remove(before + at))
         {
             Some(Event::Done(_, completion)) => Started::Done(completion),
-            _ => Started::Pending(OpId(op)),
+            _ => {
+                self.summons.call();
+                Started::Pending(OpId(op))
+            }
         }
     }
 
@@ -219,7 +254,7 @@ impl Engine {
     #[inline]
     pub(crate) fn wake_sleeper(&mut self) {
         if std::mem::take(&mut self.pace.armed) {
-            self.poller.signal().raise();
+            self.poller.signal().nudge();
         }
     }
 
@@ -238,12 +273,25 @@ impl Engine {
         }
     }
 
-    /// Has the next `reap` fail a peer. `detail` says more than `error` can.
+    /// Has the next `reap` fail a peer whose link has broken. `detail` says more than `error` can.
     #[cold]
     pub(crate) fn doom(&mut self, id: PeerId, error: Error, detail: String) {
-        if let Some(peer) = self.peers.get_mut(id).filter(|peer| peer.failure.is_none()) {
-            peer.failure = Some(error);
-            self.work.doomed.push((id, error, detail));
+        let Some(peer) = self.peers.get_mut(id) else { return };
+        peer.broken = true;
+        if peer.failure.is_none() {
+            (peer.failure, peer.failure_detail) = (Some(error), detail);
+        } else if peer.ending != Ending::Draining {
+            return;
+        }
+        self.work.doomed.push(id);
+    }
+
+    /// The same for a link that works, but that this side gives up. What the peer still sends through it arrives.
+    #[cold]
+    pub(crate) fn cut(&mut self, id: PeerId, error: Error) {
+        if self.peers[id].failure.is_none() {
+            self.peers[id].failure = Some(error);
+            self.work.doomed.push(id);
         }
     }
 }

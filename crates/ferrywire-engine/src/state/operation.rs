@@ -100,6 +100,8 @@ pub(crate) struct Send {
     pub(crate) lease: Option<Box<Lease>>,
     /// Why the peer was asked to give it back.
     pub(crate) withdrawn: Option<Error>,
+    /// The worker's count of flushes when it started.
+    pub(crate) flushes: u32,
 }
 
 pub(crate) enum Phase {
@@ -203,6 +205,11 @@ impl Receive {
             asked_by: None,
             transfer: None,
         }
+    }
+
+    /// Whether the sender may be writing to the buffer.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.transfer.as_ref().is_some_and(|transfer| transfer.shared)
     }
 
     /// Tells it of a message of `sent` bytes.

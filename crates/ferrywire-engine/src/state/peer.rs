@@ -14,10 +14,10 @@ use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Error;
 use crate::gpu::{GpuContext, Route};
 use crate::kinds::{Atomic, Path};
-use crate::memory::{Buffer, HeldAllocation, RemoteKey};
+use crate::memory::{Buffer, HeldAllocation, KeyTableView, RemoteKey};
 use crate::os::clock::Millis;
 use crate::os::cma::Guard;
-use crate::os::mapping::{FileName, Mapping};
+use crate::os::mapping::FileName;
 use crate::os::span::Span;
 use crate::report::Ledger;
 use crate::transport::Link;
@@ -50,6 +50,10 @@ pub(crate) struct Peer {
     pub(crate) bulk: VecDeque<SendId>,
     /// What to do when the link has written up to each mark.
     pub(crate) unwritten: VecDeque<(u64, After)>,
+    /// The same for when it has delivered up to each mark.
+    pub(crate) undelivered: VecDeque<(u64, After)>,
+    /// The mark behind the last payload of the application's.
+    pub(crate) last_payload: u64,
     /// The peer's offers and synchronous messages that wait in the store, by its names for them.
     pub(crate) unanswered: HashMap<u64, MessageId>,
     pub(crate) rma: Rma,
@@ -81,16 +85,32 @@ pub(crate) struct Peer {
     pub(crate) address: Option<Address>,
     /// Whether the link was made through a listener, and so belongs to one endpoint and ends with it.
     pub(crate) private: bool,
+    /// Whether the peer has closed its end of such a link.
+    pub(crate) has_closed: bool,
     pub(crate) endpoints: HashMap<u32, EndpointId>,
     /// How many of them have failed or are closed.
     pub(crate) failed_endpoints: u32,
     pub(crate) ordinals: Ordinals,
     /// The ordinals of those that the engine made and whose counterparts have been closed, oldest first.
     pub(crate) retired: VecDeque<u32>,
-    /// Set when it is doomed. Its link and operations are gone once it is also `reaped`.
+    /// Set when it is doomed, or when this side cuts the link.
     pub(crate) failure: Option<Error>,
-    pub(crate) reaped: bool,
+    /// Whether it was doomed, so that nothing more is to come through the link.
+    pub(crate) broken: bool,
+    pub(crate) ending: Ending,
+    /// The failure, if payloads were then undelivered. The next flush of the worker, or orderly close, reports it.
+    pub(crate) lost: Option<Error>,
     pub(crate) failure_detail: String,
+}
+
+/// How far a failed peer has been dealt with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    NotBegun,
+    /// This side has shut the link down, and reads on until the peer has too.
+    Draining,
+    /// The link and all operations are gone.
+    Ended,
 }
 
 /// Something that must reach the peer in the order of the application's calls.
@@ -103,7 +123,7 @@ pub(crate) enum Outgoing {
     Barrier,
 }
 
-/// What waits for a frame to be written.
+/// What waits for a frame to be written, or to be delivered.
 pub(crate) enum After {
     Send(SendId),
     Receive(ReceiveId),
@@ -162,9 +182,11 @@ pub(crate) struct Rma {
     pub(crate) awaits_flushed: bool,
     /// The first that the peer refused since the last flush.
     pub(crate) error: Option<Error>,
+    /// Whether the peer is listed as unfenced, and as accessing.
     pub(crate) unfenced: bool,
+    pub(crate) accessing: bool,
     /// The peer's table of live keys, or that it could not be mapped.
-    pub(crate) table: Option<(FileName, Option<Arc<Mapping>>)>,
+    pub(crate) table: Option<(FileName, Option<Arc<KeyTableView>>)>,
     /// The guard that cross-memory attach last found in place, and when.
     pub(crate) verified: Option<(Guard, Millis)>,
     pub(crate) card_keys: CardKeys,
@@ -238,6 +260,8 @@ impl Peer {
             control: VecDeque::new(),
             bulk: VecDeque::new(),
             unwritten: VecDeque::new(),
+            undelivered: VecDeque::new(),
+            last_payload: 0,
             unanswered: HashMap::new(),
             rma: Rma::default(),
             refusals: Refusals::default(),
@@ -255,12 +279,15 @@ impl Peer {
             listed_as: None,
             address: None,
             private: false,
+            has_closed: false,
             endpoints: HashMap::new(),
             failed_endpoints: 0,
             ordinals: Ordinals::default(),
             retired: VecDeque::new(),
             failure: None,
-            reaped: false,
+            broken: false,
+            ending: Ending::NotBegun,
+            lost: None,
             failure_detail: String::new(),
         }
     }
@@ -268,5 +295,10 @@ impl Peer {
     /// Whether nothing that the application asked for is still to be written.
     pub(crate) fn is_written(&self) -> bool {
         self.backlog.is_empty() && self.link.written() == self.link.queued()
+    }
+
+    /// Whether the payloads given to the link so far arrive even if this process exits.
+    pub(crate) fn has_delivered(&mut self) -> bool {
+        self.link.has_delivered(self.last_payload)
     }
 }

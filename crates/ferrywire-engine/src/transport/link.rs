@@ -74,7 +74,8 @@ impl Link {
     pub(crate) fn can_write(&self) -> bool {
         match self {
             Self::Shm(link) => link.can_write(),
-            Self::Tcp(_) | Self::Verbs(_) => true,
+            Self::Tcp(link) => !link.is_shut,
+            Self::Verbs(link) => !link.is_shut,
             Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
         }
     }
@@ -115,7 +116,7 @@ impl Link {
         }
     }
 
-    /// The mark up to which frames will arrive with no more help from this side.
+    /// The mark up to which the kernel or the card has the frames, so that their payloads are free.
     #[inline]
     pub(crate) fn written(&self) -> u64 {
         match self {
@@ -123,6 +124,27 @@ impl Link {
             Self::Verbs(link) => link.written(),
             _ => 0,
         }
+    }
+
+    /// Whether the frames up to `mark` are with the peer's host, and so arrive even if this process exits.
+    pub(crate) fn has_delivered(&mut self, mark: u64) -> bool {
+        match self {
+            Self::Tcp(link) => link.has_delivered(mark),
+            Self::Verbs(link) => link.has_delivered(mark),
+            _ => true,
+        }
+    }
+
+    /// Drops what is not written, takes back the buffers that the peer was shown, and tells it that no more will come.
+    /// Reading goes on. False for a link that has no other end to hear it.
+    pub(crate) fn shut_down(&mut self) -> bool {
+        match self {
+            Self::Shm(link) if !link.is_loopback() => link.shut_down(),
+            Self::Tcp(link) => link.shut_down(),
+            Self::Verbs(link) => link.shut_down(),
+            _ => return false,
+        }
+        true
     }
 
     /// The next frame that has arrived. Its bytes stay valid until the link is next read.

@@ -100,6 +100,8 @@ wire_enum! {
         16 Flushed { result: Result<()> },
         /// The endpoint with this ordinal was closed.
         17 Closed { ordinal: u32, forced: bool },
+        /// Asks for a `Credit` now. Its packet brings the acknowledgement that the receiver's kernel would delay.
+        18 Ping,
         /// Where both sides dialled, comes before any answer. `ring` is the guard's value of the ring that is answered.
         29 Paired { ring: u64 },
         /// The receiver's GPU is of another vendor than an offer's, so exports are wasted on it.

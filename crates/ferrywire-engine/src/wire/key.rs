@@ -27,12 +27,19 @@ pub(crate) struct Key {
     pub(crate) table: Option<FileName>,
     pub(crate) entry: u64,
     pub(crate) exposure: Exposure,
-    /// The file behind host memory that the library allocated. The registration begins at its first byte.
-    pub(crate) file: Option<FileName>,
+    /// Where the registration begins, if it is host memory that the library allocated.
+    pub(crate) place: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) file: FileName,
+    pub(crate) offset: usize,
 }
 
 wire_struct!(Access { read, write });
-wire_struct!(Key { start, len, access, table, entry, exposure, file });
+wire_struct!(Key { start, len, access, table, entry, exposure, place });
+wire_struct!(Place { file, offset });
 
 impl Key {
     pub(crate) const PREFIX_LEN: usize = PREFIX_LEN;
@@ -89,7 +96,7 @@ mod tests {
                 device: DeviceId { vendor: Vendor::Rocm, uuid: [6, 7] },
                 export,
             },
-            file: None,
+            place: None,
         }
     }
 

@@ -1,7 +1,7 @@
 //! Opens a worker's listening sockets, and lets visitors in.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use crate::error::{ErrorKind, Result};
 use crate::kinds::Path;
@@ -89,18 +89,31 @@ impl Engine {
         Ok(())
     }
 
-    /// Accepts the connections that wait at a door.
-    pub(crate) fn on_door(&mut self, door: ListenerId) {
+    /// The sockets at which peers that have the worker's address dial in.
+    pub(crate) fn door_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.doors.values().filter_map(|door| match door {
+            Door::Local(socket) => Some(socket.as_fd()),
+            Door::Tcp(socket) => Some(socket.as_fd()),
+            Door::Listener(_) => None,
+        })
+    }
+
+    /// Accepts the connections that wait at a door. True if more may be waiting.
+    pub(crate) fn on_door(&mut self, door: ListenerId) -> bool {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.accept_visitor(door) {
                 Ok(Some(visitor)) => self.on_visitor(visitor),
-                Ok(None) => return,
-                Err(_) => return self.starve(Source::Door(door)),
+                Ok(None) => return false,
+                Err(_) => {
+                    self.starve(Source::Door(door));
+                    return false;
+                }
             }
             if self.visitors.len() > MAX_STRANGERS && self.strangers().count() > MAX_STRANGERS {
                 self.drop_oldest_stranger(self.pace.now);
             }
         }
+        true
     }
 
     fn strangers(&self) -> impl Iterator<Item = (Millis, VisitorId)> {

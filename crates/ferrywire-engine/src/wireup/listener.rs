@@ -89,16 +89,22 @@ impl Engine {
         request: &ConnectionRequest,
     ) -> Result<()> {
         let greeter = Greeter::new(self.poller.watch(socket, Source::Peer(id).label())?);
-        if self.address.identity.local && request.client.local {
-            // Any failure leaves the socket to do the job.
-            let _ = self.dial_local(id, &request.client, request.channel);
+        let mut obstacle = Error::new(
+            ErrorKind::Unreachable,
+            "the client is on another host, and UCX_TLS leaves out tcp",
+        );
+        // Any failure leaves the socket to do the job.
+        if self.address.identity.local
+            && request.client.local
+            && let Err(error) = self.dial_local(id, &request.client, request.channel)
+            && error.kind() == ErrorKind::Exhausted
+        {
+            self.peers[id].ledger.fall_back(Path::Shm, error);
+            obstacle = error;
         }
         let local = self.peers[id].link.can_write();
         if !local && self.network_path(request.client.card).is_none() {
-            return Err(Error::new(
-                ErrorKind::Unreachable,
-                "the client is on another host, and UCX_TLS leaves out tcp",
-            ));
+            return Err(obstacle);
         }
         // A client that has its ring may have hung up already, and one that has died is noticed on the link.
         let Identity { worker, card, .. } = self.address.identity;

@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
+use crate::os::clock::{self, Millis};
 use crate::os::cma::{Guard, GuardWord};
 use crate::os::host;
 use crate::os::local_socket::{LocalSocket, Packet};
@@ -16,6 +17,8 @@ use crate::wire::greeting::{Greeting, Proof, Purpose, channel_secret, prove, sam
 
 /// Doorbells that are read from one socket in one turn.
 const PACKETS_PER_TURN: usize = 64;
+/// Enough turns to empty the longest queue of connections, and few enough that a flood cannot keep us accepting.
+const LAST_ACCEPTS: usize = 1024;
 
 impl Engine {
     /// Connects and posts a ring, which can be written at once. The link stays down if the peer's queue is full.
@@ -37,6 +40,30 @@ impl Engine {
         self.post(&mut link, (file, ring), channel, proof)?;
         self.set_link(id, Link::Shm(link));
         Ok(())
+    }
+
+    /// Runs `post`, or leaves the link as it is for a later turn. The kernel holds only as many descriptors on their way
+    /// for one user as a process may have open, which an all-to-all of a few dozen ranks exceeds until peers take theirs.
+    pub(super) fn post_when_possible(
+        &mut self,
+        post: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        const WORTH_A_WARNING: Millis = 5000;
+        let now = clock::now();
+        if self.pace.crowded.is_some_and(|(until, _)| now < until) {
+            return Ok(());
+        }
+        let since = self.pace.crowded.take().map_or(now, |(_, since)| since);
+        match post(self) {
+            Err(error) if error.errno() == Some(libc::ETOOMANYREFS) => {
+                self.pace.crowded = Some((now + 1, since));
+                if now >= since + WORTH_A_WARNING {
+                    crate::report::warn_starved();
+                }
+                Ok(())
+            }
+            posted => posted,
+        }
     }
 
     /// Posts a ring through the socket that the peer dialled, which needs no proof.
@@ -110,15 +137,13 @@ impl Engine {
     }
 
     /// Two rings that came through different sockets need not belong together: either side may have dropped its link
-    /// and made another meanwhile. What follows would then answer requests that this link never made.
-    pub(crate) fn on_paired(&mut self, id: PeerId, ring: u64) -> Result<()> {
-        if self.peers[id].link.shm().is_some_and(|link| link.name == ring) {
-            return Ok(());
+    /// and made another meanwhile. Its messages are still good, but its answers are to requests that this link never made.
+    pub(crate) fn on_paired(&mut self, id: PeerId, ring: u64) {
+        if self.peers[id].link.shm().is_none_or(|link| link.name != ring) {
+            self.cut(id, Error::MISPAIRED);
+            // It may have failed already, with its ring still to be read out.
+            self.peers[id].failure = Some(Error::MISPAIRED);
         }
-        self.doom(id, Error::MISPAIRED, String::new());
-        // It may have been doomed already, with its ring still to be read out.
-        self.peers[id].failure = Some(Error::MISPAIRED);
-        Err(Error::MISPAIRED)
     }
 
     /// The record that a worker's ring belongs to. A link that has none yet takes it even if it is doomed, for it holds
@@ -144,7 +169,7 @@ impl Engine {
         }
         let door = self.doors.iter().find(|(_, door)| matches!(door, Door::Local(_)));
         if let Some((door, _)) = door {
-            self.on_door(door);
+            (0..LAST_ACCEPTS).take_while(|_| self.on_door(door)).count();
         }
         self.tend_visitors();
         self.wake_sleeper();
@@ -153,7 +178,7 @@ impl Engine {
     fn adopt_ring(&mut self, id: PeerId, file: OwnedFd, guard: Guard) -> Result<()> {
         let Some(link) = self.peers[id].link.shm_mut() else { return Ok(()) };
         link.set_inbound(&SharedFile::adopt(file)?, guard)?;
-        if !self.pace.sleeps {
+        if !self.pace.may_sleep() {
             link.keep_polling();
         }
         self.heat(id);
@@ -183,7 +208,10 @@ impl Engine {
                     self.starve(Source::Peer(id));
                     break;
                 }
-                Packet::Closed => return Err(Error::PEER_GONE),
+                Packet::Closed => {
+                    self.peers[id].link.shm_mut().into_iter().for_each(|link| link.hung_up = true);
+                    return Err(Error::PEER_GONE);
+                }
                 Packet::Bytes(_, None) => self.heat(id),
                 Packet::Bytes(len, Some(file)) => match Greeting::decode(&bytes[..len])? {
                     Greeting::Ring { guard, .. } => self.adopt_ring(id, file, guard)?,

@@ -66,12 +66,13 @@ impl Engine {
         let peer = &self.peers[id];
         match (&peer.link, peer.path, peer.address.clone()) {
             _ if peer.failure.is_some() => Ok(()),
-            (Link::Shm(_), ..) => self.post_ring(id),
+            (Link::Shm(_), ..) => self.post_when_possible(|engine| engine.post_ring(id)),
             (Link::Down, Path::Loopback, _) => {
                 ShmLink::loopback().map(|link| self.set_link(id, Link::Shm(link)))
             }
             (Link::Down, Path::Shm, Some(address)) => {
-                match self.dial_local(id, &address.identity, 0) {
+                match self.post_when_possible(|engine| engine.dial_local(id, &address.identity, 0))
+                {
                     // The peer has gone, or it was only a guess that it is on this machine.
                     Err(error)
                         if error.kind() != ErrorKind::Exhausted
@@ -92,6 +93,7 @@ impl Engine {
 
     /// Has the ticks see to it that a peer gets a link, or fails.
     pub(crate) fn expect_link(&mut self, id: PeerId) {
+        self.summons.call();
         if self.work.unlinked.iter().all(|&(other, _)| other != id) {
             self.work.unlinked.push((id, clock::now()));
         }

@@ -133,6 +133,7 @@ impl Engine {
     }
 
     fn keep_dialling(&mut self, id: PeerId) {
+        self.summons.call();
         if !self.work.dialling.contains(&id) {
             self.work.dialling.push(id);
         }
@@ -142,6 +143,7 @@ impl Engine {
         let link =
             TcpLink::new(greeter.socket, Source::Peer(id).label(), self.context.config().keepalive);
         self.set_link(id, Link::Tcp(link));
+        self.pace.network_links += 1;
     }
 
     pub(super) fn hear_tcp_visitor(&mut self, id: VisitorId) -> Result<()> {

@@ -28,6 +28,7 @@ impl Engine {
         has_card: bool,
         leads: bool,
     ) {
+        self.summons.call();
         match self.network_path(has_card) {
             Some(Path::Verbs) => {}
             Some(_) => return self.link_socket(id, greeter),
@@ -41,6 +42,7 @@ impl Engine {
             Ok(pairing) => {
                 (self.peers[id].link, self.peers[id].path) = (Link::Pairing(pairing), Path::Verbs);
                 self.cards.pairing.push(id);
+                self.pace.network_links += 1;
                 self.cards.in_use = true;
                 self.pace.poll_at = 0;
             }
@@ -69,9 +71,11 @@ impl Engine {
         }
         self.cards.pairing.retain(|&other| other != id);
         let Link::Pairing(pairing) = std::mem::take(link) else { return Ok(Vec::new()) };
+        self.pace.network_links -= 1;
         match pairing.finish() {
             Paired::Linked(paired, early) => {
                 *link = Link::Verbs(paired);
+                self.pace.network_links += 1;
                 self.mark_busy(id);
                 return Ok(early);
             }

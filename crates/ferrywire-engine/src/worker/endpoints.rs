@@ -6,8 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::report::Traffic;
 use crate::state::{
-    Barrier, Completion, Endpoint, EndpointId, Engine, Event, Op, Outgoing, Owner, PeerId, Phase,
-    Started, Token,
+    Barrier, Completion, Ending, Endpoint, EndpointId, Engine, Event, Op, OpId, Outgoing, Owner,
+    PeerId, Phase, Started, Token,
 };
 use crate::transport::Link;
 use crate::wire::address::Address;
@@ -17,6 +17,7 @@ use crate::wire::frame::Frame;
 const MAX_AHEAD: usize = 1 << 16;
 /// So many of a peer's later endpoints are closed before a reply endpoint serves another.
 const KEPT_RETIRED: usize = 1024;
+const CLOSED: Error = Error::new(ErrorKind::ConnectionReset, "the peer closed its endpoint");
 
 /// How an endpoint stands.
 #[derive(Clone, Debug)]
@@ -132,7 +133,7 @@ impl Engine {
     }
 
     /// Closes an endpoint. Unless `force`, it completes as a flush does, and sends that await a receive carry on.
-    /// With `force` it is done on return, and the endpoint's operations end through their events.
+    /// With `force` it waits for nothing. Either way, the operations that it ends at once complete before it does.
     pub fn close(&mut self, id: EndpointId, force: bool, token: Token) -> Started {
         self.notice_fork();
         let open = self
@@ -143,21 +144,25 @@ impl Engine {
         let peer = endpoint.peer;
         let was_sound = endpoint.failure.replace(Error::CLOSED).is_none();
         self.peers[peer].failed_endpoints += u32::from(was_sound);
-        let failed = !was_sound || self.peers[peer].failure.is_some();
+        let failed = !was_sound || self.peers[peer].ending != Ending::NotBegun;
         endpoint.owner = Owner::Nobody { forced: force };
         endpoint.stream.ended = Some(Error::CANCELED);
         self.events
             .retain(|event| !matches!(event, Event::EndpointFailed(failed, _) if *failed == id));
+        let events = self.events.len();
         self.work.closing.push(id);
         self.fail_ordered_receives(id, Error::CANCELED);
         self.drop_stream_data(id);
         self.advance_stream(id);
         let started = if failed {
-            Started::OK
+            // A peer that has gone needs no flush, but it may have gone without some of what it was sent.
+            let lost = self.peers[peer].lost.take().filter(|_| !force);
+            Started::Done(Completion::of(lost.map_or(Ok(()), Err)))
         } else if force {
             self.abandon(id, peer);
             Started::OK
         } else {
+            self.flushes = self.flushes.wrapping_add(1);
             self.started(token, |engine| {
                 engine.add_barrier(peer, Barrier::Flush(token));
                 Ok(Op::Other)
@@ -166,10 +171,12 @@ impl Engine {
         if self.finish_close(id) {
             self.work.closing.pop();
         }
-        // A peer that has gone needs no flush.
+        self.wake_sleeper();
         match started {
-            Started::Done(_) if self.peers.get(peer).is_none_or(|peer| peer.failure.is_some()) => {
-                Started::Done(Completion::of(Ok(())))
+            // Event loops count on one more turn after a forced close.
+            Started::Done(completion) if self.events.len() != events || (force && !failed) => {
+                self.complete(token, completion);
+                Started::Pending(OpId(Op::Other))
             }
             started => started,
         }
@@ -189,7 +196,7 @@ impl Engine {
         }) || !self.peers[peer].rma.queue.is_empty()
             || self.peers[peer].rma.outstanding != 0;
         if self.peers[peer].private || (peer_has_part && !shared) {
-            self.doom(peer, Error::CANCELED, String::new());
+            self.cut(peer, Error::CANCELED);
             self.reap();
         }
     }
@@ -221,6 +228,10 @@ impl Engine {
     /// Forgets a closed endpoint and tells the peer, once nothing refers to it. The peer's end of a private link then
     /// cuts the link, so that everything sent before has been read.
     fn finish_close(&mut self, id: EndpointId) -> bool {
+        let peer = self.endpoints[id].peer;
+        if self.peers[peer].has_closed && self.peers[peer].rma.queue.is_empty() {
+            self.cut(peer, CLOSED);
+        }
         let endpoint = &self.endpoints[id];
         let (peer, ordinal) = (&self.peers[endpoint.peer], endpoint.counterpart());
         let in_use = || {
@@ -257,10 +268,15 @@ impl Engine {
 
     /// The peer has closed its endpoint with `ordinal`.
     pub(crate) fn on_closed(&mut self, peer: PeerId, ordinal: u32, forced: bool) {
-        const CLOSED: Error =
-            Error::new(ErrorKind::ConnectionReset, "the peer closed its endpoint");
         if self.peers[peer].private {
-            return self.doom(peer, CLOSED, String::new());
+            self.peers[peer].has_closed = true;
+            // If this side is closing too, its flush ends first.
+            let is_closing = |&id| matches!(self.endpoints[id].owner, Owner::Nobody { .. });
+            let at = &self.peers[peer];
+            if at.rma.queue.is_empty() || !at.endpoints.values().any(is_closing) {
+                self.cut(peer, CLOSED);
+            }
+            return;
         }
         let Some(&id) = self.peers[peer].endpoints.get(&ordinal) else { return };
         let is_engines = self.endpoints[id].owner == Owner::Engine;

@@ -1,14 +1,17 @@
 //! The end of a link. Every operation that depended on it completes once, and other peers carry on.
-
-use std::time::Instant;
+//!
+//! A link ends in two steps, as a TCP connection does. This side stops writing and says so, and the endpoints fail. It
+//! then reads on until the peer has said the same: until then the peer may be completing sends, or copying into a
+//! receive. For a peer that has gone first, the two steps are one.
 
 use crate::error::{Error, ErrorKind};
 use crate::kinds::Path;
 use crate::os::fork;
-use crate::state::{Body, EndpointId, Engine, Event, Id, Owner, PeerId, Phase, ReceiveId};
+use crate::state::{
+    Body, Ending, EndpointId, Engine, Event, Held, Owner, Peer, PeerId, Phase, Receive, ReceiveId,
+    Send,
+};
 use crate::transport::Link;
-use crate::wire::frame::{Frame, Kind};
-use crate::wire::words::Reader;
 
 /// Enough turns to empty a ring or a socket's buffer, and few enough that a live peer cannot keep us reading.
 const LAST_READS: usize = 8192;
@@ -42,71 +45,70 @@ impl Engine {
         self.reap();
     }
 
-    /// Fails the peers that have been doomed. True if there were any.
+    /// Takes the peers that have been doomed or cut a step towards their end. True if there were any.
     pub(super) fn reap(&mut self) -> bool {
         let any = !self.work.doomed.is_empty();
-        while let Some((id, error, detail)) = self.work.doomed.pop() {
-            // After these, the link has stopped in the middle of a frame.
-            let cut_short = matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted);
-            if !self.is_inherited() {
-                self.collect_ring(id);
-            }
-            if !cut_short && self.peers[id].failure != Some(Error::MISPAIRED) {
-                // What the peer sent before it went still arrives.
-                self.on_local_sockets(id);
-                (0..LAST_READS).take_while(|_| self.read_link(id)).count();
-            }
-            if cut_short || error.kind() == ErrorKind::Canceled {
-                self.stop_writers(Some(id), Instant::now() + super::LINGER);
-            }
-            let level = match error.kind() {
-                ErrorKind::ConnectionReset | ErrorKind::Canceled | ErrorKind::Rejected => {
-                    log::Level::Debug
-                }
-                _ => log::Level::Warn,
+        while let Some(id) = self.work.doomed.pop() {
+            let Some(peer) = self.peers.get(id).filter(|peer| peer.ending != Ending::Ended) else {
+                continue;
             };
-            log::log!(level, "lost peer {:016x}: {error} {detail}", self.peers[id].worker);
-            self.peers[id].failure_detail = detail;
-            self.finish_writing(id);
-            self.cut_cards(id, error);
-            self.cut_link(id);
+            let Some(error) = peer.failure else { continue };
+            self.read_last_words(id, error);
+            self.cut_rails(id, error);
+            let drains = self.peers[id].ending == Ending::Draining || self.shut_link(id, error);
+            if drains && !self.is_inherited() && self.has_more_to_say(id) {
+                self.peers[id].ending = Ending::Draining;
+            } else {
+                self.drop_link(id);
+            }
             self.fail_operations(id, error);
         }
         any
     }
 
-    /// Keeps a live peer, or all, from starting more copies into our receives, and waits for those under way.
-    pub(super) fn stop_writers(&mut self, only: Option<PeerId>, deadline: Instant) {
-        let named = |id: PeerId| only.is_none_or(|only| only == id);
-        for (_, peer) in self.peers.iter_mut().filter(|&(id, _)| named(id)) {
-            peer.link.shm_mut().into_iter().for_each(|link| link.withdraw_buffers());
+    /// What the peer has sent so far still arrives.
+    fn read_last_words(&mut self, id: PeerId, error: Error) {
+        if !self.is_inherited() && self.peers[id].ending == Ending::NotBegun {
+            self.collect_ring(id);
         }
-        let is_shared = |engine: &Self, id| {
-            engine
-                .receives
-                .get(id)
-                .and_then(|at| at.transfer.as_ref())
-                .is_some_and(|transfer| transfer.shared)
-        };
-        let shared: Vec<_> = self
-            .receives
-            .iter()
-            .filter(|&(id, receive)| named(receive.peer) && is_shared(self, id))
-            // A card's writes stop with its queue pair.
-            .filter(|(_, receive)| receive.path != Some(Path::VerbsRdma))
-            .map(|(id, _)| id)
-            .collect();
-        shared.iter().for_each(|&id| self.end_receive(id, Err(Error::CANCELED)));
-        for id in shared {
-            while is_shared(self, id) && Instant::now() < deadline {
-                self.hear_writer(self.receives[id].peer);
-            }
+        // After these, the link has stopped in the middle of a frame.
+        if !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted) {
+            self.on_local_sockets(id);
+            (0..LAST_READS).take_while(|_| self.read_link(id)).count();
         }
     }
 
-    /// Waits for our GPU copies into a peer's receives, which it hands back as soon as it sees the link cut.
-    fn finish_writing(&mut self, id: PeerId) {
-        let writes = |send: &crate::state::Send| {
+    /// Stops all writing to a peer. False if it has no link that could tell it so.
+    fn shut_link(&mut self, id: PeerId, error: Error) -> bool {
+        let level = match error.kind() {
+            ErrorKind::ConnectionReset | ErrorKind::Canceled | ErrorKind::Rejected => {
+                log::Level::Debug
+            }
+            _ => log::Level::Warn,
+        };
+        let peer = &self.peers[id];
+        log::log!(level, "lost peer {:016x}: {error} {}", peer.worker, peer.failure_detail);
+        self.release_delivered(id);
+        self.finish_writing(id);
+        let peer = &mut self.peers[id];
+        peer.lost = (peer.broken && !peer.has_delivered()).then_some(error);
+        if let Some(name) =
+            peer.listed_as.take().filter(|name| self.directory.get(name) == Some(&id))
+        {
+            self.directory.remove(&name);
+        }
+        peer.rma.table = None;
+        peer.bulk.clear();
+        self.work.unfenced.retain(|&other| other != id);
+        self.lanes.retire(peer.worker, None);
+        self.exports.forget_peer(id);
+        self.bounce.take_back(id, None, self.pace.now);
+        peer.link.shut_down()
+    }
+
+    /// Waits for our GPU copies into a peer's receives, which it hands back as soon as it sees the link shut down.
+    pub(super) fn finish_writing(&mut self, id: PeerId) {
+        let writes = |send: &Send| {
             send.peer == id && matches!(send.phase, Phase::Writing(_)) && send.life.holds != 0
         };
         if self.lanes.is_busy() && self.sends.values().any(writes) {
@@ -114,49 +116,51 @@ impl Engine {
         }
     }
 
-    /// Reads one frame, and ignores it unless it says that the peer has stopped writing.
-    fn hear_writer(&mut self, peer: PeerId) {
-        let Ok(Some((kind, bytes))) = self.peers[peer].link.next() else {
-            return std::thread::yield_now();
-        };
-        if let (Kind::Frame, Ok(Frame::Wrote { receive, len, written })) =
-            (kind, Reader(bytes.bytes()).take())
-            && self
-                .receives
-                .get(ReceiveId::from_word(receive))
-                .is_some_and(|receive| receive.peer == peer)
-        {
-            let _ = self.on_wrote(ReceiveId::from_word(receive), len, written);
+    /// Whether a link that has been shut down must be kept. Even a broken one is, while a live peer may be copying into
+    /// a receive, for nothing can stop that copy.
+    fn has_more_to_say(&mut self, id: PeerId) -> bool {
+        if !self.peers[id].broken {
+            return true;
         }
+        let shared = self.receives_from(id, Receive::is_shared);
+        shared.iter().for_each(|&receive| self.stop_sharing(receive));
+        let link = self.peers[id].link.shm_mut().filter(|link| !link.hung_up);
+        link.map(|link| link.drop_inbound()).is_some() && !shared.is_empty()
     }
 
-    fn cut_link(&mut self, id: PeerId) {
+    pub(super) fn receives_from(
+        &self,
+        id: PeerId,
+        wanted: impl Fn(&Receive) -> bool,
+    ) -> Vec<ReceiveId> {
+        let found =
+            self.receives.iter().filter(|(_, receive)| receive.peer == id && wanted(receive));
+        found.map(|(id, _)| id).collect()
+    }
+
+    fn drop_link(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];
-        self.pace.links -=
-            usize::from(matches!(std::mem::take(&mut peer.link), Link::Shm(_) | Link::Tcp(_)));
+        let link = std::mem::take(&mut peer.link);
+        self.pace.links -= usize::from(matches!(link, Link::Shm(_) | Link::Tcp(_)));
+        self.pace.network_links -= usize::from(matches!(link, Link::Tcp(_)) || link.uses_cards());
         if std::mem::take(&mut peer.hot) {
             self.pace.hot_sockets -= usize::from(peer.path == Path::Tcp);
             self.work.hot.retain(|&other| other != id);
         }
-        if let Some(name) =
-            peer.listed_as.take().filter(|name| self.directory.get(name) == Some(&id))
-        {
-            self.directory.remove(&name);
-        }
-        (peer.inbound, peer.unacknowledged, peer.rma.table) = (None, false, None);
+        (peer.inbound, peer.unacknowledged, peer.ending) = (None, false, Ending::Ended);
         peer.unanswered = Default::default();
-        peer.bulk.clear();
-        self.work.unfenced.retain(|&other| other != id);
         self.work.throttled.retain(|&other| other != id);
-        self.lanes.retire(peer.worker, None);
-        self.exports.forget_peer(id);
-        self.bounce.take_back(id, None, self.pace.now);
+        self.release_queues(id, link);
     }
 
     fn fail_operations(&mut self, id: PeerId, error: Error) {
         let peer = &mut self.peers[id];
-        let unwritten = std::mem::take(&mut peer.unwritten).into_iter().map(|(_, after)| after);
-        let waiting: Vec<_> = unwritten
+        let drains = peer.ending == Ending::Draining;
+        // A card's writes have stopped with its rails.
+        let may_write = drains && peer.link.shm().is_some();
+        let marked = peer.unwritten.drain(..).chain(peer.undelivered.drain(..));
+        let waiting: Vec<_> = marked
+            .map(|(_, after)| after)
             .chain(std::mem::take(&mut peer.control).into_iter().filter_map(|(_, after)| after))
             .collect();
         waiting.into_iter().for_each(|after| self.after(id, after, Err(error)));
@@ -169,25 +173,24 @@ impl Engine {
             .collect();
         sends.into_iter().for_each(|send| self.end_send(send, Err(error)));
         // A receive that only waits for its own GPU copies has all its bytes.
-        let needs_peer = |receive: &crate::state::Receive| {
-            let shared = receive.transfer.as_ref().is_some_and(|transfer| transfer.shared);
-            receive.peer == id && (shared || !receive.life.is_over())
-        };
-        let receives: Vec<_> = self
-            .receives
-            .iter()
-            .filter(|(_, receive)| needs_peer(receive))
-            .map(|(id, _)| id)
-            .collect();
-        receives.into_iter().for_each(|receive| self.abort_receive(receive, error));
+        for receive in self.receives_from(id, |at| at.is_shared() || !at.life.is_over()) {
+            if may_write {
+                self.end_receive(receive, Err(error));
+            } else {
+                self.abort_receive(receive, error);
+            }
+        }
         self.fail_accesses(id, None, error);
-        for held in self.store.iter_mut().filter(|held| held.peer == id && held.whole().is_none()) {
+        let may_come = |held: &Held| match held.body {
+            Body::Eager(_) => drains || held.whole().is_some(),
+            _ => false,
+        };
+        for held in self.store.iter_mut().filter(|held| held.peer == id && !may_come(held)) {
             held.body = Body::Lost(error);
         }
         for endpoint in self.peers[id].endpoints.values().copied().collect::<Vec<_>>() {
             self.fail_endpoint(endpoint, error);
         }
-        self.peers.get_mut(id).into_iter().for_each(|peer| peer.reaped = true);
         self.forget_if_unused(id);
     }
 
@@ -210,7 +213,8 @@ impl Engine {
 
     /// Drops a failed peer's record once no endpoint leads to it.
     pub(super) fn forget_if_unused(&mut self, id: PeerId) {
-        if self.peers.get(id).is_some_and(|peer| peer.reaped && peer.endpoints.is_empty()) {
+        let is_unused = |peer: &Peer| peer.ending == Ending::Ended && peer.endpoints.is_empty();
+        if self.peers.get(id).is_some_and(is_unused) {
             self.peers.remove(id);
         }
     }

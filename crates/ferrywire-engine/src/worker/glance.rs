@@ -26,6 +26,7 @@ impl Engine {
     #[inline(always)]
     pub fn glance(&mut self) -> Glance {
         self.pace.turn += 1;
+        self.summons.note_progress();
         if self.pace.turn >= self.pace.poll_at || self.has_work() || self.has_events() {
             return Glance::Unfinished;
         }

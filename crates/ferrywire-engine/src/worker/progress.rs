@@ -21,7 +21,7 @@ pub(super) const TICK: Millis = 20;
 pub(super) const TIDY: Millis = 250;
 
 impl Engine {
-    /// Advances everything once, without waiting. True if anything happened.
+    /// Advances everything once, without waiting. True if anything happened, or is about to.
     #[inline]
     pub fn progress(&mut self) -> bool {
         match self.glance() {
@@ -38,6 +38,13 @@ impl Engine {
     /// and get no event if that answers true.
     #[inline(always)]
     pub fn finish_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
+        // GPU copies end within moments, and a caller that progresses until nothing happens must see them out.
+        self.take_turn(take) | self.lanes.is_busy()
+    }
+
+    /// True if anything happened.
+    #[inline(always)]
+    pub(super) fn take_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
         self.pace.in_progress = true;
         let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let (mut moved, mut index) = (false, 0);
@@ -94,24 +101,40 @@ impl Engine {
         self.work.serving = serving;
         self.lanes.submit();
         moved |= self.reap();
+        if self.has_work_in_hand() {
+            self.summons.call();
+        }
         moved || self.events.len() != events
     }
 
     #[inline(never)]
     pub(super) fn poll(&mut self) -> bool {
-        (self.pace.now, self.pace.armed) = (clock::now(), false);
+        self.pace.now = clock::now();
+        let ticks = self.pace.now >= self.pace.next_tick;
+        if ticks || self.pace.unattended {
+            self.forget_accessed();
+        }
+        if ticks && !self.pace.unattended {
+            // Before the poller is asked, since the service thread raises the need when a peer dials in.
+            self.summons.set(self.need());
+        }
         let mut labels = std::mem::take(&mut self.work.labels);
-        self.poller.ready(&mut labels);
+        self.pace.armed &= !self.poller.ready(&mut labels);
+        self.pace.sockets_ready = !labels.is_empty();
         let (mut moved, events) = (false, self.events.len());
         for label in labels.drain(..) {
             match Source::from_label(label) {
-                Source::Door(door) => self.on_door(door),
+                Source::Door(door) => {
+                    if self.on_door(door) {
+                        self.summons.call();
+                    }
+                }
                 Source::Visitor(visitor) => self.on_visitor(visitor),
                 Source::Peer(peer) => moved |= self.on_ready(peer),
             }
         }
         self.work.labels = labels;
-        if self.pace.now >= self.pace.next_tick {
+        if ticks {
             self.tick();
         }
         // A link that was made or woken just now may hold messages already.
@@ -123,6 +146,9 @@ impl Engine {
         }
         if self.deadlines.next().is_some() {
             self.expire();
+        }
+        if self.has_work_in_hand() {
+            self.summons.call();
         }
         let all_polled = self.work.hot.len() == self.pace.links
             && self.visitors.is_empty()
@@ -173,7 +199,7 @@ impl Engine {
     /// Stops polling links that have been quiet. A ring is told one tick ahead, and is polled once more after that.
     fn cool(&mut self) {
         let crowded = self.work.hot.len() > ALWAYS_HOT;
-        let needs_poller = self.pace.sleeps || self.pace.hot_sockets > MAX_HOT_SOCKETS;
+        let needs_poller = self.pace.may_sleep() || self.pace.hot_sockets > MAX_HOT_SOCKETS;
         let Self { peers, work, pace, .. } = self;
         work.hot.retain(|&id| {
             let peer = &mut peers[id];
@@ -188,7 +214,7 @@ impl Engine {
                     !(link.look_away() && cooling && !link.is_ready())
                 }
                 Link::Shm(link) => {
-                    if !pace.sleeps {
+                    if !pace.may_sleep() {
                         link.keep_polling();
                     }
                     true

@@ -1,7 +1,7 @@
 //! Sleeping until there is something to do.
 
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::progress::{TICK, TIDY};
 use crate::os::clock::{self, Millis};
@@ -13,6 +13,9 @@ use crate::transport::Link;
 const RECHECK: Millis = 10;
 /// How often a sleeper looks whether an application's GPU stream has reached an operation.
 const GPU_STREAM: Millis = 1;
+/// How long a worker is idle before it arms itself. Until then an application that polls needs no doorbells, which cost
+/// its peers a system call for each message.
+const DOZE: Duration = Duration::from_micros(20);
 
 impl Engine {
     /// Becomes readable when there is work, once [`Self::arm`] has answered true. It can be put in an epoll set.
@@ -22,18 +25,46 @@ impl Engine {
 
     /// A handle that wakes this worker from any thread.
     pub fn signal(&self) -> Signal {
-        self.poller.signal()
+        self.poller.signal().clone()
     }
 
     /// Prepares to sleep on [`Self::event_fd`]. False means that there is work, or that the signal was raised: progress
     /// and ask again. GPU copies count as work, for they end within moments.
     pub fn arm(&mut self) -> bool {
-        // The next turn must look at whatever ends the sleep.
-        self.pace.poll_at = 0;
-        self.pace.sleeps = true;
-        if self.poller.take_signal() {
-            return false;
+        (self.pace.sleeps, self.pace.poll_at) = (true, 0);
+        !self.poller.signal().take() && self.fall_quiet()
+    }
+
+    /// Called after each turn, this lets an application sleep on the descriptor without arming again, as UCX's clients
+    /// do: it is readable for as long as the worker is not armed, and a worker that has run out of work arms itself.
+    pub fn stay_armed(&mut self, was_active: bool) {
+        if was_active {
+            (self.pace.armed, self.pace.idle_since) = (false, None);
         }
+        if self.pace.armed {
+            // The next turn must look at whatever ends the sleep.
+            self.pace.poll_at = 0;
+            return;
+        }
+        self.poller.signal().nudge();
+        if !was_active && self.pace.idle_since.get_or_insert_with(Instant::now).elapsed() >= DOZE {
+            self.fall_quiet();
+        }
+    }
+
+    fn fall_quiet(&mut self) -> bool {
+        (self.pace.poll_at, self.pace.idle_since) = (0, None);
+        self.pace.armed = self.prepare_to_sleep() && !self.has_events();
+        if self.pace.armed {
+            self.poller.signal().drain();
+        } else {
+            self.poller.signal().nudge();
+        }
+        self.pace.armed
+    }
+
+    /// Has whatever gives the worker work make its descriptor readable. False if there is work already.
+    pub(super) fn prepare_to_sleep(&mut self) -> bool {
         let now = clock::now();
         let mut arrived = false;
         for link in self.work.hot.iter().filter_map(|&id| self.peers[id].link.shm()) {
@@ -60,14 +91,12 @@ impl Engine {
             || moved
             || self.lanes.is_busy()
             || self.ordered.gates.is_expecting()
-            || self.has_events()
             || !self.work.streams.is_empty()
         {
             return false;
         }
         self.pace.recheck_at = self.pace.recheck_at.filter(|&time| time > now);
         self.poller.wake_after(self.next_duty());
-        self.pace.armed = true;
         true
     }
 
@@ -82,6 +111,8 @@ impl Engine {
         let unlinked = self.work.busy.iter().any(|&id| {
             peer(id).is_some_and(|link| !link.can_write() && !matches!(link, Link::Dialling(_)))
         });
+        // No event tells of an acknowledgement.
+        let undelivered = |&id| self.peers.get(id).is_some_and(|at| !at.undelivered.is_empty());
         let keepalive = self
             .context
             .config()
@@ -93,8 +124,10 @@ impl Engine {
             self.deadlines.next().map(|time| {
                 time.saturating_duration_since(Instant::now()).as_millis() as Millis + 1
             }),
+            self.work.busy.iter().any(undelivered).then_some(TICK),
             self.cards.needs_time().then_some(TIDY),
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
+            (!self.work.offering_streams.is_empty()).then_some(TIDY),
             (!self.work.muted.is_empty() || !self.work.unlinked.is_empty()).then_some(TICK),
             (self.lanes.has_imports() || !self.bounce.is_empty() || !self.visitors.is_empty())
                 .then_some(TIDY),

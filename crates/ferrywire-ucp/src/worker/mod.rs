@@ -9,12 +9,12 @@ mod operation;
 mod progress;
 mod wakeup;
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::ffi::c_uint;
 
 pub use endpoint::{Endpoint, Greeter, Listener};
-use ferrywire_engine::{EndpointId, Engine, Event, ListenerId};
+use ferrywire_engine::{EndpointId, EngineGuard, Event, ListenerId};
 use hashbrown::HashMap;
 pub use inbox::{Handler, Payload};
 pub use operation::{done, offer_info};
@@ -42,7 +42,7 @@ pub struct Options {
 /// closed, and the engine stops before the memory of requests goes.
 pub struct Worker {
     wakeup: Wakeup,
-    engine: RefCell<Engine>,
+    engine: ferrywire_engine::Worker,
     requests: Pool,
     /// Events that come before the engine's own: completions that may not be delivered inside the
     /// call that started them, and whatever arrived while callbacks could not run.
@@ -62,10 +62,11 @@ impl Named for Worker {
 
 impl Worker {
     pub fn new(context: &Context, options: Options) -> Outcome<Self> {
-        let engine = Engine::new(context.engine.clone())?;
+        let engine = ferrywire_engine::Worker::new(context.engine.clone())?;
+        let wakeup = Wakeup::new(&engine.lock(), options.event_set)?;
         Ok(Self {
-            wakeup: Wakeup::new(&engine, options.event_set)?,
-            engine: RefCell::new(engine),
+            wakeup,
+            engine,
             requests: Pool::new(context.client_area, options.thread_mode == UCS_THREAD_MODE_MULTI),
             backlog: RefCell::default(),
             copy_in_flight: Cell::new(false),
@@ -83,24 +84,14 @@ impl Worker {
     }
 
     #[inline(always)]
-    pub fn engine(&self) -> RefMut<'_, Engine> {
-        self.engine.borrow_mut()
+    pub fn engine(&self) -> EngineGuard<'_> {
+        self.engine.lock()
     }
 
-    /// Runs `visit` on the engine of a worker that has no lock to take, without the two stores that a borrow costs.
-    ///
-    /// # Safety
-    /// `visit` reaches the engine by no other way.
+    /// The engine of a worker that has no lock to take, if it can be had without a call.
     #[inline(always)]
-    pub unsafe fn with_unlocked_engine<T>(
-        &self,
-        visit: impl FnOnce(&mut Engine) -> T,
-    ) -> Option<T> {
-        if self.requests.is_shared() || self.engine.try_borrow_mut().is_err() {
-            return None;
-        }
-        // SAFETY: it is not borrowed, no other thread uses the worker, and the caller vouches for the rest.
-        Some(visit(unsafe { &mut *self.engine.as_ptr() }))
+    pub fn unlocked_engine(&self) -> Option<EngineGuard<'_>> {
+        if self.requests.is_shared() { None } else { self.engine.try_lock() }
     }
 
     pub fn name(&self) -> String {
@@ -111,6 +102,10 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        if self.copy_in_flight.get() {
+            // That send has been reported complete. A failure is logged with its endpoint.
+            let _ = self.run_quietly(|engine, token| engine.flush(None, token));
+        }
         // SAFETY: by UCP's contract a worker's endpoints and listeners end with it.
         unsafe {
             self.endpoints.take().into_values().for_each(|handle| drop(handle.take()));

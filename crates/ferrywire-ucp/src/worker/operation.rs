@@ -43,18 +43,11 @@ impl Worker {
         if param.has(UCP_OP_ATTR_FIELD_REQUEST) {
             return None;
         }
-        // SAFETY: neither the pool nor the engine calls anything else here.
-        let (request, op) = unsafe {
-            self.with_unlocked_engine(
-                #[inline(always)]
-                |engine| {
-                    self.requests.take_for(
-                        #[inline(always)]
-                        |request| engine.post_tag(tag, mask, bytes, request.token()),
-                    )
-                },
-            )
-        }??;
+        let mut engine = self.unlocked_engine()?;
+        let (request, op) = self.requests.take_for(
+            #[inline(always)]
+            |request| engine.post_tag(tag, mask, bytes, request.token()),
+        )?;
         request.begin(&self.requests, Origin::on_host(Kind::TagReceive, param), Some(op));
         Some(Reply(request.handle()))
     }
@@ -103,8 +96,8 @@ impl Worker {
         fn answer(endpoint: &Endpoint, param: Param) -> Reply {
             endpoint.worker().answer(Kind::Send, param, Status::OK)
         }
-        // SAFETY: `send` only calls the engine, which calls nothing of ours.
-        match unsafe { endpoint.worker().with_unlocked_engine(send) }? {
+        let sent = send(&mut *endpoint.worker().unlocked_engine()?);
+        match sent {
             Tiny::NotSent => None,
             Tiny::Unannounced => Some(finish(endpoint, param)),
             Tiny::Sent if param.has(UCP_OP_ATTR_FIELD_REQUEST) => Some(answer(endpoint, param)),

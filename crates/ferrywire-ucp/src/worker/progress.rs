@@ -25,6 +25,18 @@ impl Worker {
     #[inline(always)]
     pub fn progress(&self) -> u32 {
         let _guard = self.lock();
+        if self.wakeup.is_in_use() { self.turn_and_stay_armed() } else { self.turn() }
+    }
+
+    #[inline(never)]
+    fn turn_and_stay_armed(&self) -> u32 {
+        let events = self.turn();
+        self.engine().stay_armed(events != 0);
+        events
+    }
+
+    #[inline(always)]
+    fn turn(&self) -> u32 {
         // Deferred events are older than any that the engine has.
         if !self.backlog.borrow().is_empty() {
             return self.catch_up();

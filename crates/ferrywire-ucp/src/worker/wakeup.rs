@@ -24,8 +24,8 @@ pub(super) struct Wakeup {
     /// The engine's, kept here so that a sleeper needs neither the lock nor a borrow.
     fd: RawFd,
     event_set: Option<RawFd>,
-    /// Whether somebody may be asleep.
-    armed: Cell<bool>,
+    /// Whether the application has ever armed the worker, and so may be asleep at any time.
+    in_use: Cell<bool>,
 }
 
 impl Wakeup {
@@ -43,15 +43,20 @@ impl Wakeup {
             signal: engine.signal(),
             fd: engine.event_fd().as_raw_fd(),
             event_set: event_set.map(|set| set.fd),
-            armed: Cell::new(false),
+            in_use: Cell::new(false),
         })
     }
 
     /// For work that the engine does not know of.
     pub(super) fn wake_sleeper(&self) {
-        if self.armed.replace(false) {
-            self.signal.raise();
+        if self.in_use.get() {
+            self.signal.nudge();
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_use(&self) -> bool {
+        self.in_use.get()
     }
 }
 
@@ -75,11 +80,8 @@ impl Worker {
     /// False means busy.
     pub fn arm(&self) -> bool {
         let _guard = self.lock();
-        let idle = self.backlog.borrow().is_empty() && self.engine().arm();
-        if idle {
-            self.wakeup.armed.set(true);
-        }
-        idle
+        self.wakeup.in_use.set(true);
+        self.backlog.borrow().is_empty() && self.engine().arm()
     }
 
     pub fn wait(&self) -> Outcome<()> {

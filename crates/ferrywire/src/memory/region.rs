@@ -57,8 +57,8 @@ impl<B> Region<B> {
         self.registration.pack()
     }
 
-    /// Revokes the key and hands the memory back. Peers should have flushed first. It waits up to a
-    /// second for puts that are still landing.
+    /// Revokes the key and hands the memory back. Peers should have flushed first. It waits for
+    /// puts that are still landing.
     ///
     /// ```
     #[doc = example_setup!()]

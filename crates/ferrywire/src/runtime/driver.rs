@@ -123,7 +123,7 @@ impl<M: Mode> Driver<M> {
     fn turn(&self, leaving: bool) -> bool {
         let mut busy = false;
         let (mut upcall, occupied) = self.peek(|state| {
-            busy = state.engine.progress();
+            busy = state.engine().progress();
             (state.deliver(&mut busy), state.sleep.occupied)
         });
         if occupied && (busy || leaving) {
@@ -166,7 +166,7 @@ impl<M: Mode> Driver<M> {
         self.peek(|state| state.sleep.sleepers.clone()).add(waker);
         self.peek(|state| {
             state.sleep.occupied = true;
-            state.engine.arm()
+            state.engine().arm()
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use ferrywire_engine::{
-    ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, Token,
+    ActiveMessage, Completion, ConnectionRequest, EndpointId, EngineGuard, Event, ListenerId, Token,
 };
 use slab::Slab;
 
@@ -15,7 +15,7 @@ pub(crate) type FailureCallback = Box<dyn FnOnce(Error) + Send>;
 
 pub(crate) struct State {
     // Declared first: dropping it ends all access to the buffers that `operations` holds.
-    pub engine: Engine,
+    engine: ferrywire_engine::Worker,
     /// Those that did not end at once. The key is the engine's token.
     pub operations: Slab<Operation>,
     pub inboxes: HashMap<u16, VecDeque<Box<ActiveMessage>>>,
@@ -43,8 +43,8 @@ pub(super) enum Upcall {
 
 impl State {
     pub fn new(context: Arc<ferrywire_engine::Context>) -> Result<Self> {
-        let engine = Engine::new(context).map_err(Error::engine)?;
-        let sleep = Sleep::new(engine.event_fd()).map_err(Error::no_descriptor)?;
+        let engine = ferrywire_engine::Worker::new(context).map_err(Error::engine)?;
+        let sleep = Sleep::new(engine.lock().event_fd()).map_err(Error::no_descriptor)?;
         Ok(Self {
             engine,
             operations: Slab::new(),
@@ -55,9 +55,14 @@ impl State {
         })
     }
 
+    #[inline(always)]
+    pub fn engine(&self) -> EngineGuard<'_> {
+        self.engine.lock()
+    }
+
     /// Why the endpoint failed, with the engine's longer explanation.
     pub fn failure(&self, endpoint: EndpointId) -> Option<Error> {
-        let (error, detail) = match self.engine.endpoint_info(endpoint) {
+        let (error, detail) = match self.engine().endpoint_info(endpoint) {
             Ok(info) => info.failure?,
             Err(error) => (error, String::new()),
         };
@@ -71,15 +76,15 @@ impl State {
     /// Drops an active message and whatever payload still waits at its sender.
     pub fn discard(&mut self, mut message: Box<ActiveMessage>) {
         if let Some((payload, _)) = message.rendezvous.take() {
-            self.engine.discard_message(payload);
+            self.engine().discard_message(payload);
         }
-        self.engine.recycle(message);
+        self.engine().recycle(message);
     }
 
     /// Sorts events up to the first that needs the application. Sets `busy` if there were any.
     #[inline]
     pub(super) fn deliver(&mut self, busy: &mut bool) -> Option<Upcall> {
-        while let Some(event) = self.engine.next_event() {
+        while let Some(event) = { self.engine().next_event() } {
             *busy = true;
             if let upcall @ Some(_) = self.sort(event) {
                 return upcall;
@@ -94,7 +99,7 @@ impl State {
                 let operation = self.operations.get_mut(key)?;
                 operation.completion = Some(completion);
                 if let Some(source) = operation.source.take() {
-                    self.engine.recycle(source);
+                    self.engine.lock().recycle(source);
                 }
                 let orphan = operation.orphan.take()?;
                 self.operations.remove(key);

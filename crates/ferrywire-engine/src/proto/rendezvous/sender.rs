@@ -103,8 +103,9 @@ impl Engine {
             Exposure::Gpu { .. } => self.pace.now < peer.refusals.gpu_read,
             _ => peer.refusals.cma,
         };
-        // Chunks that this side leaves are the receiver's.
-        if refused && direct.stake.is_some() {
+        // Chunks that this side leaves are the receiver's. The service thread would take its share from the time that
+        // the application computes in.
+        if (refused || self.pace.unattended) && direct.stake.is_some() {
             return false;
         }
         let (mut copied, mut result, mut more) = (0, Ok(()), true);
@@ -206,13 +207,20 @@ impl Engine {
         drop(entered);
         send.cursor += len;
         send.life.holds += 1;
-        if send.cursor == send.len {
+        let (is_last, is_own) = (send.cursor == send.len, send.endpoint.is_some());
+        if is_last {
             send.life.end(Ok(()));
         }
+        if is_own {
+            peer.last_payload = peer.link.queued();
+        }
+        // A flush does not wait for an offer to be accepted, so the send makes good that flush's promise.
+        let was_flushed = is_last && is_own && send.flushes != self.flushes;
         if let Some(staged) = send.staged.pop_front_if(|_| send.cursor == end) {
             self.once_written(peer_id, After::Drop { _buffer: staged.buffer });
         }
-        self.once_written(peer_id, After::Send(id));
+        let once = if was_flushed { Self::once_delivered } else { Self::once_written };
+        once(self, peer_id, After::Send(id));
         Ok(Step::Moved)
     }
 }

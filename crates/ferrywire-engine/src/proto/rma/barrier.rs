@@ -14,34 +14,40 @@ impl Peer {
     fn has_landed(&self) -> bool {
         self.rma.outstanding == 0 && !self.rma.unconfirmed
     }
+
+    fn has_sent_all(&mut self) -> bool {
+        self.is_written() && self.has_delivered()
+    }
 }
 
 impl Engine {
     /// Completes when the accesses started so far, on one endpoint or on all, have landed, and the messages sent so
-    /// far need no more from this worker than a matching receive asks. It reports an access that the peer refused.
+    /// far arrive even if this process exits. A message that awaits its receive does so once its send has completed.
+    /// It reports an access that the peer refused.
     pub fn flush(&mut self, endpoint: Option<EndpointId>, token: Token) -> Started {
         // For stores to mapped memory.
         fence(SeqCst);
+        self.flushes = self.flushes.wrapping_add(1);
         self.started(token, |engine| {
             if let Some(endpoint) = endpoint {
                 let peer = engine.peer_of(endpoint)?;
                 engine.add_barrier(peer, Barrier::Flush(token));
                 return Ok(Op::Other);
             }
-            let unsettled = |peer: &Peer| {
-                !(peer.has_landed()
-                    && peer.is_written()
+            let (mut peers, mut lost) = (Vec::new(), None);
+            for (id, peer) in &mut engine.peers {
+                if peer.failure.is_some() {
+                    lost = lost.or(peer.lost.take());
+                } else if !(peer.has_landed()
                     && peer.rma.queue.is_empty()
-                    && peer.rma.error.is_none())
-            };
-            let peers: Vec<_> = engine
-                .peers
-                .iter()
-                .filter(|(_, peer)| peer.failure.is_none() && unsettled(peer))
-                .map(|(id, _)| id)
-                .collect();
+                    && peer.rma.error.is_none()
+                    && peer.has_sent_all())
+                {
+                    peers.push(id);
+                }
+            }
             // One more, so that the group outlives this loop.
-            let group = engine.groups.insert((peers.len() + 1, Ok(()), token));
+            let group = engine.groups.insert((peers.len() + 1, lost.map_or(Ok(()), Err), token));
             peers.into_iter().for_each(|peer| engine.add_barrier(peer, Barrier::Group(group)));
             engine.tell(Barrier::Group(group), Ok(()));
             Ok(Op::Other)
@@ -63,6 +69,27 @@ impl Engine {
     pub(crate) fn add_barrier(&mut self, id: PeerId, barrier: Barrier) {
         self.peers[id].rma.queue.push_back(Queued::Barrier(barrier));
         self.advance_accesses(id);
+        self.note_accessing(id);
+    }
+
+    /// Lists a peer whose accesses or barriers need more turns.
+    pub(super) fn note_accessing(&mut self, id: PeerId) {
+        let rma = &mut self.peers[id].rma;
+        if !rma.accessing && (rma.outstanding != 0 || !rma.queue.is_empty()) {
+            rma.accessing = true;
+            self.work.accessing.push(id);
+            self.summons.call();
+        }
+    }
+
+    /// Takes those that have finished off that list.
+    pub(crate) fn forget_accessed(&mut self) {
+        self.work.accessing.retain(|&id| {
+            self.peers.get_mut(id).is_some_and(|Peer { rma, .. }| {
+                rma.accessing = rma.outstanding != 0 || !rma.queue.is_empty();
+                rma.accessing
+            })
+        });
     }
 
     /// Sends a message of the application's, once the fences before it have passed.
@@ -97,7 +124,8 @@ impl Engine {
                 Some(_) if peer.rma.barrier_sent || peer.rma.outstanding != 0 => return moved,
                 Some(&Queued::Barrier(barrier)) => {
                     peer.rma.barrier_sent = true;
-                    if peer.has_landed() && (matches!(barrier, Barrier::Fence) || peer.is_written())
+                    if peer.has_landed()
+                        && (matches!(barrier, Barrier::Fence) || peer.has_sent_all())
                     {
                         self.pass_barrier(id, Ok(()));
                     } else {
@@ -119,12 +147,15 @@ impl Engine {
         if std::mem::take(&mut peer.rma.unconfirmed) {
             peer.rma.awaits_flushed = true;
         } else {
-            self.once_written(id, After::Barrier);
+            self.once_delivered(id, After::Barrier);
         }
         Step::Moved
     }
 
     pub(in crate::proto) fn on_flushed(&mut self, id: PeerId, result: Result<()>) -> Result<()> {
+        if self.peers[id].failure == Some(Error::MISPAIRED) {
+            return Ok(());
+        }
         if !std::mem::take(&mut self.peers[id].rma.awaits_flushed) {
             return Err(Error::protocol("the peer answered a flush that was not asked for"));
         }
@@ -145,6 +176,9 @@ impl Engine {
         let error = if is_fence { None } else { rma.error.take() };
         if !rma.queue.is_empty() {
             self.mark_busy(id);
+        } else if self.peers[id].private && !self.work.closing.is_empty() {
+            // The close that this may have held up goes on at a tick.
+            self.pace.hasten();
         }
         self.tell(barrier, error.map_or(Ok(()), Err));
     }

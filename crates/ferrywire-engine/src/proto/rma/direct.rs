@@ -1,14 +1,11 @@
 //! Accesses that need nothing from the target: on mapped memory, by cross-memory attach, and by GPU IPC.
 
-use std::sync::Arc;
-
 use crate::error::{Error, ErrorKind, Result};
 
 use crate::kinds::{MemoryKind, Path};
-use crate::memory::{Buffer, RemoteKey};
+use crate::memory::{Buffer, KeyTableView, RemoteKey};
 use crate::os::clock;
 use crate::os::cma::{self, Direction, Remote};
-use crate::os::mapping::SharedFile;
 use crate::os::span::Span;
 use crate::proto::copy::queue_pieces;
 use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
@@ -44,10 +41,9 @@ impl Engine {
         let Some((pid, name)) = pid.zip(key.key().table) else { return };
         let table = &mut self.peers[id].rma.table;
         if table.as_ref().is_none_or(|&(known, _)| known != name) {
-            let mapped = SharedFile::open(pid, name, true)
-                .and_then(|file| file.map_uninherited())
+            let mapped = KeyTableView::open(pid, name)
                 .inspect_err(|error| log::debug!("keys cannot be checked here: {error}"));
-            *table = Some((name, mapped.ok().map(Arc::new)));
+            *table = Some((name, mapped.ok()));
         }
         if let Some((_, Some(table))) = table {
             key.open(pid, table.clone());

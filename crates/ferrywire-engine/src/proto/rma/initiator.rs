@@ -121,6 +121,7 @@ impl Engine {
             } else {
                 rma.queue.push_back(Queued::Access(op))
             }
+            engine.note_accessing(id);
             Ok(Op::Other)
         })
     }

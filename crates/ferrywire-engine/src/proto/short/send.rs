@@ -30,7 +30,8 @@ impl Peer {
     /// Whether a message may be written now.
     #[inline(always)]
     fn is_clear(&self, needs_credit: bool) -> bool {
-        self.backlog.len() | self.rma.fenced == 0 && (!needs_credit || (!self.wants_offers && self.has_credit()))
+        self.backlog.len() | self.rma.fenced == 0
+            && (!needs_credit || (!self.wants_offers && self.has_credit()))
     }
 }
 
@@ -125,9 +126,12 @@ impl Engine {
         let is_short =
             header.len() <= MAX_AM_HEADER && header.len() + bytes.span().len() < self.inline_limit;
         let Some(endpoint) = usable.filter(|_| is_short) else { return false };
-        let word =
-            ShortActive { id, header_len: header.len(), reply: reply.then_some(endpoint.counterpart()) }
-                .pack();
+        let word = ShortActive {
+            id,
+            header_len: header.len(),
+            reply: reply.then_some(endpoint.counterpart()),
+        }
+        .pack();
         self.write_now(
             endpoint.peer,
             bytes,
@@ -179,6 +183,7 @@ impl Engine {
             return None;
         }
         peer.spend_credit(len);
+        peer.last_payload = peer.link.queued();
         self.send_off(id);
         Some(id)
     }

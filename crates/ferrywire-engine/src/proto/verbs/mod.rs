@@ -6,8 +6,6 @@
 mod access;
 mod transfer;
 
-use std::time::{Duration, Instant};
-
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::memory::Lease;
@@ -36,7 +34,7 @@ impl Engine {
         moved
     }
 
-    fn poll_cards(&mut self) -> bool {
+    pub(crate) fn poll_cards(&mut self) -> bool {
         let (mut completions, mut moved) = (std::mem::take(&mut self.cards.completions), false);
         for index in 0..self.cards.stations.len() {
             let station = &mut self.cards.stations[index];
@@ -211,6 +209,8 @@ impl Engine {
             return Err(Error::protocol("the peer spoke of RDMA on a link that has none"));
         };
         match notice {
+            // The rails have been closed.
+            _ if link.is_shut => {}
             Notice::AskKeys { target } => self.on_ask_keys(id, target),
             Notice::Keys { target, keys } => self.on_keys(id, target, keys),
             Notice::Renew { rail, queue } => {
@@ -222,54 +222,32 @@ impl Engine {
         Ok(())
     }
 
-    /// Waits until a peer's card has all that was sent to it, since a queue pair that ends takes the rest with it.
-    fn await_delivery(&mut self, id: PeerId, deadline: Instant) {
-        while let Link::Verbs(link) = &mut self.peers[id].link
-            && link.await_delivery() == Ok(true)
-            && link.check_socket().is_ok()
-            && Instant::now() < deadline
-        {
-            if !self.poll_cards() {
-                std::thread::yield_now();
-            }
-        }
-    }
-
-    /// The same for every peer of a worker that is ending, and so acts on nothing that arrives.
-    pub(crate) fn leave_cards(&mut self, deadline: Instant) {
-        if !self.cards.stations.first().is_some_and(|station| station.port.is_ours()) {
-            return;
-        }
+    /// Takes a turn for a worker that is ending, and so acts on nothing that arrives.
+    pub(crate) fn poll_cards_at_the_end(&mut self) {
         self.cards.ending = true;
-        self.peers
-            .keys()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.await_delivery(id, deadline));
+        self.poll_cards();
     }
 
-    /// Ends a doomed peer's RDMA link, if it has one, and its reads and writes.
-    pub(crate) fn cut_cards(&mut self, id: PeerId, error: Error) {
+    /// Acts on what a failed peer's card had delivered, and ends the reads and writes with that peer.
+    pub(crate) fn cut_rails(&mut self, id: PeerId, error: Error) {
         // Each turn takes a few completions, and a live peer must not keep us reading.
         const LAST_POLLS: usize = 1024;
-        // For the sends that had completed before a forced close.
-        const LAST_WORDS: Duration = Duration::from_millis(100);
         if !self.peers[id].link.uses_cards() {
             return;
         }
-        if error.kind() == ErrorKind::Canceled {
-            self.await_delivery(id, Instant::now() + LAST_WORDS);
-        }
         (0..LAST_POLLS).take_while(|_| self.poll_cards()).count();
+        if let Link::Verbs(link) = &mut self.peers[id].link {
+            link.rails.close(&mut self.cards.stations, error);
+            self.follow_rails(id);
+        }
+    }
+
+    /// Gives up the queue pairs of a link that has ended.
+    pub(crate) fn release_queues(&mut self, id: PeerId, link: Link) {
         self.cards.pairing.retain(|&other| other != id);
-        match std::mem::take(&mut self.peers[id].link) {
+        match link {
             Link::Pairing(mut pairing) => pairing.release(&mut self.cards.stations, self.pace.now),
-            Link::Verbs(link) => {
-                let mut rails = link.close(&mut self.cards.stations, error, self.pace.now);
-                while let Some((ticket, result)) = rails.next_finished() {
-                    self.end_errand(id, ticket, result);
-                }
-            }
+            Link::Verbs(link) => link.close(&mut self.cards.stations, self.pace.now),
             _ => {}
         }
     }

@@ -48,6 +48,8 @@ pub(crate) struct ShmLink {
     expected: usize,
     /// Two if both sides dialled, and none for a worker's link to itself.
     pub(crate) sockets: Vec<Watched<LocalSocket>>,
+    /// Whether one of them has ended. The peer then writes no more, be it frames or into our buffers.
+    pub(crate) hung_up: bool,
     /// The peer's process, if this one can name it.
     pub(crate) pid: Option<i32>,
     pub(crate) same_process: bool,
@@ -117,13 +119,24 @@ impl ShmLink {
         Ok(())
     }
 
-    /// Takes back every buffer that has been shown to the peer, ahead of cutting the link.
-    pub(crate) fn withdraw_buffers(&mut self) {
+    /// Takes back every buffer that has been shown to the peer.
+    fn withdraw_buffers(&mut self) {
         self.own_guard = None;
         self.outbound.iter().for_each(|ring| ring.words()[WITHDRAWN].store(1, SeqCst));
     }
 
-    /// Fails if the peer has done that. Asked before a copy into its buffer, and after a copy out of one.
+    pub(super) fn shut_down(&mut self) {
+        self.withdraw_buffers();
+        self.outbound = None;
+        self.sockets.iter().for_each(|socket| socket.shut_down());
+    }
+
+    /// Lets go of a ring whose frames make no sense.
+    pub(crate) fn drop_inbound(&mut self) {
+        self.inbound = None;
+    }
+
+    /// Fails if the peer has taken its buffers back. Asked before a copy into its buffer, and after a copy out of one.
     pub(crate) fn check_buffers(&self) -> Result<()> {
         // Orders the copy before the load.
         fence(SeqCst);

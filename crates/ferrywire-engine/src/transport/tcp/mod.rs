@@ -34,6 +34,9 @@ pub(crate) struct TcpLink {
     /// Whether the poller is also watching for room.
     wants_room: bool,
     pub(super) watched: bool,
+    pub(super) is_shut: bool,
+    /// The mark up to which the other host was last found to have acknowledged.
+    delivered: u64,
 }
 
 impl TcpLink {
@@ -53,6 +56,8 @@ impl TcpLink {
             inbox: Inbox::default(),
             wants_room: false,
             watched: true,
+            is_shut: false,
+            delivered: 0,
         })
     }
 
@@ -69,7 +74,7 @@ impl TcpLink {
     }
 
     pub(super) fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        self.outbox.push(frame)
+        !self.is_shut && self.outbox.push(frame)
     }
 
     #[cfg(any(test, feature = "fuzz"))]
@@ -85,14 +90,35 @@ impl TcpLink {
         self.outbox.written
     }
 
+    pub(super) fn has_delivered(&mut self, mark: u64) -> bool {
+        if self.delivered < mark && mark <= self.written() {
+            // The end of the stream counts as one byte.
+            let missing = self.socket.unacknowledged().saturating_sub(self.is_shut.into());
+            self.delivered = self.written().saturating_sub(missing as u64);
+        }
+        self.delivered >= mark
+    }
+
+    pub(super) fn shut_down(&mut self) {
+        self.outbox.clear();
+        self.stop_asking_for_room();
+        self.socket.shut_down();
+        self.is_shut = true;
+    }
+
     /// Writes as much as the socket takes.
     pub(crate) fn transmit(&mut self) -> Result<()> {
         self.outbox.transmit(&self.socket)?;
-        if self.wants_room && self.queued() == self.written() {
-            self.socket.relabel(self.label, false);
-            self.wants_room = false;
+        if self.queued() == self.written() {
+            self.stop_asking_for_room();
         }
         Ok(())
+    }
+
+    fn stop_asking_for_room(&mut self) {
+        if std::mem::take(&mut self.wants_room) {
+            self.socket.relabel(self.label, false);
+        }
     }
 
     pub(super) fn ask_for_room(&mut self) {
@@ -119,7 +145,7 @@ impl TcpLink {
 
     /// Reads and drops what has arrived, for a link that is ending.
     pub(crate) fn discard_input(&mut self) -> Result<()> {
-        self.socket.receive(&mut [0; 16 << 10]).map(drop)
+        self.socket.receive(&mut vec![0; 256 << 10]).map(drop)
     }
 
     /// Whether the other host has yet to acknowledge something.

@@ -56,6 +56,11 @@ impl Outbox {
         true
     }
 
+    /// Drops what is not written.
+    pub(super) fn clear(&mut self) {
+        *self = Self { queued: self.written, written: self.written, ..Self::default() };
+    }
+
     fn append_frame(&mut self, frame: &Outbound<'_>) {
         let space = self.append(8 + frame.len());
         space.write(&header(frame.kind, frame.len()));

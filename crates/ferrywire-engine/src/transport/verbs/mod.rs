@@ -35,6 +35,11 @@ pub(crate) struct VerbsLink {
     station: usize,
     outbox: Outbox,
     written: u64,
+    /// The mark up to which the peer's card is known to have acknowledged.
+    delivered: u64,
+    /// A count of requests whose end is awaited, and the mark that it stands for.
+    receipt: Option<(u32, u64)>,
+    pub(crate) is_shut: bool,
     /// Where an inline segment is put together.
     short: Vec<u8>,
     /// Send buffers, each with the count of requests at which it is free again.
@@ -50,7 +55,7 @@ pub(crate) struct VerbsLink {
 
 impl VerbsLink {
     pub(super) fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        self.outbox.push(frame)
+        !self.is_shut && self.outbox.push(frame)
     }
 
     pub(super) fn queued(&self) -> u64 {
@@ -105,7 +110,7 @@ impl VerbsLink {
 
     #[inline]
     pub(crate) fn owes_credits(&self) -> bool {
-        self.owed >= self.most_owed
+        self.owed >= self.most_owed && !self.is_shut
     }
 
     /// Counts a segment of `len` bytes that has arrived with `credits`.
@@ -126,15 +131,42 @@ impl VerbsLink {
         while let Some((_, buffer)) = self.held.pop_front_if(|(at, _)| self.queue.has_ended(*at)) {
             stations[self.station].give_back(buffer);
         }
+        if self.is_shut {
+            self.hang_up();
+        }
     }
 
-    /// Whether the peer's card has yet to acknowledge something, in which case a completion will say when it has.
-    pub(crate) fn await_delivery(&mut self) -> Result<bool> {
-        if !self.queue.is_signalled() && self.queue.room() != 0 {
-            let marker = self.segment(Span::EMPTY, None);
-            self.queue.post(&[marker], true)?;
+    /// If the answer is no, a completion will come when it may have changed.
+    pub(super) fn has_delivered(&mut self, mark: u64) -> bool {
+        if let Some((_, reached)) = self.receipt.take_if(|(at, _)| self.queue.has_ended(*at)) {
+            self.delivered = reached;
         }
-        Ok(!self.queue.has_ended(self.queue.posted()))
+        if self.queue.has_ended(self.queue.posted()) {
+            self.delivered = self.written;
+        }
+        if self.delivered < mark && mark <= self.written && self.receipt.is_none() {
+            if !self.queue.is_signalled() && self.queue.room() != 0 {
+                let marker = self.segment(Span::EMPTY, None);
+                // A queue pair that refuses this has failed, and its completions say so.
+                let _ = self.queue.post(&[marker], true);
+            }
+            self.receipt = self.queue.is_signalled().then(|| (self.queue.posted(), self.written));
+        }
+        self.delivered >= mark
+    }
+
+    /// The rails are closed apart, since their jobs have to be ended.
+    pub(super) fn shut_down(&mut self) {
+        self.outbox.clear(self.written);
+        self.is_shut = true;
+        self.hang_up();
+    }
+
+    /// The peer drops its queue pair when the socket ends, so that waits until its card has everything.
+    fn hang_up(&mut self) {
+        if self.has_delivered(self.written) {
+            self.socket.shut_down();
+        }
     }
 
     /// Fails if the peer has gone.
@@ -145,11 +177,9 @@ impl VerbsLink {
         }
     }
 
-    /// Ends all access to the application's memory. Returns the rails, whose jobs have all failed with `error`.
-    pub(crate) fn close(mut self, stations: &mut [Station], error: Error, now: Millis) -> Rails {
+    /// Gives up the queue pair for frames.
+    pub(crate) fn close(self, stations: &mut [Station], now: Millis) {
         let buffers = self.held.iter().map(|&(_, buffer)| buffer).collect();
         stations[self.station].retire(self.queue, buffers, now);
-        self.rails.close(stations, error);
-        self.rails
     }
 }

@@ -315,7 +315,7 @@ impl Rails {
         }
     }
 
-    pub(super) fn close(&mut self, stations: &mut [Station], error: Error) {
+    pub(crate) fn close(&mut self, stations: &mut [Station], error: Error) {
         (0..RAILS).for_each(|index| _ = self.cut(stations, index, error));
         while let Some(&id) = self.waiting.front() {
             self.fail(id, error);

@@ -74,6 +74,11 @@ impl Outbox {
         true
     }
 
+    /// Drops what waits, so that both marks stand at `mark`.
+    pub(super) fn clear(&mut self, mark: u64) {
+        *self = Self { queued: mark, packed: mark, ..Self::default() };
+    }
+
     fn append(&mut self, frame: &Outbound<'_>, lent: Span) {
         let (end, own) = (self.bytes.len(), frame.len());
         self.bytes.resize(end + own, 0);

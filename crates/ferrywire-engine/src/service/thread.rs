@@ -1,0 +1,139 @@
+//! The thread's life, and its loop.
+//!
+//! Every lock here is taken with forks held off, as every visit is made, so a child inherits neither half way.
+
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use slotmap::{SlotMap, new_key_type};
+
+use super::ward::Ward;
+use crate::error::Result;
+use crate::os::alarm::Alarm;
+use crate::os::biased::{self, Owner};
+use crate::os::{fork, host, thread};
+use crate::state::{Engine, Id, Summons};
+
+new_key_type! {
+    pub(super) struct WardId;
+}
+
+/// Set in the label of a worker's listening sockets. It lies in the part of an id that no index reaches.
+const DIALLED: u64 = 1 << 31;
+
+/// Set when the process begins to exit, after which the buffers of forgotten requests may be gone.
+static EXITING: AtomicBool = AtomicBool::new(false);
+
+/// Keeps the thread running.
+pub(super) struct Service {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+    /// See [`fork::generation`].
+    generation: u32,
+}
+
+struct Shared {
+    alarm: Arc<Alarm>,
+    wards: Mutex<SlotMap<WardId, Ward>>,
+    stopped: AtomicBool,
+}
+
+impl Service {
+    /// This process's service, which is started if there is none.
+    pub(super) fn shared() -> Result<Arc<Self>> {
+        static CURRENT: Mutex<(u32, Weak<Service>)> = Mutex::new((0, Weak::new()));
+        static EXIT_HOOK: Once = Once::new();
+        let _no_fork = fork::hold_off();
+        let (mut current, generation) = (lock(&CURRENT), fork::generation());
+        if let Some(service) = (current.0 == generation).then(|| current.1.upgrade()).flatten() {
+            return Ok(service);
+        }
+        EXIT_HOOK.call_once(|| host::at_exit(stop_visiting));
+        let (alarm, wards, stopped) = (Arc::new(Alarm::new()?), Mutex::default(), false.into());
+        let shared = Arc::new(Shared { alarm, wards, stopped });
+        let own = shared.clone();
+        let thread = thread::spawn("ferrywire", move || own.run()).inspect_err(warn_absent).ok();
+        let service = Arc::new(Self { shared, thread, generation });
+        *current = (generation, Arc::downgrade(&service));
+        Ok(service)
+    }
+
+    pub(super) fn admit(&self, owner: &Owner<Engine>) -> Result<WardId> {
+        let (_no_fork, alarm) = (fork::hold_off(), &self.shared.alarm);
+        let mut engine = owner.lock();
+        engine.summons = Arc::new(Summons::by(alarm.clone()));
+        lock(&self.shared.wards).try_insert_with_key(|id| {
+            engine
+                .door_descriptors()
+                .try_for_each(|door| alarm.watch(door, id.word() | DIALLED))?;
+            Ok(Ward::new(owner.visitor(), &engine, id.word()))
+        })
+    }
+
+    /// There is no visit to the worker from now on. Its descriptors leave the alarm as they close.
+    pub(super) fn dismiss(&self, id: WardId) {
+        let _no_fork = fork::hold_off();
+        if let Some(ward) = lock(&self.shared.wards).remove(id) {
+            self.shared.alarm.forget(ward.events.as_fd());
+        }
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        let Some(thread) = self.thread.take() else { return };
+        if self.generation != fork::generation() {
+            // The thread is the parent's.
+            return std::mem::forget(thread);
+        }
+        self.shared.stopped.store(true, Relaxed);
+        self.shared.alarm.ring();
+        // Joined, since the library may be unloaded next. It cannot have panicked.
+        let _ = thread.join();
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        if let Err(error) = biased::allow_visits() {
+            return warn_absent(&error);
+        }
+        let mut due: Option<Instant> = None;
+        loop {
+            // Not a vector, so that the thread leaves the heap alone until it visits.
+            let (mut labels, mut count) = ([0; 64], 0);
+            let timeout = due.map(|time| time.saturating_duration_since(Instant::now()));
+            self.alarm.sleep(timeout, |label| (labels[count], count) = (label, count + 1));
+            let _no_fork = fork::hold_off();
+            if self.stopped.load(Relaxed) || EXITING.load(Relaxed) {
+                return;
+            }
+            let mut wards = lock(&self.wards);
+            for label in &labels[..count] {
+                match wards.get_mut(WardId::from_word(label & !DIALLED)) {
+                    Some(ward) if label & DIALLED != 0 => ward.on_dial(),
+                    Some(ward) => ward.on_event(),
+                    None => {}
+                }
+            }
+            due = wards.values_mut().filter_map(|ward| ward.tend(&self.alarm)).min();
+        }
+    }
+}
+
+extern "C" fn stop_visiting() {
+    EXITING.store(true, Relaxed);
+    // Waits for a visit that is under way.
+    drop(fork::hold_off());
+}
+
+fn warn_absent(error: &crate::Error) {
+    log::warn!("there is no service thread, so workers move only while they progress: {error}");
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
