@@ -7,9 +7,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::forgery::Forger;
 use super::{Input, SIZES, turn, worker};
 use crate::transport::{Link, Outbound};
-use crate::wire::frame::Kind;
+use crate::wire::Target;
+use crate::wire::frame::{Frame, Kind};
+use crate::wire::words::{Reader, Writer};
 use crate::{
     Access, Allocation, AmOptions, Atomic, Buffer, Completion, EndpointId, Engine, ErrorKind,
     Event, MemoryKind, OpId, Protocol, Registration, Started, Token,
@@ -35,7 +38,12 @@ struct Operation {
 
 /// The first bytes choose the path and the settings, and the rest are steps.
 pub fn frames(input: &[u8]) {
-    let mut input = Input(input);
+    run(Input(input));
+}
+
+/// Answers the numbers of the forged frames that were decoded, and taken by a worker that was listening.
+fn run(mut input: Input<'_>) -> Vec<u8> {
+    let mut reached = Vec::new();
     let is_forged = input.below(3) != 0;
     let settings = [
         ("TLS", input.pick(&["shm", "tcp", "posix"])),
@@ -58,8 +66,8 @@ pub fn frames(input: &[u8]) {
         match input.below(8) {
             0 | 1 => sides[at].turn(),
             2..5 if is_forged => {
-                let known = [target.secret, target.address, target.address + WINDOW as u64 - 8];
-                sides[1].forge(&mut input, &known);
+                let (listens, frame) = (sides[0].is_linked(), sides[1].forge(&mut input, target));
+                reached.extend(frame.filter(|_| listens));
                 sides[0].turn();
             }
             _ => sides[at].call(&mut input, &addresses[1 - at], &keys[1 - at]),
@@ -70,8 +78,16 @@ pub fn frames(input: &[u8]) {
     let [first, second] = sides;
     let (mut survivor, leaver) =
         if input.below(2) == 0 { (first, second) } else { (second, first) };
-    drop(leaver);
+    // A worker's end may wait for its peer, which here has no service thread.
+    std::thread::scope(|scope| {
+        let leaving = scope.spawn(|| drop(leaver));
+        while !leaving.is_finished() {
+            survivor.turn();
+            std::thread::yield_now();
+        }
+    });
     survivor.wind_up();
+    reached
 }
 
 impl Side {
@@ -213,27 +229,36 @@ impl Side {
         }
     }
 
-    fn forge(&mut self, input: &mut Input<'_>, known: &[u64]) {
-        let kind = input.pick(&[
-            Kind::Frame,
-            Kind::Frame,
-            Kind::Frame,
-            Kind::Tag,
-            Kind::More,
-            Kind::Active,
-        ]);
-        let (is_raw, head, extra) =
-            (input.below(16) == 15, input.words(known), vec![7; input.pick(&SIZES[..5])]);
+    fn is_linked(&self) -> bool {
+        self.engine.peers.values().any(|peer| peer.failure.is_none() && peer.link.can_write())
+    }
+
+    /// Answers the frame's number, if one that can be decoded was written.
+    fn forge(&mut self, input: &mut Input<'_>, start: Target) -> Option<u8> {
+        use Kind::{Active, Frame as Framed, More, Tag};
+        let kind = input.pick(&[Framed, Framed, Framed, Framed, Framed, Tag, More, Active]);
+        let (is_raw, extra) = (input.below(16) == 15, vec![7; input.pick(&SIZES[..5])]);
+        let mut head = if kind == Framed && !is_raw {
+            Writer::of(&Forger { input, window: (start, WINDOW) }.frame()).bytes().to_vec()
+        } else {
+            input.words(&[start.secret, start.address])
+        };
+        if input.below(8) == 7 {
+            head.truncate(input.below(256));
+        }
+        let mut written = false;
         for peer in self.engine.peers.values_mut() {
             if is_raw {
                 peer.link.scribble(&head);
             } else {
-                peer.link.write(&Outbound { kind, head: &head, extra: &extra, payload: None });
+                written |=
+                    peer.link.write(&Outbound { kind, head: &head, extra: &extra, payload: None });
             }
             if let Link::Tcp(link) = &mut peer.link {
                 let _ = link.transmit();
             }
         }
+        (written && kind == Framed && Reader(&head).take::<Frame>().is_ok()).then(|| head[0])
     }
 
     /// Ends what needs no peer, and waits for the rest to fail.
@@ -248,5 +273,29 @@ impl Side {
             }
         }
         self.turn();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn forgeries_reach_every_sort_of_frame() {
+        // Bytes of 1 are a valid value of every field, so this finds the sorts that the decoder knows.
+        let decodes = |number| Reader(&[&[number][..], &[1; 200]].concat()).take::<Frame>().is_ok();
+        let mut missing: BTreeSet<u8> = (0..=u8::MAX).filter(|&number| decodes(number)).collect();
+        assert!(missing.len() > 20);
+        for seed in 0..400u32 {
+            let mut input = [0; 300];
+            blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut input);
+            run(Input(&input)).iter().for_each(|number| _ = missing.remove(number));
+            if missing.is_empty() {
+                return;
+            }
+        }
+        panic!("no input reached the frames numbered {missing:?}");
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! They live here to reach the wire format, and so that `cargo test` runs them on random inputs too.
 
+mod forgery;
 mod frames;
 mod parsers;
 mod visitors;
@@ -30,21 +31,20 @@ impl<'a> Input<'a> {
         choices[self.below(choices.len())]
     }
 
-    /// Words that are likely to mean something: small numbers, ids in use, lengths at the limits, and `known` ones.
-    fn words(&mut self, known: &[u64]) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        for _ in 0..self.below(28) {
-            let word = match self.below(256) as u64 {
-                small @ 0..128 => small % 24,
-                id @ 128..176 => ((id / 4 % 4 * 2 + 1) << 32) | (id % 4 + 1),
-                176..208 => self.pick(known),
-                208..232 => self.pick(&SIZES) as u64,
-                232..240 => self.pick(&[1 << 30, u32::MAX.into(), i64::MAX as u64, u64::MAX]),
-                _ => self.bytes(8).iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-            };
-            bytes.extend(word.to_le_bytes());
+    /// A word that is likely to mean something: a small number, an id in use, a length at a limit, or a `known` one.
+    fn word(&mut self, known: &[u64]) -> u64 {
+        match self.below(256) as u64 {
+            small @ 0..96 => small % 24,
+            id @ 96..176 => ((id / 4 % 4 * 2 + 1) << 32) | (id % 4 + 1),
+            176..192 => self.pick(known),
+            192..232 => self.pick(&SIZES) as u64,
+            232..240 => self.pick(&[1 << 30, u32::MAX.into(), i64::MAX as u64, u64::MAX]),
+            _ => self.bytes(8).iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
         }
-        bytes
+    }
+
+    fn words(&mut self, known: &[u64]) -> Vec<u8> {
+        (0..self.below(28)).flat_map(|_| self.word(known).to_le_bytes()).collect()
     }
 }
 
