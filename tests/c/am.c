@@ -227,3 +227,53 @@ CASE(am_without_a_handler, 0) {
     exchange(ep, 288);
     DROP(out);
 }
+
+CASE(am_header_counts_toward_the_threshold, UCX | PAIR | ONCE | BARE) {
+    setenv("UCX_RNDV_THRESH", "128", true);
+    connect_ranks();
+    inbox_t inbox = {0};
+    set_handler(ID, 0, file_message, &inbox);
+    for (int i = 0; i < 2; i++) {
+        buffer_t header = filled(HOST, i ? 1 : 4000, mine(1)), out = filled(HOST, i ? 127 : 0, mine(0));
+        ucs_status_ptr_t sending = send_am(ep, ID, header, out, 0);
+        WAIT_UNTIL(inbox.count > i);
+        CHECK(inbox.messages[i].attr & UCP_AM_RECV_ATTR_FLAG_RNDV);
+        EXPECT(inbox.messages[i].header, theirs(1));
+        consume(&inbox.messages[i], out.size, theirs(0));
+        DONE(sending);
+        DROP(header), DROP(out);
+    }
+}
+
+typedef struct {
+    uint64_t count;
+    ucp_ep_h first_reply;
+} tally_t;
+
+static ucs_status_t count_message(void *arg, const void *header, size_t header_length, void *data, size_t length,
+                                  const ucp_am_recv_param_t *param) {
+    tally_t *tally = arg;
+    CHECK(length == sizeof tally->count && !memcmp(data, &tally->count, length));
+    if (!tally->count++) tally->first_reply = param->reply_ep;
+    return UCS_OK;
+}
+
+/* A client makes an endpoint for each request. The server neither grows nor refuses it, and can still answer the first. */
+CASE(am_reply_endpoints_come_and_go, PAIR | ONCE | BARE, .proves = "shm") {
+    enum { ROUNDS = 70000 };
+    start_library();
+    tally_t tally = {0};
+    set_handler(ID, 0, count_message, &tally);
+    void *address = swap_addresses(worker);
+    size_t heap = heap_in_use();
+    for (uint64_t round = 0; rank && round < ROUNDS; round++) {
+        ucp_ep_h brief = connect_address(worker, address, NULL);
+        OK(finish(send_am(brief, ID, host_view(NULL, 0), host_view(&round, sizeof round), UCP_AM_SEND_FLAG_REPLY)));
+        OK(round % 2 ? force_close(brief) : finish(ucp_ep_close_nbx(brief, &plain)));
+    }
+    WAIT_UNTIL(rank || tally.count == ROUNDS);
+    if (heap_in_use() > heap + 2 * MIB) FAIL("the heap grew by %zu bytes", heap_in_use() - heap);
+    if (!rank) DONE(send_am(tally.first_reply, ID, host_view(NULL, 0), host_view(&(uint64_t){0}, 8), 0));
+    WAIT_UNTIL(tally.count);
+    free(address);
+}

@@ -26,6 +26,13 @@ CASE(inspect_version, UCX | ONCE | SILENT) {
 }
 
 /* The file, the environment, the prefix and the program, each over the one before. UCXX reads them back. */
+CASE(inspect_another_major_version, UCX | ONCE | SILENT) {
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    ucp_context_h other;
+    OK(ucp_init_version(UCP_API_MAJOR + 1, 0, &params, NULL, &other));
+    ucp_cleanup(other);
+}
+
 CASE(inspect_settings, ONCE | SILENT) {
     char path[32];
     FILE *file = tmpfile();

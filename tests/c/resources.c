@@ -1,6 +1,7 @@
 /* Descriptors and memory: what runs out, what comes back, and what may be touched until when. */
 #include "harness/harness.h"
 #include <poll.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -82,6 +83,76 @@ CASE(descriptors_all_to_all, ONCE | BARE, .proves = "shm") {
     }
     progress_also(worker = NULL);
     for (int i = 0; i < WORKERS; i++) ucp_worker_destroy(all[i]);
+}
+
+/* Every worker sends to every other before any progresses: more rings than the kernel holds on their way for one user. */
+CASE(descriptors_in_flight, ONCE | BARE, .proves = "shm") {
+    enum { PROCESSES = 20, SIZE = 48 };
+    if (rank) return;
+    struct {
+        _Atomic int made, posted, done;
+        char addresses[PROCESSES][1024];
+    } *all = mmap(NULL, sizeof *all, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t helpers[PROCESSES];
+    int own = 0;
+    while (own < PROCESSES && (helpers[own] = fork_helper())) own++;
+    if (own == PROCESSES) {
+        /* All but one are paused, so that no service thread takes a ring, while that one runs into the limit. */
+        WAIT_UNTIL(all->made == PROCESSES);
+        for (int i = 0; i < PROCESSES; i++) CHECK(!kill(helpers[i], SIGSTOP));
+        all->made++;
+        for (int i = 0; i < PROCESSES; i++) {
+            CHECK(!kill(helpers[i], SIGCONT));
+            WAIT_UNTIL(all->posted > i);
+            CHECK(!kill(helpers[i], SIGSTOP));
+        }
+        for (int i = 0; i < PROCESSES; i++) CHECK(!kill(helpers[i], SIGCONT));
+        for (int i = 0; i < PROCESSES; i++) EQUAL(await_helper(helpers[i]), 0);
+        return;
+    }
+    limit_descriptors(100);
+    setenv("UCX_TLS", "shm", true);
+    start_library();
+    ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    OK(ucp_worker_query(worker, &attr));
+    memcpy(all->addresses[own], attr.address, attr.address_length);
+    for (all->made++; all->made <= PROCESSES;) usleep(1000);
+    buffer_t out = filled(HOST, SIZE, mine(own)), in = blank(HOST, SIZE);
+    ucs_status_ptr_t sending[PROCESSES];
+    for (int i = 0; i < PROCESSES; i++)
+        sending[i] = ucp_tag_send_nbx(connect_address(worker, all->addresses[i], NULL), out.data, SIZE, own, &plain);
+    all->posted++;
+    for (int i = 0; i < PROCESSES; i++) {
+        DONE(sending[i]);
+        DONE(irecv(in, i));
+        EXPECT(in, mine(i));
+    }
+    all->done++;
+    WAIT_UNTIL(all->done == PROCESSES);
+    exit(EXIT_SUCCESS);
+}
+
+/* Each allocation is its own to peers, takes no descriptor, and leaves nothing behind for the next. */
+CASE(descriptors_of_allocations, PAIR | ONCE, .proves = "mapped") {
+    enum { WINDOWS = 1500, SIZE = 5000 };
+    static window_t windows[WINDOWS];
+    buffer_t out = filled(HOST, SIZE + WINDOWS, mine(0));
+    static const char zeroes[SIZE];
+    windows[0] = allocate_window(HOST, SIZE);
+    exchange(ep, 8);
+    int descriptors = open_descriptors();
+    for (int i = 1; i < WINDOWS; i++) windows[i] = allocate_window(HOST, SIZE);
+    CHECK(open_descriptors() <= descriptors);
+    for (int i = 0; i < WINDOWS; i++) OK(landed(put(slice(out, i, SIZE), windows[i], 0)));
+    barrier();
+    for (int i = 1; i < WINDOWS; i += 2) close_window(windows[i]);
+    for (int i = 1; i < WINDOWS; i += 2) windows[i] = allocate_window(HOST, SIZE);
+    for (int i = 0; i < WINDOWS; i++) {
+        if (i % 2) CHECK(!memcmp(windows[i].local.data, zeroes, SIZE));
+        else EXPECT(windows[i].local, theirs(0) + i);
+        close_window(windows[i]);
+    }
+    DROP(out);
 }
 
 /* Each round makes and ends a link: with a new worker by address, or with an old one through a listener. The sides

@@ -328,3 +328,50 @@ CASE(rma_exported_handle, ONCE, .features = UCP_FEATURE_EXPORTED_MEMH) {
     window.memory = memory;
     close_window(window);
 }
+
+static ucs_status_t note_arrival(void *arrived, const void *header, size_t header_length, void *data, size_t length,
+                                 const ucp_am_recv_param_t *param) {
+    *(bool *)arrived = true;
+    return UCS_OK;
+}
+
+/* A producer puts a block, whole or in pieces, fences, and says that it is ready by each kind of message. */
+CASE(rma_fence_orders_messages, PAIR | KINDS) {
+    enum { PIECES = 9, ID = 5, LONG = 600 << 10 };
+    static bool arrived;
+    ucp_am_handler_param_t handler = {
+        .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG,
+        .id = ID,
+        .cb = note_arrival,
+        .arg = &arrived,
+    };
+    OK(ucp_worker_set_am_recv_handler(worker, &handler));
+    window_t window = open_window(blank(to, MIB));
+    buffer_t out = blank(from, MIB), notice = blank(HOST, LONG);
+    for (unsigned round = 0; round < 8; round++) {
+        unsigned how = round / 2;
+        size_t pieces = round % 2 ? PIECES : 1, piece = round % 2 ? 3000 : MIB, length;
+        buffer_t said = slice(notice, 0, how == 3 ? LONG : 1);
+        ucs_status_ptr_t requests[PIECES + 1];
+        fill(out, mine(round));
+        arrived = false;
+        barrier();
+        if (rank) {
+            for (size_t i = 0; i < pieces; i++) requests[i] = put(slice(out, i * piece, piece), window, i * piece);
+            OK(ucp_worker_fence(worker));
+            requests[pieces] = how == 1   ? ucp_am_send_nbx(ep, ID, NULL, 0, said.data, 1, &plain)
+                               : how == 2 ? ucp_stream_send_nbx(ep, said.data, 1, &plain)
+                                          : isend(said, 1);
+            usleep(500);
+            for (size_t i = 0; i <= pieces; i++) DONE(requests[i]);
+        } else {
+            if (how == 1) WAIT_UNTIL(arrived);
+            else if (how == 2) DONE(ucp_stream_recv_nbx(ep, said.data, 1, &length, &plain));
+            else await_arrival(1);
+            EXPECT(slice(window.local, 0, pieces * piece), theirs(round));
+            if (how == 0 || how == 3) DONE(irecv(said, 1));
+        }
+    }
+    close_window(window);
+    DROP(out), DROP(notice);
+}

@@ -127,3 +127,66 @@ CASE(stream_per_endpoint, UCX | PAIR) {
     close_with_peer(both[1]);
     DROP(out), DROP(in);
 }
+
+/* Both ends write everything before either reads, as programs written for sockets do. */
+CASE(stream_sends_need_no_receive, UCX | KINDS) {
+    size_t total = total_of_sizes();
+    buffer_t out = filled(from, 2 * total, mine(0)), in = blank(to, 2 * total);
+    ucs_status_ptr_t sending[2 * COUNT(sizes)];
+    outcome_t got;
+    send_pieces(slice(out, 0, total), sending);
+    send_pieces(slice(out, total, total), sending + COUNT(sizes));
+    for (size_t i = 0; i < COUNT(sending); i++) DONE(sending[i]);
+    barrier();
+    DONE(receive_stream(ep, in, 1, UCP_STREAM_RECV_FLAG_WAITALL, &got));
+    EXPECT(in, theirs(0));
+    DROP(out), DROP(in);
+}
+
+/* By the time that a close has completed, in order or by force, the endpoint's receives have too. */
+CASE(stream_receive_ends_before_its_close, 0) {
+    buffer_t in = blank(HOST, 32);
+    for (int forced = 0; forced < 2; forced++) {
+        outcome_t got;
+        ucp_ep_h brief = connect_peer(NULL);
+        exchange(brief, 8);
+        ucs_status_ptr_t receiving = rank ? NULL : receive_stream(brief, in, 1, 0, &got);
+        if (!rank) {
+            OK(forced ? force_close(brief) : finish(ucp_ep_close_nbx(brief, &plain)));
+            STATUS(ucp_request_check_status(receiving), UCS_ERR_CANCELED);
+            finish(receiving);
+        }
+        barrier();
+        if (rank) force_close(brief);
+    }
+    EXPECT_BLANK(in);
+    DROP(in);
+}
+
+/* Bytes that come before their endpoint is made show on it afterwards, and not before. Both ends are this worker's. */
+CASE(stream_to_an_endpoint_made_later, UCX | ONCE, .proves = "self") {
+    buffer_t out = filled(HOST, 288, mine(0)), in = blank(HOST, 288);
+    ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    OK(ucp_worker_query(worker, &own));
+    ucp_ep_params_t params = {
+        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_FLAGS,
+        .address = own.address,
+        .flags = UCP_EP_PARAMS_FLAGS_NO_LOOPBACK,
+    };
+    ucp_ep_h early, late;
+    ucp_stream_poll_ep_t ready;
+    outcome_t got;
+    OK(ucp_ep_create(worker, &params, &early));
+    DONE(send_stream(early, out));
+    progress_for(0.01);
+    EQUAL(ucp_stream_worker_poll(worker, &ready, 1, 0), 0);
+    OK(ucp_ep_create(worker, &params, &late));
+    WAIT_UNTIL(ucp_stream_worker_poll(worker, &ready, 1, 0));
+    CHECK(ready.ep == late);
+    DONE(receive_stream(late, in, 1, UCP_STREAM_RECV_FLAG_WAITALL, &got));
+    EXPECT(in, mine(0));
+    finish(ucp_ep_close_nbx(early, &plain));
+    finish(ucp_ep_close_nbx(late, &plain));
+    ucp_worker_release_address(worker, own.address);
+    DROP(out), DROP(in);
+}

@@ -243,10 +243,46 @@ static void flood(int messages, size_t size, size_t most_held) {
 CASE(tag_flood_small, UCX) { flood(20000, 8, 0); }
 
 /* Each message may take 1 KiB for its records as a send and as an arrival, since each rank has both. */
-CASE(tag_flood_past_the_budget, PAIR | ONCE) {
+CASE(tag_flood_past_the_budget, PAIR | ONCE | BARE) {
+    FILE *log = tmpfile();
+    CHECK(log && dup2(fileno(log), STDERR_FILENO) >= 0);
+    setenv("FERRYWIRE_MAX_UNEXPECTED", "16m", true);
+    connect_ranks();
     flood(40000, 8, 40000 * KIB);
     barrier();
-    flood(40000, 4 * KIB, 40000 * KIB + 65 * MIB);
+    flood(40000, 4 * KIB, 40000 * KIB + 17 * MIB);
+    char text[4096] = {0};
+    CHECK(pread(fileno(log), text, sizeof text - 1, 0) > 0);
+    const char *warning = strstr(text, "FERRYWIRE_MAX_UNEXPECTED");
+    CHECK(warning && !strstr(warning + 1, "FERRYWIRE_MAX_UNEXPECTED"));
+    fclose(log);
+}
+
+/* MPI calls such a program unsafe, but there are many. */
+CASE(tag_blocking_sends_before_any_receive, UCX | PAIR | ONCE) {
+    enum { MESSAGES = 40000, SIZE = 4096 };
+    buffer_t out = filled(HOST, SIZE + MESSAGES, mine(0)), in = blank(HOST, SIZE);
+    for (int i = 0; i < MESSAGES; i++) DONE(isend(slice(out, i, SIZE), 1));
+    for (int i = 0; i < MESSAGES; i++) {
+        DONE(irecv(in, 1));
+        EXPECT(slice(in, SIZE - 64, 64), theirs(0) + i + SIZE - 64);
+    }
+    DROP(out), DROP(in);
+}
+
+/* So many that a receiver which searched for each one would miss the deadline. */
+CASE(tag_many_synchronous_sends_are_taken_back, PAIR | ONCE) {
+    enum { MESSAGES = 400000 };
+    static ucs_status_ptr_t sending[MESSAGES];
+    ucp_ep_h brief = connect_peer(NULL);
+    for (int i = 0; rank && i < MESSAGES; i++) sending[i] = ucp_tag_send_sync_nbx(brief, "x", 1, 1, &plain);
+    exchange(ep, 8);
+    barrier();
+    if (rank) force_close(brief);
+    for (int i = 0; rank && i < MESSAGES; i++) STATUS(finish(sending[i]), UCS_ERR_CANCELED);
+    exchange(ep, 8);
+    CHECK(!ucp_tag_probe_nb(worker, 1, ALL_BITS, false, &(ucp_tag_recv_info_t){0}));
+    if (!rank) force_close(brief);
 }
 
 /* Several endpoints to one peer: each keeps its order, and closing one leaves the others be. */

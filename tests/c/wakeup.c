@@ -52,6 +52,25 @@ CASE(wakeup_messages, UCX | PAIR | KINDS, .features = UCP_FEATURE_WAKEUP) {
     close(outer);
 }
 
+/* As UCXX's blocking mode does: it arms once, and from then on progresses only when the descriptor is readable. */
+CASE(wakeup_after_one_arm, PAIR | KINDS, .features = UCP_FEATURE_WAKEUP) {
+    int fd = event_fd();
+    while (ucp_worker_progress(worker) || !arm()) continue;
+    for (unsigned turn = 0; turn < 4 * COUNT(sizes); turn++) {
+        size_t size = sizes[turn / 4];
+        bool sends = turn % 2 == (unsigned)rank;
+        buffer_t bytes = sends ? filled(from, size, mine(turn)) : blank(to, size);
+        if (sends && turn % 3) usleep(1000);
+        ucs_status_ptr_t request = (sends ? isend : irecv)(bytes, 1);
+        for (last_step = HERE; is_pending(request) && is_readable(fd, -1);) ucp_worker_progress(worker);
+        DONE(request);
+        EXPECT(bytes, sends ? mine(turn) : theirs(turn));
+        DROP(bytes);
+    }
+    /* And it gets to sleep. */
+    for (last_step = HERE; is_readable(fd, 20);) ucp_worker_progress(worker);
+}
+
 /* A sender asleep behind a full link wakes when the receiver has made room. */
 CASE(wakeup_when_there_is_room, PAIR, .features = UCP_FEATURE_WAKEUP) {
     enum { MESSAGES = 3000, SIZE = 2000 };
@@ -158,6 +177,24 @@ CASE(wakeup_peer_death, PAIR, .features = UCP_FEATURE_WAKEUP) {
     while (!failure.calls);
     expect_within(1, killed, "waking for a peer's death");
     force_close(watched);
+}
+
+/* An event loop that sleeps before it looks at its own state counts on this. */
+CASE(wakeup_after_a_forced_close, UCX | PAIR, .features = UCP_FEATURE_WAKEUP) {
+    outcome_t failure = {0};
+    ucp_ep_h brief = connect_peer(&failure);
+    int fd = event_fd();
+    exchange(brief, 8);
+    barrier();
+    if (!rank) {
+        settle(fd);
+        ucp_request_param_t force = with_flags(UCP_EP_CLOSE_FLAG_FORCE);
+        ucs_status_ptr_t closing = ucp_ep_close_nbx(brief, &force);
+        CHECK(ucp_worker_progress(worker) || !arm() || is_readable(fd, 5000));
+        finish(closing);
+    }
+    barrier();
+    if (rank) force_close(brief);
 }
 
 /* OpenSHMEM waits for a put in this way. */

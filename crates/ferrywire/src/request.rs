@@ -330,3 +330,29 @@ impl<B> From<Failed<B>> for Error {
 pub(crate) fn refused(error: engine::Error) -> Started {
     Started::Done(Completion { result: Err(error), tag: 0, len: 0 })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::{Config, Context};
+
+    #[test]
+    fn a_panic_in_the_engine_does_not_free_what_it_was_lent() {
+        let config = Config::default().with("TLS", "self").unwrap();
+        let worker = Context::new(config).unwrap().worker().unwrap();
+        let (endpoint, bytes) =
+            (worker.connect(&worker.address()).unwrap(), Arc::<[u8]>::from([7; 9]));
+        let start = || {
+            Request::<Arc<[u8]>>::sending(&worker.driver, bytes.clone(), |state, lent, token| {
+                let _ = state.engine().send_tag(endpoint.id, 1, lent, true, token);
+                panic!("as a logger may");
+            })
+        };
+        assert!(catch_unwind(AssertUnwindSafe(start)).is_err());
+        assert_eq!(Arc::strong_count(&bytes), 2);
+        assert_eq!(worker.receive(1, u64::MAX, vec![0u8; 9]).wait().unwrap().buffer, [7; 9]);
+    }
+}

@@ -164,8 +164,9 @@ pub(crate) struct Pace {
     pub(crate) idle_since: Option<Instant>,
     /// Whether the poller last had any socket ready.
     pub(crate) sockets_ready: bool,
-    /// Whether the service thread is taking the turns.
+    /// Whether the service thread is taking the turns, and whether it leaves the rings to the application.
     pub(crate) unattended: bool,
+    pub(crate) skips_rings: bool,
     /// The memory of the events that have gathered in such turns.
     pub(crate) unheard: usize,
     /// Until when no ring is posted, because the kernel holds too many that nobody has taken yet, and since when.
@@ -185,9 +186,14 @@ impl Pace {
         (self.poll_at, self.next_tick) = (0, 0);
     }
 
-    /// Whether the links must be able to end a sleep.
+    /// Whether the sockets must be able to end a sleep.
     pub(crate) fn may_sleep(&self) -> bool {
         self.sleeps || self.unattended
+    }
+
+    /// The same for the rings.
+    pub(crate) fn needs_doorbells(&self) -> bool {
+        self.sleeps || (self.unattended && !self.skips_rings)
     }
 }
 

@@ -178,7 +178,7 @@ impl Engine {
     fn adopt_ring(&mut self, id: PeerId, file: OwnedFd, guard: Guard) -> Result<()> {
         let Some(link) = self.peers[id].link.shm_mut() else { return Ok(()) };
         link.set_inbound(&SharedFile::adopt(file)?, guard)?;
-        if !self.pace.may_sleep() {
+        if !self.pace.needs_doorbells() {
             link.keep_polling();
         }
         self.heat(id);

@@ -6,6 +6,8 @@ mod failure;
 mod glance;
 mod leaving;
 mod progress;
+#[cfg(test)]
+mod tests;
 mod unattended;
 mod wake;
 

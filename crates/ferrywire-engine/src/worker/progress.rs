@@ -6,7 +6,7 @@
 use super::Glance;
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
-use crate::state::{Engine, Event, PeerId, Received, Source};
+use crate::state::{Engine, Event, Peer, PeerId, Received, Source};
 use crate::transport::Link;
 
 /// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
@@ -50,6 +50,7 @@ impl Engine {
         let (mut moved, mut index) = (false, 0);
         while let Some(&id) = self.work.hot.get(index) {
             moved |= match &self.peers[id].link {
+                Link::Shm(_) if self.pace.skips_rings => false,
                 Link::Shm(link) => link.poll().is_some_and(|next| self.read_ring(id, next, take)),
                 link => !(by_poller && link.is_watched_socket()) && self.read_link(id),
             };
@@ -111,10 +112,8 @@ impl Engine {
     pub(super) fn poll(&mut self) -> bool {
         self.pace.now = clock::now();
         let ticks = self.pace.now >= self.pace.next_tick;
-        if ticks || self.pace.unattended {
-            self.forget_accessed();
-        }
         if ticks && !self.pace.unattended {
+            self.forget_accessed();
             // Before the poller is asked, since the service thread raises the need when a peer dials in.
             self.summons.set(self.need());
         }
@@ -139,7 +138,9 @@ impl Engine {
         }
         // A link that was made or woken just now may hold messages already.
         while let Some(id) = self.work.woken.pop() {
-            moved |= self.peers.get(id).is_some_and(|peer| peer.hot) && self.read_link(id);
+            let is_read =
+                |peer: &Peer| peer.hot && !(self.pace.skips_rings && peer.path != Path::Tcp);
+            moved |= self.peers.get(id).is_some_and(is_read) && self.read_link(id);
         }
         if !self.work.offering_streams.is_empty() {
             self.fetch_unwanted();
@@ -214,7 +215,7 @@ impl Engine {
                     !(link.look_away() && cooling && !link.is_ready())
                 }
                 Link::Shm(link) => {
-                    if !pace.may_sleep() {
+                    if !pace.needs_doorbells() {
                         link.keep_polling();
                     }
                     true

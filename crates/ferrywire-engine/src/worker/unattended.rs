@@ -1,6 +1,8 @@
 //! The turns that the service thread takes for an application that is away.
 //!
 //! They are ordinary turns. What they complete waits as events, so the application hears of it in its next progress.
+//! They read the network links, because a sender cannot leave until its bytes are taken. A ring outlives its sender, so
+//! rings are read only for the sake of this worker's own operations.
 
 use crate::state::{ActiveMessage, Engine, Event, Need, Peer};
 
@@ -20,20 +22,26 @@ pub(crate) enum Revisit {
 }
 
 impl Engine {
-    /// Whether something that this worker has accepted, or a peer that is dialling in, waits for its next turn.
+    /// Whether something that this worker has accepted, or a link that is being made, waits for its next turn.
     #[inline]
     pub(super) fn has_work_in_hand(&self) -> bool {
         let work = &self.work;
-        let listed = self.sends.len()
-            | work.dialling.len()
+        let linking = work.dialling.len()
             | work.unlinked.len()
             | work.muted.len()
-            | work.closing.len()
             | self.visitors.len()
-            | self.cards.pairing.len()
+            | self.cards.pairing.len();
+        linking != 0 || self.has_operations()
+    }
+
+    #[inline]
+    fn has_operations(&self) -> bool {
+        let work = &self.work;
+        let listed = self.sends.len()
+            | work.accessing.len()
+            | work.closing.len()
             | self.cards.errands.len()
-            | self.ordered.calls.len()
-            | work.accessing.len();
+            | self.ordered.calls.len();
         listed != 0
             || self.lanes.is_busy()
             || work.busy.iter().any(|&id| self.peers.get(id).is_some_and(Peer::has_work))
@@ -58,7 +66,7 @@ impl Engine {
         let mut turns = (0..TURNS).take_while(|_| !is_wanted());
         let outcome = turns.find_map(|_| self.unattended_turn());
         let (revisit, need) = outcome.unwrap_or((Revisit::AtOnce, Need::Soon));
-        self.pace.unattended = false;
+        (self.pace.unattended, self.pace.skips_rings) = (false, false);
         self.summons.set(need);
         // The application's next turn then goes back to polling, and says what the worker needs.
         self.pace.hasten();
@@ -75,8 +83,12 @@ impl Engine {
             return Some((Revisit::WhenNeeded, Need::Never));
         }
         let heard = self.events.len();
+        self.forget_accessed();
+        self.pace.skips_rings = !self.has_operations();
         (self.pace.turn, self.pace.poll_at) = (self.pace.turn + 1, 0);
-        let moved = self.take_turn(|_| false) || self.pace.sockets_ready;
+        let moved = self.take_turn(|_| false)
+            || self.pace.sockets_ready
+            || (self.pace.skips_rings && self.has_operations());
         let sleeps = !moved && self.need() != Need::Never && self.prepare_to_sleep();
         self.pace.unheard += self.events.range(heard..).map(weight).sum::<usize>();
         match self.need() {

@@ -67,7 +67,8 @@ impl Engine {
     pub(super) fn prepare_to_sleep(&mut self) -> bool {
         let now = clock::now();
         let mut arrived = false;
-        for link in self.work.hot.iter().filter_map(|&id| self.peers[id].link.shm()) {
+        let polled = self.work.hot.iter().filter(|_| !self.pace.skips_rings);
+        for link in polled.filter_map(|&id| self.peers[id].link.shm()) {
             if !link.look_away() {
                 self.pace.recheck_at = Some(now + RECHECK);
             }

@@ -1,6 +1,7 @@
 //! Who holds a buffer, and for how long.
 #![allow(unsafe_code)]
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::{mem, ptr};
 
@@ -19,6 +20,21 @@ fn a_dropped_send_keeps_its_buffer_until_it_ends() {
         pair.until(|| (Arc::strong_count(&bytes) == 1).then_some(()));
         pair.assert_path();
     }
+}
+
+#[test]
+fn a_wait_that_unwinds_leaves_its_buffer_with_the_worker() {
+    let (pair, bytes) = (Pair::new(Path::Shm), Arc::<[u8]>::from(pattern(LARGE, 6)));
+    let dying = pair.receiver_context.worker().unwrap();
+    let watched = pair.sender.connect_now(&dying.address()).unwrap();
+    watched.on_failure(|_| panic!("in a callback"));
+    let send = pair.endpoint.send(1, bytes.clone());
+    drop(dying);
+    assert!(catch_unwind(AssertUnwindSafe(|| send.wait())).is_err());
+    assert_eq!(Arc::strong_count(&bytes), 2);
+    assert!(pair.finish(pair.receiver.receive(1, EXACT, vec![0u8; LARGE])) == *bytes);
+    pair.until(|| (Arc::strong_count(&bytes) == 1).then_some(()));
+    pair.assert_path();
 }
 
 #[test]
