@@ -44,7 +44,7 @@ PEERS = {
 
 def jobs(plan: Plan) -> Iterator[Job]:
     """A packed folder has no MPI, and so no jobs."""
-    run = [str(plan.ferrywire.parent / "bin/ferrywire"), "run", "--"]
+    run = [str(plan.ferrywire.parent / "bin/ferrywire"), "run", "--mpich-nolocal", "--"]
     for library, peers in PEERS.items():
         launcher = (HERE / library).resolve() / "bin/mpiexec"
         if plan.wants(name := f"mpi/{library}") and launcher.exists():

@@ -20,6 +20,8 @@ from typing import Any
 
 DIST = Path(os.environ["FERRYWIRE_DIST"])
 RUN = [DIST / "bin/ferrywire", "run", "--"]
+# MPICH otherwise joins the ranks of one machine by its own shared memory.
+RUN_NOLOCAL = [DIST / "bin/ferrywire", "run", "--mpich-nolocal", "--"]
 PROGRAMS = Path(__file__).parent / "programs"
 SAME_MACHINE = {"self", "shm", "cma", "mapped"}
 

@@ -78,7 +78,8 @@ class InstallTest(ClientTest):
 
         program = shutil.copy(PROGRAMS / "mpi4py_pair.py", self.folder)
         job = [self.environment / "bin/mpiexec", "-n", 2, self.environment / "bin/python", program]
-        self.assertEqual(self.job(self.ferrywire, "run", "--", *job), f"{libucp}\n")
+        output = self.job(self.ferrywire, "run", "--mpich-nolocal", "--", *job)
+        self.assertEqual(output, f"{libucp}\n")
         self.assertGreaterEqual(self.summary["bytes_sent"], 2 << 20)
 
         for header in HEADERS.glob("*"):

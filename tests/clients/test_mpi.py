@@ -4,12 +4,12 @@ import json
 import re
 
 import packages
-from harness import PROGRAMS, RUN, ClientTest, in_own_network, slow
+from harness import PROGRAMS, RUN, RUN_NOLOCAL, ClientTest, in_own_network, slow
 
 
 class Mpi(ClientTest):
-    def both_ways(self, mpirun, *program):
-        for command in ([*RUN, mpirun, "-n", 2, *program], [mpirun, "-n", 2, *RUN, *program]):
+    def both_ways(self, mpirun, *program, run=RUN):
+        for command in ([*run, mpirun, "-n", 2, *program], [mpirun, "-n", 2, *run, *program]):
             self.assertEqual(self.job(*command), "2 ranks agree\n")
 
     def two_networks(self, mpirun, program):
@@ -39,7 +39,26 @@ class Wheels(Mpi):
 
     def test_mpich(self):
         tools = packages.mpich_wheel() / "bin"
-        self.both_ways(tools / "mpiexec", self.compile(tools / "mpicc", "mpi.c"))
+        self.both_ways(tools / "mpiexec", self.compile(tools / "mpicc", "mpi.c"), run=RUN_NOLOCAL)
+
+    def test_mpich_on_two_machines_needs_no_flag(self):
+        tools = packages.mpich_wheel() / "bin"
+        hosts = ["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2", "-n", 2]
+        output = self.job(*RUN, tools / "mpiexec", *hosts, self.compile(tools / "mpicc", "mpi.c"))
+        self.assertEqual(output, "2 ranks agree\n")
+
+    def test_mpich_keeps_its_local_ranks_unless_asked(self):
+        tools = packages.mpich_wheel() / "bin"
+        job = [tools / "mpiexec", "-n", 2, self.compile(tools / "mpicc", "mpi_local.c")]
+        unaided = {"senders": 0, "used": [], "allowed": []}
+        self.assertEqual(self.job(*RUN, *job, "all", **unaided), "0 1\n")
+        self.assertEqual(self.job(*RUN_NOLOCAL, *job), "0 0\n")
+
+    @in_own_network
+    def test_open_mpi_keeps_its_local_ranks(self):
+        tools = packages.open_mpi_wheel() / "bin"
+        job = [tools / "mpirun", "-n", 2, self.compile(tools / "mpicc", "mpi_local.c"), "all"]
+        self.assertEqual(self.job(*RUN, *job), "0 1\n")
 
     @in_own_network
     def test_open_mpi_over_two_networks(self):
@@ -70,7 +89,7 @@ class Conda(Mpi):
         prefix = packages.mpich_conda()
         rpath = f"-Wl,-rpath,{prefix}/lib"
         program = self.compile(prefix / "bin/mpicc", "mpi.c", rpath, MPICH_CC="cc")
-        self.both_ways(prefix / "bin/mpiexec", program)
+        self.both_ways(prefix / "bin/mpiexec", program, run=RUN_NOLOCAL)
 
     @in_own_network
     def test_openshmem(self):

@@ -3,7 +3,7 @@
 import re
 
 import packages
-from harness import RUN, ClientTest, in_own_network, slow
+from harness import RUN, RUN_NOLOCAL, ClientTest, in_own_network, slow
 
 # These fail on UCX too. docs/clients.md gives the causes.
 OPEN_MPI_FAULTS = ["TestIntercommCreateFromGroups", "testRevoke"]
@@ -13,12 +13,12 @@ MPICH_FAULTS = ["*World*.testDistgraphcomm"]
 
 @slow
 class Suite(ClientTest):
-    def passed(self, prefix, *options, **settings):
+    def passed(self, prefix, *options, run=RUN, **settings):
         """Returns how many tests pass on every rank."""
         main = [prefix / "bin/python", packages.mpi4py_suite() / "main.py", "--no-builddir"]
         # Spawning takes minutes, nearly all of them in the launcher.
         job = [prefix / "bin/mpiexec", "-n", 2, *main, "--failfast", "-e", "test_spawn", *options]
-        output = self.job(*RUN, *job, seconds=1800, **settings)
+        output = self.job(*run, *job, seconds=1800, **settings)
         ran = [int(count) for count in re.findall(r"Ran (\d+) tests", output)]
         skipped = [int(count) for count in re.findall(r"skipped=(\d+)", output)]
         self.assertEqual(len(ran), 2, output)
@@ -37,4 +37,5 @@ class Suite(ClientTest):
 
     def test_mpich(self):
         left_out = [f"-x{name}" for name in MPICH_FAULTS]
-        self.assertGreaterEqual(self.passed(packages.mpich_conda(), *left_out), 2006)
+        passed = self.passed(packages.mpich_conda(), *left_out, run=RUN_NOLOCAL)
+        self.assertGreaterEqual(passed, 2006)

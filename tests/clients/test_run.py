@@ -39,7 +39,7 @@ class Run(ClientTest):
 
     def test_settings_of_the_user_win_under_any_name(self):
         own = {"OMPI_MCA_pml": "ob1", "MPICH_NO_LOCAL": "0", "LD_PRELOAD": "libm.so.6"}
-        chosen = self.variables("$0 run -- env", **own)
+        chosen = self.variables("$0 run --mpich-nolocal -- env", **own)
         self.assertEqual(chosen["OMPI_MCA_pml"], "ob1")
         self.assertEqual(chosen["MPIR_CVAR_CH4_NETMOD"], "ucx")
         self.assertNotIn("MPIR_CVAR_NOLOCAL", chosen)
@@ -50,6 +50,17 @@ class Run(ClientTest):
         self.assertEqual(self.variables('eval "$($0 env)"; env'), once)
         self.assertEqual(self.variables("$0 run -- $0 run -- env"), once)
         self.assertEqual(self.variables("ln -s $0 link; ./link run -- env"), once)
+
+    def test_mpich_nolocal_is_set_only_on_request(self):
+        plain = self.variables("$0 run -- env")
+        self.assertNotIn("MPIR_CVAR_NOLOCAL", plain)
+        for script in (
+            "$0 run --mpich-nolocal env",
+            "$0 run --mpich-nolocal -- $0 run -- env",
+            'eval "$($0 env --mpich-nolocal)"; env',
+        ):
+            self.assertEqual(self.variables(script), plain | {"MPIR_CVAR_NOLOCAL": "1"})
+        self.assertEqual(self.shell("$0 run echo --mpich-nolocal"), "--mpich-nolocal\n")
 
     def test_a_real_libucs_is_not_hidden(self):
         self.shell("mkdir -p ucx/bin ucx/lib; touch ucx/lib/libucs.so.0; cp /usr/bin/env ucx/bin")

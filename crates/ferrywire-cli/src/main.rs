@@ -20,7 +20,7 @@ enum Command {
     /// Run an unmodified program on Ferrywire instead of UCX
     Run(launch::Options),
     /// Print the settings that `run` makes, for a job script: eval "$(ferrywire env)"
-    Env,
+    Env(launch::Choices),
     /// Measure latency and bandwidth, on this machine or against a server
     Perf(Box<perf::Options>),
     /// Show the version, the transports and devices, and the settings
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
     };
     let outcome = match command {
         Command::Run(options) => launch::run(&options),
-        Command::Env => launch::print_environment(),
+        Command::Env(choices) => launch::print_environment(&choices),
         Command::Perf(options) => perf::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Doctor(options) => doctor::run(&options),

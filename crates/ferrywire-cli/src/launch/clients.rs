@@ -1,11 +1,22 @@
 //! The settings that make clients choose UCP, and keep what is left of a real UCX still.
 //!
-//! Each one gives way to the user, under any of the names that its reader accepts.
+//! Each one gives way to the user, under any of the names that its reader accepts. Each may choose
+//! what carries a program's bytes, and nothing else: one that can change what a program computes
+//! is a flag of [`Choices`].
 
 use std::env;
 use std::ffi::OsString;
 
 use super::tree::Tree;
+
+/// The settings that are made only on request.
+#[derive(clap::Args)]
+pub struct Choices {
+    /// Carry MPICH's messages between ranks of one machine too. MPICH then takes each rank for a
+    /// machine of its own: every local rank is 0, and some correct programs hang
+    #[arg(long)]
+    mpich_nolocal: bool,
+}
 
 /// A value, and the names of its variable. The first name is the one that gets set.
 type Setting = (&'static str, &'static [&'static str]);
@@ -29,21 +40,20 @@ const OPEN_MPI: &[Setting] = &[
     ("none", &["OMPI_MCA_btl_uct_memory_domains"]),
 ];
 
-const MPICH: &[Setting] = &[
-    ("ucx", &["MPIR_CVAR_CH4_NETMOD", "MPIR_PARAM_CH4_NETMOD", "MPICH_CH4_NETMOD"]),
-    // Ranks on one machine would otherwise never call UCP.
-    (
-        "1",
-        &[
-            "MPIR_CVAR_NOLOCAL",
-            "MPIR_CVAR_NO_LOCAL",
-            "MPIR_PARAM_NOLOCAL",
-            "MPIR_PARAM_NO_LOCAL",
-            "MPICH_NOLOCAL",
-            "MPICH_NO_LOCAL",
-        ],
-    ),
-];
+const MPICH: &[Setting] =
+    &[("ucx", &["MPIR_CVAR_CH4_NETMOD", "MPIR_PARAM_CH4_NETMOD", "MPICH_CH4_NETMOD"])];
+
+const MPICH_NOLOCAL: &[Setting] = &[(
+    "1",
+    &[
+        "MPIR_CVAR_NOLOCAL",
+        "MPIR_CVAR_NO_LOCAL",
+        "MPIR_PARAM_NOLOCAL",
+        "MPIR_PARAM_NO_LOCAL",
+        "MPICH_NOLOCAL",
+        "MPICH_NO_LOCAL",
+    ],
+)];
 
 /// It otherwise asks for `rc` or `posix,ib`, which rule out GPU IPC and TCP.
 const NVSHMEM: &[Setting] = &[("all", &["NVSHMEM_UCX_TLS"])];
@@ -65,9 +75,10 @@ const REAL_UCX: &[Setting] = &[
 const RANK_PREFIXES: [&str; 2] = ["OMPI_MCA_orte_fork_agent", "PRTE_MCA_odls_base_exec_agent"];
 
 /// The settings that the user has not made.
-pub fn settings(tree: &Tree) -> Vec<(&'static str, OsString)> {
+pub fn settings(tree: &Tree, choices: &Choices) -> Vec<(&'static str, OsString)> {
     let unset = |name: &&str| env::var_os(name).is_none();
-    let fixed = [OPEN_MPI, MPICH, NVSHMEM, REAL_UCX].into_iter().flatten();
+    let chosen = if choices.mpich_nolocal { MPICH_NOLOCAL } else { &[] };
+    let fixed = [OPEN_MPI, MPICH, chosen, NVSHMEM, REAL_UCX].into_iter().flatten();
     let fixed = fixed.filter(|(_, names)| names.iter().all(unset));
     let mut prefix = OsString::from(&tree.command);
     prefix.push(" run --");

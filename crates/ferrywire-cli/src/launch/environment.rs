@@ -12,13 +12,18 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::clients::{self, Choices};
+use super::search;
 use super::tree::Tree;
-use super::{clients, search};
 
 const LIBUCS: &str = "libucs.so.0";
 
 /// The variables to set in this process's environment, for `program` if that is known.
-pub fn changes(tree: &Tree, program: Option<&OsStr>) -> Vec<(&'static str, OsString)> {
+pub fn changes(
+    tree: &Tree,
+    choices: &Choices,
+    program: Option<&OsStr>,
+) -> Vec<(&'static str, OsString)> {
     // Last, because sanitizers and allocators that the user preloads have to be first.
     let mut changes = vec![appended("LD_PRELOAD", tree.libucp().as_os_str())];
     if !loader_finds_ucx() && !program.is_some_and(installed_with_ucx) {
@@ -29,7 +34,7 @@ pub fn changes(tree: &Tree, program: Option<&OsStr>) -> Vec<(&'static str, OsStr
     }
     // AddressSanitizer refuses to start behind any preload, lest it replace malloc. Ours does not.
     changes.push(appended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()));
-    changes.extend(clients::settings(tree));
+    changes.extend(clients::settings(tree, choices));
     changes
 }
 

@@ -17,6 +17,7 @@ use std::process::{self, Command};
 
 use anyhow::{Context, Result};
 
+pub use self::clients::Choices;
 pub use self::tree::{LIBUCP, Tree};
 
 /// A shell's exit statuses for a program that it cannot start.
@@ -25,6 +26,8 @@ const NOT_FOUND: i32 = 127;
 
 #[derive(clap::Args)]
 pub struct Options {
+    #[command(flatten)]
+    choices: Choices,
     /// The program or its launcher, such as mpirun, and then its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -33,7 +36,7 @@ pub struct Options {
 /// Becomes the program, which keeps this process's id, descriptors and place in the job.
 pub fn run(options: &Options) -> Result<()> {
     let (program, arguments) = options.command.split_first().context("no program was named")?;
-    let variables = environment::changes(&Tree::locate()?, Some(program));
+    let variables = environment::changes(&Tree::locate()?, &options.choices, Some(program));
     let exec = |file: &OsStr| Command::new(file).args(arguments).envs(variables.clone()).exec();
     let mut error = exec(program);
     // Open MPI looks for a rank's program in the working directory after PATH.
@@ -45,9 +48,9 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Prints what `run` would set, as commands of a POSIX shell.
-pub fn print_environment() -> Result<()> {
+pub fn print_environment(choices: &Choices) -> Result<()> {
     let mut out = io::stdout().lock();
-    for (name, value) in environment::changes(&Tree::locate()?, None) {
+    for (name, value) in environment::changes(&Tree::locate()?, choices, None) {
         out.write_all(&[b"export ", name.as_bytes(), b"=", &quoted(&value), b"\n"].concat())?;
     }
     Ok(out.flush()?)
