@@ -1,7 +1,8 @@
 """Runs jobs through `ferrywire run`, and proves from their reports which paths they took.
 
 Clients fall back silently, so no job passes on its exit status alone. A job has a deadline, none
-of the developer's settings, and a network namespace of its own where this machine allows one.
+of the developer's settings, an ordinary user's means, and a network namespace of its own where
+this machine allows one.
 """
 
 import json
@@ -71,12 +72,21 @@ class ClientTest(unittest.TestCase):
     def setUp(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ferrywire")).resolve()
         self.addCleanup(shutil.rmtree, self.folder)
+        # Words that make a command's namespaces, and the program that then drops its privileges.
+        self.namespaces = own_network()
+        self.ordinary = os.environ["FERRYWIRE_ORDINARY"]
 
     def execute(
-        self, *command: object, status: int = 0, seconds: int = 120, **settings: Any
+        self,
+        *command: object,
+        status: int = 0,
+        seconds: int = 120,
+        privileged: bool = False,
+        **settings: Any,
     ) -> str:
         """Returns all that the command printed."""
-        words = [str(word) for word in (*own_network(), *command)]
+        means = [self.ordinary, "--keep-capabilities"] if privileged else [self.ordinary]
+        words = [str(word) for word in (*self.namespaces, *means, *command)]
         folders = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             process = subprocess.Popen(

@@ -23,13 +23,12 @@ class InstallTest(ClientTest):
     def setUp(self) -> None:
         super().setUp()
         unshare = ["unshare", "--mount"] + (["--map-root-user"] if os.geteuid() != 0 else [])
-        self.hidden = [*unshare, "sh", "-c", HIDE, "-", str(DIST.parent), str(CHECKOUT)]
-        if not shutil.which("unshare") or subprocess.call([*self.hidden, "true"]):
+        hidden = [*unshare, "sh", "-c", HIDE, "-", str(DIST.parent), str(CHECKOUT)]
+        if not shutil.which("unshare") or subprocess.call([*hidden, "true"]):
             self.skipTest("hiding the checkout needs root or user namespaces")
+        self.namespaces = [*self.namespaces, *hidden]
+        self.ordinary = shutil.copy(self.ordinary, str(self.folder))
         self.environment = self.folder / "environment"
-
-    def execute(self, *command: object, **options: Any) -> str:
-        return super().execute(*self.hidden, *command, **options)
 
     def tool(self, *command: object, seconds: int = 600, **settings: str) -> None:
         """Runs a tool that needs the user's registries, and so their network and settings."""

@@ -18,7 +18,9 @@ class Mpi(ClientTest):
         agent = f"{script} --enter"
         output = self.job(
             *[script, *RUN, mpirun, "--host", "192.0.2.1,192.0.2.2", "--map-by", "node"],
-            *["-n", 2, "-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", program],
+            *["-n", 2, "-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", self.ordinary, program],
+            # The launcher has to enter the second network. The ranks are ordinary again.
+            privileged=True,
             used=["tcp"],
             allowed=["tcp", "self"],
             UCX_NET_DEVICES="wire",

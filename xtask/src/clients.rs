@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::dist::{self, Profile};
-use crate::packages;
 use crate::workspace::{self, run};
+use crate::{packages, test};
 
 /// Every client, or those whose tests are named with one of `words`.
 pub fn all(words: &[&str]) -> Result<()> {
@@ -28,7 +28,7 @@ pub fn installs(words: &[&str]) -> Result<()> {
     packages::iproute2();
     let mut python = python();
     python.args(["-m", "unittest", "--verbose", "from_source"]);
-    python.env("FERRYWIRE_UCX", packages::ucx()?);
+    python.env("FERRYWIRE_UCX", packages::ucx()?).env("FERRYWIRE_ORDINARY", test::ordinary()?);
     run(python.args(words.iter().flat_map(|word| ["-k", word])))
 }
 
@@ -46,6 +46,7 @@ fn unittest(tree: &Path) -> Result<Command> {
     python.args(["-m", "unittest", "discover", "--verbose"]);
     python.env("FERRYWIRE_TARBALL", dist::tarball(tree, tree)?);
     python.env("FERRYWIRE_DIST", tree).env("FERRYWIRE_UCX", packages::ucx()?);
+    python.env("FERRYWIRE_ORDINARY", test::ordinary()?);
     Ok(python)
 }
 

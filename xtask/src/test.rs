@@ -9,12 +9,19 @@ use crate::dist::{self, Profile};
 use crate::workspace::{self, run};
 use crate::{bench, clients, packages, rdma};
 
+/// Starts a test program under `$0`. The conformance runner does that itself, case by case.
+const RUNNER: &str = r#"case ${1##*/} in conformance-*) exec "$@" ;; *) exec "$0" "$@" ;; esac"#;
+
 /// `arguments` go to each test binary, so a word filters tests by name. With none, the quick
 /// selection of clients, a smoke test of the measuring tools and the short form of the RDMA tests run too.
 pub fn test(arguments: &[&str]) -> Result<()> {
     // Before the tests, since it also installs the headers that one of them checks.
     let guest = arguments.is_empty() && rdma::has_guest();
-    run(prepared_cargo()?.args(["test", "--workspace", "--no-fail-fast", "--"]).args(arguments))?;
+    let mut cargo = prepared_cargo()?;
+    cargo.args(["test", "--workspace", "--no-fail-fast"]);
+    let runner = ["sh", "-c", RUNNER, &ordinary()?.display().to_string()];
+    cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner:?}"));
+    run(cargo.arg("--").args(arguments))?;
     if arguments.is_empty() {
         clients::quick(&tree())?;
         bench::smoke_test(&tree().join("lib"))?;
@@ -37,6 +44,13 @@ pub fn prepared_cargo() -> Result<Command> {
         .env("FERRYWIRE_LIB_DIR", tree().join("lib"))
         .env("FERRYWIRE_SIM_DIR", simulated_driver()?);
     Ok(cargo)
+}
+
+/// Builds the program that runs another with an ordinary user's means.
+pub fn ordinary() -> Result<PathBuf> {
+    let program = tree().join("ordinary");
+    dist::copy(&dist::build("ferrywire-tests", Profile::Dev)?.join("ordinary"), &program)?;
+    Ok(program)
 }
 
 /// Where the libraries and the command are built for the tests.

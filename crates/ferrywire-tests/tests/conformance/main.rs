@@ -5,6 +5,7 @@
 
 mod case;
 mod paths;
+mod privileges;
 mod program;
 mod rdma;
 mod report;
@@ -53,7 +54,9 @@ fn main() -> Result<ExitCode> {
 
 fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
     let cases = program.cases()?;
-    let mut trials = Vec::new();
+    let checked = Arc::clone(program);
+    let check = move || Ok(privileges::check_dropped(&checked)?);
+    let mut trials = vec![Trial::test("cases_run_as_an_ordinary_user", check)];
     for stack in [Stack::Host, Stack::SimulatedCuda, Stack::SimulatedRocm, Stack::Ucx] {
         for path in if rdma::ports().is_some() { rdma::PATHS } else { PATHS } {
             let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });

@@ -11,7 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::case::Case;
-use crate::{Run, Stack, rdma};
+use crate::{Run, Stack, privileges, rdma};
 
 const EXIT_SKIP: i32 = 77;
 
@@ -61,13 +61,14 @@ impl Program {
     }
 
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let listing = succeed(self.command(Stack::Ucx, &[])?.arg("--traits"))?;
+        let listing = succeed(self.command(Stack::Ucx, false, &[])?.arg("--traits"))?;
         listing.lines().map(str::parse).collect()
     }
 
     /// A failure holds the command line, to be run again by hand, and all that the ranks printed.
     pub fn run(&self, run: &Run, reports: &Path) -> Result<Verdict> {
-        let mut command = self.command(run.stack, &words_of("CONFORMANCE_WRAPPER"))?;
+        let wrapper = words_of("CONFORMANCE_WRAPPER");
+        let mut command = self.command(run.stack, privileges::are_needed(run), &wrapper)?;
         command.args(words_of("CONFORMANCE_OPTIONS"));
         command.arg(&run.case.name).args(run.path.options).envs(run.path.settings.iter().copied());
         if run.stack == Stack::SimulatedCuda {
@@ -94,7 +95,7 @@ impl Program {
     }
 
     /// `wrapper` is a program that runs the binary, with its options.
-    fn command(&self, stack: Stack, wrapper: &[OsString]) -> Result<Command> {
+    pub fn command(&self, stack: Stack, privileged: bool, wrapper: &[OsString]) -> Result<Command> {
         let Folders { ucx, ferrywire, simulated_driver } = &self.folders;
         let libraries = match stack {
             Stack::Ucx => ucx.join("lib").into(),
@@ -104,9 +105,8 @@ impl Program {
                 env::join_paths([ferrywire, simulated_driver, &simulated_driver.join("lib")])?
             }
         };
-        let line = [wrapper, &[self.binary.clone().into()]].concat();
-        let mut command = Command::new(&line[0]);
-        command.args(&line[1..]);
+        let mut command = privileges::launcher(privileged);
+        command.args(wrapper).arg(&self.binary);
         // The developer's own settings would change the path under test.
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         // An emulated guest needs longer than the default.
