@@ -19,6 +19,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import round_trips
+
 DIST = Path(os.environ["FERRYWIRE_DIST"])
 RUN = [DIST / "bin/ferrywire", "run", "--"]
 # MPICH otherwise joins the ranks of one machine by its own shared memory.
@@ -127,6 +129,13 @@ class ClientTest(unittest.TestCase):
         self.assertGreaterEqual(self.summary["senders"], senders, evidence)
         self.assertTrue(set(used) <= paths <= set(allowed), evidence)
         return output
+
+    def timed_job(self, *command: object, **options: Any) -> str:
+        """A job that times round trips, which must not stall. Returns the rest of its output."""
+        output = self.job(*command, **options)
+        self.assertRegex(output, round_trips.LINE)
+        self.assertEqual(round_trips.stalled(output), [])
+        return round_trips.LINE.sub("", output)
 
     def compile(self, compiler: object, source: str, *flags: object, **settings: Any) -> Path:
         program = self.folder / Path(source).stem

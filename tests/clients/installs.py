@@ -76,8 +76,9 @@ class InstallTest(ClientTest):
         self.assertIn(f"{self.environment}/bin, with UCX", family["detail"])
 
         program = shutil.copy(PROGRAMS / "mpi4py_pair.py", self.folder)
+        shutil.copy(PROGRAMS / "trips.py", self.folder)
         job = [self.environment / "bin/mpiexec", "-n", 2, self.environment / "bin/python", program]
-        output = self.job(self.ferrywire, "run", "--mpich-nolocal", "--", *job)
+        output = self.timed_job(self.ferrywire, "run", "--mpich-nolocal", "--", *job)
         self.assertEqual(output, f"{libucp}\n")
         self.assertGreaterEqual(self.summary["bytes_sent"], 2 << 20)
 

@@ -23,7 +23,8 @@ def mpich_wheel():
 
 
 def ucxx():
-    return _pip("ucxx-0.52.0", ["ucxx-cu12==0.52.0"])
+    """With Dask, which is a fifth of it."""
+    return _pip("dask-ucxx-0.52.0", ["ucxx-cu12==0.52.0", "distributed-ucxx-cu12==0.52.0"])
 
 
 def nixl():

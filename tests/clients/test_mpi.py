@@ -8,15 +8,16 @@ from harness import PROGRAMS, RUN, RUN_NOLOCAL, ClientTest, in_own_network, slow
 
 
 class Mpi(ClientTest):
-    def both_ways(self, mpirun, *program, run=RUN):
+    def both_ways(self, mpirun, *program, run=RUN, timed=True):
+        job = self.timed_job if timed else self.job
         for command in ([*run, mpirun, "-n", 2, *program], [mpirun, "-n", 2, *run, *program]):
-            self.assertEqual(self.job(*command), "2 ranks agree\n")
+            self.assertEqual(job(*command), "2 ranks agree\n")
 
     def two_networks(self, mpirun, program):
         """The second rank is started as on another machine, with no environment to inherit."""
         script = PROGRAMS / "two_networks.sh"
         agent = f"{script} --enter"
-        output = self.job(
+        output = self.timed_job(
             *[script, *RUN, mpirun, "--host", "192.0.2.1,192.0.2.2", "--map-by", "node"],
             *["-n", 2, "-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", self.ordinary, program],
             # The launcher has to enter the second network. The ranks are ordinary again.
@@ -46,7 +47,8 @@ class Wheels(Mpi):
     def test_mpich_on_two_machines_needs_no_flag(self):
         tools = packages.mpich_wheel() / "bin"
         hosts = ["-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2", "-n", 2]
-        output = self.job(*RUN, tools / "mpiexec", *hosts, self.compile(tools / "mpicc", "mpi.c"))
+        program = self.compile(tools / "mpicc", "mpi.c")
+        output = self.timed_job(*RUN, tools / "mpiexec", *hosts, program)
         self.assertEqual(output, "2 ranks agree\n")
 
     def test_mpich_keeps_its_local_ranks_unless_asked(self):
@@ -97,7 +99,7 @@ class Conda(Mpi):
     def test_openshmem(self):
         tools = packages.open_mpi_conda() / "bin"
         program = self.compile(tools / "oshcc", "shmem.c", OSHMEM_CC="cc")
-        self.assertEqual(self.job(*RUN, tools / "oshrun", "-n", 2, program), "2 PEs agree\n")
+        self.assertEqual(self.timed_job(*RUN, tools / "oshrun", "-n", 2, program), "2 PEs agree\n")
 
 
 @slow
@@ -111,11 +113,11 @@ class Debian(Mpi):
         self.both_ways("mpirun.openmpi", self.compile("mpicc.openmpi", "mpi.c").name)
 
     def test_fortran(self):
-        self.both_ways("mpirun.openmpi", self.compile("mpifort.openmpi", "ring.f90"))
+        self.both_ways("mpirun.openmpi", self.compile("mpifort.openmpi", "ring.f90"), timed=False)
 
     def test_openshmem(self):
         program = self.compile("oshcc", "shmem.c")
-        self.assertEqual(self.job(*RUN, "oshrun", "-n", 2, program), "2 PEs agree\n")
+        self.assertEqual(self.timed_job(*RUN, "oshrun", "-n", 2, program), "2 PEs agree\n")
 
     @in_own_network
     def test_two_networks(self):

@@ -47,6 +47,7 @@ fn unittest(tree: &Path) -> Result<Command> {
     python.env("FERRYWIRE_TARBALL", dist::tarball(tree, tree)?);
     python.env("FERRYWIRE_DIST", tree).env("FERRYWIRE_UCX", packages::ucx()?);
     python.env("FERRYWIRE_ORDINARY", test::ordinary()?);
+    python.env("FERRYWIRE_SIM_DIR", test::simulated_driver()?);
     Ok(python)
 }
 

@@ -59,7 +59,7 @@ fn tree() -> PathBuf {
 }
 
 /// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`.
-fn simulated_driver() -> Result<PathBuf> {
+pub fn simulated_driver() -> Result<PathBuf> {
     let folder = workspace::target().join("test/sim");
     let built = dist::build("ferrywire-sim", Profile::Dev)?;
     // Copies and not links, so that a process that loads both has a model for each.

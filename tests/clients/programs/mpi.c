@@ -1,4 +1,5 @@
 /* Point-to-point, datatypes, collectives and windows on any number of ranks, with every value checked. */
+#include "trips.h"
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,6 +66,16 @@ static void window(int count) {
     MPI_Win_free(&win);
 }
 
+/* Between two ranks. Odd trips are long enough for a rendezvous. */
+static void echo(int number) {
+    int count = number % 2 ? MOST / 8 : 1;
+    fill(count);
+    if (rank == 0) MPI_Send(out, count, MPI_INT, 1, number, WORLD);
+    MPI_Recv(in, count, MPI_INT, 1 - rank, number, WORLD, MPI_STATUS_IGNORE);
+    if (rank == 1) MPI_Send(in, count, MPI_INT, 0, number, WORLD);
+    for (int i = 0; i < count; i++) CHECK(in[i] == value(0, count, i));
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(WORLD, &rank);
@@ -75,6 +86,7 @@ int main(int argc, char **argv) {
     strided(8), strided(MOST);
     all_to_all(1), all_to_all(MOST / ranks);
     window(100000);
+    if (ranks == 2) time_trips("sends", rank == 0, echo);
     MPI_Finalize();
     if (rank == 0) printf("%d ranks agree\n", ranks);
 }

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 from nixl_cu12._api import nixl_agent
+from trips import timed_trips
 
 PIECES, PIECE = 2048, 4096
 
@@ -15,6 +16,13 @@ def pattern(seed):
 
 def pieces(agent, address, order):
     return agent.get_xfer_descs([(address + i * PIECE, PIECE, 0) for i in order], "DRAM")
+
+
+def await_note(agent):
+    while not (notes := agent.get_new_notifs()):
+        time.sleep(0.001)
+    [[note]] = notes.values()
+    return note
 
 
 def act(me, pipe):
@@ -43,6 +51,16 @@ def act(me, pipe):
         agent.release_xfer_handle(transfer)
         pipe.send("done")
         pipe.recv()
+
+    for number in timed_trips("notifications", leads=me == 0):
+        note = str(number).encode()
+        if me == 0:
+            agent.send_notif(peer, note)
+        assert await_note(agent) == note
+        if me == 1:
+            agent.send_notif(peer, note)
+    pipe.send("done")
+    pipe.recv()
 
     agent.remove_remote_agent(f"agent{1 - me}")
     agent.deregister_memory(registered)

@@ -1,4 +1,5 @@
 /* OpenSHMEM puts, gets, atomics, locks and waits, on the symmetric heap and on static data. */
+#include "trips.h"
 #include <shmem.h>
 #include <stdio.h>
 
@@ -7,11 +8,21 @@
 
 enum { COUNT = 1 << 18, TURNS = 20 };
 
-static long own[COUNT], fetched[COUNT], arrived, counter, guarded, lock;
+static long own[COUNT], fetched[COUNT], arrived, counter, guarded, lock, ball = -1;
+static int me, right;
+
+static void pass_ball(int number) {
+    if (me == 0) shmem_long_p(&ball, number, right);
+    shmem_long_wait_until(&ball, SHMEM_CMP_EQ, number);
+    if (me != 0) shmem_long_p(&ball, number, right);
+    shmem_quiet();
+}
 
 int main(void) {
     shmem_init();
-    int me = shmem_my_pe(), pes = shmem_n_pes(), left = (me + pes - 1) % pes, right = (me + 1) % pes;
+    me = shmem_my_pe();
+    int pes = shmem_n_pes(), left = (me + pes - 1) % pes;
+    right = (me + 1) % pes;
     long *heap = shmem_malloc(sizeof own);
     for (long i = 0; i < COUNT; i++) own[i] = i * pes + me;
     shmem_barrier_all();
@@ -32,6 +43,7 @@ int main(void) {
     }
     shmem_barrier_all();
     CHECK(me != 0 || (counter == TURNS * pes && guarded == TURNS * pes));
+    time_trips("puts", me == 0, pass_ball);
     shmem_free(heap);
     shmem_finalize();
     if (me == 0) printf("%d PEs agree\n", pes);

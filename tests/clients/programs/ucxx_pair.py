@@ -1,10 +1,13 @@
 """A UCXX server, and a client that it starts, exchange tags, active messages and streams."""
 
 import asyncio
+import statistics
 import sys
+import time
 
 import numpy as np
 import ucxx
+from trips import TRIPS, timed_trips
 from ucxx._lib.arr import Array
 from ucxx._lib_async import Endpoint
 
@@ -46,6 +49,8 @@ async def server():
         for send, receive in FAMILIES:
             for size in SIZES:
                 await send(endpoint, ~await receive(endpoint, size))
+        for _ in range(TRIPS + 1):
+            await endpoint.send(~await receive_tag(endpoint, 1))
         await receive_tag(endpoint, 1)
         await endpoint.close()
         served.set_result(None)
@@ -58,6 +63,18 @@ async def server():
     print("tags, active messages and streams agree")
 
 
+async def echo(endpoint):
+    """Also says for how long the other threads ran in the median trip."""
+    spent = []
+    for number in timed_trips("tags"):
+        data = np.array([number], np.uint8)
+        before = time.process_time() - time.thread_time()
+        await endpoint.send(data)
+        assert await receive_tag(endpoint, 1) == ~data
+        spent.append(time.process_time() - time.thread_time() - before)
+    print(f"other threads: {abs(statistics.median(spent)):.6f} s", flush=True)
+
+
 async def client(port):
     endpoint = await ucxx.create_endpoint("127.0.0.1", port)
     random = np.random.default_rng(1)
@@ -66,6 +83,7 @@ async def client(port):
             data = random.integers(256, size=size, dtype=np.uint8)
             await send(endpoint, data)
             assert np.array_equal(await receive(endpoint, size), ~data), (send, size)
+    await echo(endpoint)
     await endpoint.send(b"!")
     await endpoint.close()
 
