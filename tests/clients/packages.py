@@ -23,7 +23,7 @@ def mpich_wheel():
 
 
 def ucxx():
-    """With Dask, which is a fifth of it."""
+    """With Dask, since UCXX is most of what that needs."""
     return _pip("dask-ucxx-0.52.0", ["ucxx-cu12==0.52.0", "distributed-ucxx-cu12==0.52.0"])
 
 

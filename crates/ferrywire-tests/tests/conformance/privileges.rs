@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::program::Program;
 use crate::{Run, Stack};
 
-/// How the names begin of the cases that make namespaces or act as another user. Each skips, and says why, where it may not.
+/// The cases that make namespaces or act as another user, by the start of their names.
 const PRIVILEGED: [&str; 4] =
     ["container_own_", "container_tiny_", "network_", "stranger_takes_a_dead_workers_name"];
 
