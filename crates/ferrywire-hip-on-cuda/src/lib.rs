@@ -111,6 +111,9 @@ forward! { cuda;
         (cuda.cuStreamCreateWithPriority)(stream, flags, priority)
     }
     fn hipStreamIsCapturing(stream: CUstream, status: *mut c_uint) { (cuda.cuStreamIsCapturing)(stream, status) }
+    fn hipStreamBeginCapture(stream: CUstream, mode: c_uint) { (cuda.cuStreamBeginCapture)(stream, mode) }
+    fn hipStreamEndCapture(stream: CUstream, graph: *mut CUgraph) { (cuda.cuStreamEndCapture)(stream, graph) }
+    fn hipGraphDestroy(graph: CUgraph) { (cuda.cuGraphDestroy)(graph) }
     fn hipStreamWaitValue64(stream: CUstream, word: u64, value: u64, flags: c_uint, _mask: u64) {
         (cuda.cuStreamWaitValue64)(stream, word, value, flags)
     }

@@ -4,7 +4,6 @@
 //! optional references, both of which have the ABI of the pointers in the vendors' headers.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::{LazyLock, Mutex, MutexGuard};
@@ -12,7 +11,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use ferrywire_sys::cuda::*;
 
 use crate::calls::Calls;
-use crate::gpu::{self, DEVICES, Device, Error, Gpu, Result, require};
+use crate::gpu::{self, CaptureMode, DEVICES, Device, Error, Gpu, Result, require};
 
 const DEVICE_NAME: &str = "Simulated GPU";
 
@@ -108,6 +107,9 @@ pub fn code(result: Result) -> CUresult {
         Error::AlreadyRegistered => CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
         Error::NotRegistered => CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
         Error::NotSupported => CUDA_ERROR_NOT_SUPPORTED,
+        Error::CaptureUnsupported => CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+        Error::CaptureSpoiled => CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+        Error::CaptureImplied => CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
     }
 }
 
@@ -125,9 +127,7 @@ pub unsafe fn write_name(name: *mut u8, room: c_int) -> Result {
 }
 
 pub fn exchange_capture_mode(mode: Option<&mut CUstreamCaptureMode>) -> Result {
-    thread_local!(static CAPTURE_MODE: Cell<CUstreamCaptureMode> = const { Cell::new(CU_STREAM_CAPTURE_MODE_GLOBAL) });
-    let mode =
-        mode.filter(|mode| **mode <= CU_STREAM_CAPTURE_MODE_RELAXED).ok_or(Error::InvalidValue)?;
-    *mode = CAPTURE_MODE.replace(*mode);
+    let mode = mode.ok_or(Error::InvalidValue)?;
+    *mode = CaptureMode::numbered(*mode)?.exchange() as CUstreamCaptureMode;
     Ok(())
 }

@@ -60,6 +60,13 @@ impl Hooks {
         unsafe { (self.0.ferrywire_sim_spin)(stream) }
     }
 
+    /// Queues a kernel on `stream` that outlasts every query, and ends when something waits for it.
+    #[allow(clippy::not_unsafe_ptr_arg_deref, reason = "handles are looked up, never followed")]
+    pub fn linger(&self, stream: CUstream) -> CUresult {
+        // SAFETY: any handle value is allowed.
+        unsafe { (self.0.ferrywire_sim_linger)(stream) }
+    }
+
     /// Ends every spinning kernel of this process.
     pub fn stop_spinning(&self) {
         // SAFETY: there are no arguments.
@@ -74,6 +81,7 @@ ferrywire_sys::table! {
             fn ferrywire_sim_calls(call: *const c_char) -> u64;
             fn ferrywire_sim_misuses() -> u64;
             fn ferrywire_sim_spin(stream: CUstream) -> CUresult;
+            fn ferrywire_sim_linger(stream: CUstream) -> CUresult;
             fn ferrywire_sim_stop_spinning();
         }
         optional {}

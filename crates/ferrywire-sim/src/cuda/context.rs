@@ -82,6 +82,11 @@ entry_points! {
         put(id, || Ok(gpu.context(context)?.id))
     }
 
+    fn cuCtxGetFlags(gpu, flags: Out<c_uint>) {
+        let current = gpu.top();
+        put(flags, || Ok(if gpu.context(current)?.synchronous { CU_CTX_SYNC_MEMOPS } else { 0 }))
+    }
+
     fn cuCtxSynchronize(gpu) {
         gpu.synchronize_context()
     }

@@ -52,8 +52,12 @@ entry_points! {
         unsafe { gpu.copy_async(&rows, stream) }
     }
 
+    fn cuMemsetD8_v2(gpu, dst: u64, value: u8, len: usize) {
+        gpu.fill(dst, value, len)
+    }
+
     fn cuMemsetD8Async(gpu, dst: u64, value: u8, len: usize, stream: Handle) {
-        gpu.fill(dst, value, len, stream)
+        gpu.fill_async(dst, value, len, stream)
     }
 
     fn cuModuleLoadData(gpu, module: Out<Handle>, image: *const c_char) {

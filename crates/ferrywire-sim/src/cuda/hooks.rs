@@ -36,4 +36,8 @@ entry_points! {
     fn ferrywire_sim_spin(gpu, stream: Handle) {
         gpu.spin(stream)
     }
+
+    fn ferrywire_sim_linger(gpu, stream: Handle) {
+        gpu.linger(stream)
+    }
 }

@@ -46,7 +46,7 @@ extern "C" fn cuGetErrorName(error: CUresult, name: Out<*const c_char>) -> CUres
 fn serve(call: &'static str, body: impl FnOnce(&mut Gpu) -> Result) -> CUresult {
     enter(call, |gpu| {
         let gpu = gpu.as_mut().ok_or(Error::NotInitialized)?;
-        gpu.call = call;
+        gpu.begin_call(call)?;
         body(gpu)
     })
 }

@@ -3,7 +3,7 @@
 //! Each is a GNU indirect function: the loader asks it for its address, and `dlsym` gives null if the
 //! simulated version is older than the call.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 
 use ferrywire_sys::cuda::*;
 
@@ -32,9 +32,14 @@ macro_rules! export_since {
 }
 
 export_since! {
+    12010: cuCtxSetFlags = set_flags,
     12050: cuCtxRecordEvent = record_context,
     12080: cuMemcpyBatchAsync = copy_batch_v1,
     13000: cuMemcpyBatchAsync_v2 = copy_batch,
+}
+
+extern "C" fn set_flags(flags: c_uint) -> CUresult {
+    serve("cuCtxSetFlags", |gpu| gpu.set_context_synchronous(flags & CU_CTX_SYNC_MEMOPS != 0))
 }
 
 extern "C" fn record_context(context: Handle, event: Handle) -> CUresult {

@@ -6,7 +6,7 @@ use ferrywire_sys::cuda::*;
 
 use super::{Out, entry_points, put, serve};
 use crate::entry::exchange_capture_mode;
-use crate::gpu::{Handle, require};
+use crate::gpu::{CaptureMode, Handle, require};
 
 entry_points! {
     fn cuStreamCreate(gpu, stream: Out<Handle>, flags: c_uint) {
@@ -24,7 +24,19 @@ entry_points! {
     }
 
     fn cuStreamIsCapturing(gpu, stream: Handle, status: Out<CUstreamCaptureStatus>) {
-        put(status, || gpu.stream_context(stream).map(|_| CU_STREAM_CAPTURE_STATUS_NONE))
+        put(status, || gpu.capture_status(stream))
+    }
+
+    fn cuStreamBeginCapture_v2(gpu, stream: Handle, mode: CUstreamCaptureMode) {
+        gpu.begin_capture(stream, CaptureMode::numbered(mode)?)
+    }
+
+    fn cuStreamEndCapture(gpu, stream: Handle, graph: Out<Handle>) {
+        put(graph, || gpu.end_capture(stream))
+    }
+
+    fn cuGraphDestroy(_, graph: Handle) {
+        require(graph != 0)
     }
 
     fn cuStreamWaitValue64_v2(gpu, stream: Handle, address: u64, value: u64, flags: c_uint) {

@@ -25,6 +25,8 @@ pub struct Context {
     pub default_stream: Handle,
     /// A fault is sticky: everything in the context fails until it is reset.
     pub faulted: bool,
+    /// Whether every copy and fill that is not asynchronous by name has finished when it returns.
+    pub synchronous: bool,
     alive: bool,
     retains: u32,
 }
@@ -129,6 +131,16 @@ impl Gpu {
         Ok(())
     }
 
+    /// Turning it on synchronises the current context.
+    pub fn set_context_synchronous(&mut self, on: bool) -> Result {
+        let current = self.current()?;
+        if on && !self.context(current)?.synchronous {
+            self.synchronize_context()?;
+        }
+        self.context(current)?.synchronous = on;
+        Ok(())
+    }
+
     pub fn primary_is_active(&self, device: Device) -> bool {
         self.contexts.slots[device].alive
     }
@@ -160,7 +172,14 @@ impl Gpu {
         self.contexts.last_id += 1;
         let context = &mut self.contexts.slots[slot];
         let id = self.contexts.last_id;
-        *context = Context { id, default_stream, faulted: false, alive: true, ..*context };
+        *context = Context {
+            id,
+            default_stream,
+            faulted: false,
+            synchronous: false,
+            alive: true,
+            ..*context
+        };
     }
 
     /// Pool and virtual memory belong to the device, and so outlive the context.
@@ -168,6 +187,7 @@ impl Gpu {
         let context = handle(slot);
         self.drain(|owner| owner == context);
         self.streams.retain(|_, stream| stream.context != context);
+        self.captures.retain(|stream, _| self.streams.contains_key(stream));
         self.events.retain(|_, event| event.context != context);
         self.modules.retain(|_, owner| *owner != context);
         self.regions.retain(|_, region| region.context != Some(context));

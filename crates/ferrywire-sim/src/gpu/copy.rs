@@ -58,15 +58,19 @@ impl Side {
 }
 
 impl Gpu {
-    /// A copy on the default stream. Pageable-to-device and device-to-device ones return unfinished.
+    /// A copy on the default stream. Pageable-to-device and device-to-device ones return unfinished,
+    /// unless the context or one of the allocations is synchronous. Between device memory, a pool's allocation does not count.
     ///
     /// # Safety
     /// Pageable addresses are valid for the piece's length.
     pub unsafe fn copy(&mut self, piece: Piece) -> Result {
-        let (stream, _) = self.stream(0)?;
+        let (stream, context) = self.stream(0)?;
+        let always = self.context(context)?.synchronous;
         let (dst, src) = (self.region(piece.dst), self.region(piece.src));
-        let waits = dst.is_none_or(|dst| dst.on_host() || dst.synchronous)
-            || src.is_some_and(|src| src.on_host() || src.synchronous);
+        let blocks = |region: &Region| {
+            region.on_host() || (region.synchronous && (region.kind != Kind::Pool || src.is_none()))
+        };
+        let waits = always || dst.is_none_or(blocks) || src.is_some_and(blocks);
         // SAFETY: passed on to the caller.
         unsafe { self.queue_copies(stream, [(piece, SourceRead::DuringCall)])? };
         if waits { self.synchronize_stream(stream) } else { Ok(()) }
@@ -107,8 +111,23 @@ impl Gpu {
         unsafe { self.queue_copies(stream, pieces.iter().rev().copied()) }
     }
 
-    pub fn fill(&mut self, dst: u64, value: u8, len: usize, stream: Handle) -> Result {
-        let (stream, context) = self.stream_for_work(stream)?;
+    /// A fill on the default stream. In device memory it returns unfinished, unless the context or the allocation is
+    /// synchronous.
+    pub fn fill(&mut self, dst: u64, value: u8, len: usize) -> Result {
+        let (stream, context) = self.stream(0)?;
+        self.queue_fill(dst, value, len, stream)?;
+        let waits = self.context(context)?.synchronous
+            || self.region(dst).is_some_and(|region| region.on_host() || region.synchronous);
+        if waits { self.synchronize_stream(stream) } else { Ok(()) }
+    }
+
+    pub fn fill_async(&mut self, dst: u64, value: u8, len: usize, stream: Handle) -> Result {
+        let (stream, _) = self.stream_for_work(stream)?;
+        self.queue_fill(dst, value, len, stream)
+    }
+
+    fn queue_fill(&mut self, dst: u64, value: u8, len: usize, stream: Handle) -> Result {
+        let context = self.streams[&stream].context;
         let dst = Side::Kernel(dst);
         self.check(dst, len, context)?;
         self.enqueue(stream, Work::Transfer(Transfer { dst, src: Source::Fill(value), len }));

@@ -137,7 +137,7 @@ impl Gpu {
                     return Err(Error::InvalidContext);
                 }
                 *opens -= 1;
-                if *opens == 0 { self.remove(start, |_| true) } else { Ok(()) }
+                if *opens == 0 { self.remove(start, |_| true) } else { self.wait_for_context() }
             }
             _ => Err(Error::InvalidValue),
         }

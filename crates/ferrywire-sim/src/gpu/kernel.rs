@@ -14,7 +14,7 @@ pub const MAX_PIECES: usize = 128;
 impl Gpu {
     /// Waits for the context's work, as a real driver does.
     pub fn load_module(&mut self, image: &str) -> Result<Handle> {
-        self.synchronize_context()?;
+        self.wait_for_context()?;
         if !image.contains(KERNEL) {
             return Err(Error::InvalidImage);
         }
@@ -25,7 +25,7 @@ impl Gpu {
 
     pub fn unload_module(&mut self, module: Handle) -> Result {
         self.check_module(module)?;
-        self.synchronize_context()?;
+        self.wait_for_context()?;
         self.modules.remove(&module);
         Ok(())
     }

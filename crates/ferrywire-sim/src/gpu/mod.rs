@@ -4,6 +4,7 @@
 //! crash. Nothing runs in the background: queued work advances only inside a query or a wait.
 
 mod blocks;
+mod capture;
 mod context;
 mod copy;
 mod ipc;
@@ -17,6 +18,7 @@ mod virtual_memory;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use capture::CaptureMode;
 pub use copy::{Piece, SourceRead};
 pub use ipc::Export;
 pub use kernel::MAX_PIECES;
@@ -51,6 +53,9 @@ pub enum Error {
     AlreadyRegistered,
     NotRegistered,
     NotSupported,
+    CaptureUnsupported,
+    CaptureSpoiled,
+    CaptureImplied,
 }
 
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -61,6 +66,8 @@ pub struct Gpu {
     contexts: context::Contexts,
     streams: BTreeMap<Handle, stream::Stream>,
     events: BTreeMap<Handle, stream::Event>,
+    /// By stream.
+    captures: BTreeMap<Handle, capture::Capture>,
     /// The context of each module.
     modules: BTreeMap<Handle, Handle>,
     /// Every range that the driver knows, by first address. Ranges never overlap.
@@ -76,7 +83,7 @@ pub struct Gpu {
     misuses: u64,
     abort_on_misuse: bool,
     /// The entry point being served, for messages.
-    pub call: &'static str,
+    call: &'static str,
 }
 
 impl Gpu {
@@ -89,6 +96,7 @@ impl Gpu {
             contexts: context::Contexts::new(),
             streams: BTreeMap::new(),
             events: BTreeMap::new(),
+            captures: BTreeMap::new(),
             modules: BTreeMap::new(),
             regions: BTreeMap::new(),
             arena: pages::Mapping::reserve(0, DEVICES * CAPACITY, GRANULARITY)?,

@@ -15,7 +15,7 @@ const DEFAULT_STREAMS: [Handle; 2] = [0, 1];
 pub struct Stream {
     pub context: Handle,
     /// Whether it takes turns with its context's default stream.
-    blocking: bool,
+    pub blocking: bool,
     /// A destroyed stream is kept until its work is done.
     destroyed: bool,
     queue: VecDeque<Work>,
@@ -50,6 +50,8 @@ pub enum Work {
     },
     /// An application's kernel that runs until the test ends it.
     Spin,
+    /// One that outlasts every query, and ends when something waits for it.
+    Linger,
     Nothing,
 }
 
@@ -66,14 +68,10 @@ impl Gpu {
         Ok(())
     }
 
+    /// Also asks after the work that new work on `stream` would wait for.
     pub fn query_stream(&mut self, stream: Handle) -> Result {
         let (stream, context) = self.stream(stream)?;
-        self.poll(&[self.mark(stream)], context)
-    }
-
-    /// Also asks after the work that new work on `stream` would wait for.
-    pub fn query_with_turns(&mut self, stream: Handle) -> Result {
-        let (stream, context) = self.stream(stream)?;
+        self.forbid_capture_of(stream)?;
         let mut marks = self.turns_before(stream);
         marks.push(self.mark(stream));
         self.poll(&marks, context)
@@ -81,6 +79,7 @@ impl Gpu {
 
     pub fn synchronize_stream(&mut self, stream: Handle) -> Result {
         let (stream, context) = self.stream(stream)?;
+        self.forbid_capture_of(stream)?;
         let mut marks = self.turns_before(stream);
         marks.push(self.mark(stream));
         self.wait(&marks);
@@ -88,6 +87,13 @@ impl Gpu {
     }
 
     pub fn synchronize_context(&mut self) -> Result {
+        let current = self.current()?;
+        self.forbid_captures_in(current)?;
+        self.wait_for_context()
+    }
+
+    /// The wait that is hidden in some calls, and which leaves captures alone.
+    pub(super) fn wait_for_context(&mut self) -> Result {
         let current = self.current()?;
         self.drain(|context| context == current);
         self.usable(current).map(drop)
@@ -115,6 +121,7 @@ impl Gpu {
     /// Makes `event` stand for all the work that is queued in `context`.
     pub fn record_context(&mut self, event: Handle, context: Handle) -> Result {
         self.usable(context)?;
+        self.forbid_captures_in(context)?;
         self.event_in(event, context)?.after = self.marks(|_, stream| stream.context == context);
         Ok(())
     }
@@ -144,7 +151,7 @@ impl Gpu {
     }
 
     pub fn stream_context(&mut self, stream: Handle) -> Result<Handle> {
-        self.stream(stream).map(|(_, context)| context)
+        self.find_stream(stream).map(|(_, context)| context)
     }
 
     pub fn spin(&mut self, stream: Handle) -> Result {
@@ -153,13 +160,28 @@ impl Gpu {
         Ok(())
     }
 
+    pub fn linger(&mut self, stream: Handle) -> Result {
+        let (stream, _) = self.stream(stream)?;
+        self.enqueue(stream, Work::Linger);
+        Ok(())
+    }
+
     pub fn stop_spinning(&mut self) {
         let queued = self.streams.values_mut().flat_map(|stream| &mut stream.queue);
         queued.filter(|work| matches!(work, Work::Spin)).for_each(|work| *work = Work::Nothing);
     }
 
+    /// As [`Self::find_stream`], for a call that uses the stream.
+    pub(super) fn stream(&mut self, handle: Handle) -> Result<(Handle, Handle)> {
+        let (stream, context) = self.find_stream(handle)?;
+        if stream == self.context(context)?.default_stream {
+            self.forbid_blocking_captures(context)?;
+        }
+        Ok((stream, context))
+    }
+
     /// Looks up the application's handle, and returns the stream and its context.
-    pub(super) fn stream(&mut self, stream: Handle) -> Result<(Handle, Handle)> {
+    pub(super) fn find_stream(&mut self, stream: Handle) -> Result<(Handle, Handle)> {
         if DEFAULT_STREAMS.contains(&stream) {
             let context = self.current()?;
             return Ok((self.context(context)?.default_stream, context));
@@ -186,6 +208,9 @@ impl Gpu {
     }
 
     pub(super) fn enqueue(&mut self, stream: Handle, work: Work) {
+        if self.captures.contains_key(&stream) {
+            return;
+        }
         let turns = self.turns_before(stream);
         let queue = &mut self.streams.get_mut(&stream).expect("the stream was looked up").queue;
         if !turns.is_empty() {
@@ -242,14 +267,14 @@ impl Gpu {
             let due = stream.due.min(mark.count).saturating_sub(stream.done);
             let count = stream.done + due.div_ceil(2);
             stream.due = stream.done + stream.queue.len() as u64;
-            reached &= self.reach(Mark { count, ..mark }) && count >= mark.count;
+            reached &= self.reach(Mark { count, ..mark }, false) && count >= mark.count;
         }
         self.usable(context)?;
         if reached { Ok(()) } else { Err(Error::NotReady) }
     }
 
     fn wait(&mut self, marks: &[Mark]) {
-        if !marks.iter().all(|&mark| self.reach(mark)) {
+        if !marks.iter().all(|&mark| self.reach(mark, true)) {
             die(format_args!(
                 "deadlock: {} waits for a spinning kernel or a held stream",
                 self.call
@@ -257,15 +282,16 @@ impl Gpu {
         }
     }
 
-    /// Does the work up to `mark`. Returns false if a spinning kernel or a word is in the way.
-    fn reach(&mut self, mark: Mark) -> bool {
+    /// Does the work up to `mark`. Returns false if a kernel or a word is in the way.
+    fn reach(&mut self, mark: Mark, waits: bool) -> bool {
         while let Some(stream) = self.streams.get(&mark.stream).filter(|s| s.done < mark.count) {
             let blocked = match &stream.queue[0] {
                 Work::Spin => true,
+                Work::Linger => !waits,
                 &Work::Word { address, value } => {
                     self.host_word(address).is_none_or(|word| word < value)
                 }
-                Work::Wait(marks) => !marks.clone().into_iter().all(|mark| self.reach(mark)),
+                Work::Wait(marks) => !marks.clone().into_iter().all(|mark| self.reach(mark, waits)),
                 _ => false,
             };
             if blocked {

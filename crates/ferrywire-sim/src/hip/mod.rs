@@ -12,7 +12,7 @@ use std::ffi::{c_int, c_uint};
 use ferrywire_sys::hip::*;
 
 use crate::entry::{self, Out, driver, entry_points, put, visible_devices, write_name};
-use crate::gpu::{self, Error, Gpu, Handle, Piece, Result, require};
+use crate::gpu::{self, CaptureMode, Error, Gpu, Handle, Piece, Result, require};
 
 thread_local! {
     /// It stays until it is read, as in ROCm 7.
@@ -86,7 +86,19 @@ entry_points! {
     }
 
     fn hipStreamIsCapturing(gpu, stream: Handle, status: Out<hipStreamCaptureStatus>) {
-        put(status, || gpu.stream_context(stream).map(|_| hipStreamCaptureStatusNone))
+        put(status, || gpu.capture_status(stream))
+    }
+
+    fn hipStreamBeginCapture(gpu, stream: Handle, mode: hipStreamCaptureMode) {
+        gpu.begin_capture(stream, CaptureMode::numbered(mode)?)
+    }
+
+    fn hipStreamEndCapture(gpu, stream: Handle, graph: Out<Handle>) {
+        put(graph, || gpu.end_capture(stream))
+    }
+
+    fn hipGraphDestroy(_, graph: Handle) {
+        require(graph != 0)
     }
 
     fn hipStreamWaitValue64(gpu, stream: Handle, word: u64, value: u64, flags: c_uint, mask: u64) {
@@ -99,7 +111,7 @@ entry_points! {
     }
 
     fn hipStreamQuery(gpu, stream: Handle) {
-        gpu.query_with_turns(stream)
+        gpu.query_stream(stream)
     }
 
     fn hipStreamSynchronize(gpu, stream: Handle) {
@@ -141,7 +153,7 @@ entry_points! {
     }
 
     fn hipMemsetAsync(gpu, dst: u64, value: c_int, len: usize, stream: Handle) {
-        gpu.fill(dst, value as u8, len, stream)
+        gpu.fill_async(dst, value as u8, len, stream)
     }
 }
 
@@ -151,7 +163,7 @@ fn serve(call: &'static str, body: impl FnOnce(&mut Gpu) -> Result) -> hipError_
             *gpu = Some(Gpu::new(visible_devices("HIP_VISIBLE_DEVICES"))?.carving());
         }
         let gpu = gpu.as_mut().ok_or(Error::NotInitialized)?;
-        gpu.call = call;
+        gpu.begin_call(call)?;
         if gpu.top() == 0 {
             select(gpu, 0)?;
         }

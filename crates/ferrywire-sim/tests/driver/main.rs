@@ -38,9 +38,11 @@ macro_rules! refused {
     }};
 }
 
+mod capture;
 mod contexts;
 mod hooks;
 mod ipc;
 mod memory;
+mod plain_copies;
 mod streams;
 mod support;

@@ -40,6 +40,7 @@ table! {
             fn cuCtxPopCurrent(context: *mut CUcontext) -> CUresult = "cuCtxPopCurrent_v2";
             fn cuCtxGetDevice(device: *mut CUdevice) -> CUresult;
             fn cuCtxGetId(context: CUcontext, id: *mut u64) -> CUresult;
+            fn cuCtxGetFlags(flags: *mut c_uint) -> CUresult;
             fn cuCtxSynchronize() -> CUresult;
 
             fn cuPointerGetAttributes(
@@ -75,6 +76,9 @@ table! {
             fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
             fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int) -> CUresult;
             fn cuStreamGetCtx(stream: CUstream, context: *mut CUcontext) -> CUresult;
+            fn cuStreamBeginCapture(stream: CUstream, mode: CUstreamCaptureMode) -> CUresult = "cuStreamBeginCapture_v2";
+            fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) -> CUresult;
+            fn cuGraphDestroy(graph: CUgraph) -> CUresult;
             fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) -> CUresult;
             fn cuStreamWaitValue64(stream: CUstream, address: CUdeviceptr, value: u64, flags: c_uint) -> CUresult
                 = "cuStreamWaitValue64_v2";
@@ -118,6 +122,8 @@ table! {
         optional {
             /// Only RDMA needs it, and can do without.
             fn cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, size: usize, sort: c_uint, flags: u64) -> CUresult;
+            /// Since driver 12.1.
+            fn cuCtxSetFlags(flags: c_uint) -> CUresult;
             /// Since driver 12.5.
             fn cuCtxRecordEvent(context: CUcontext, event: CUevent) -> CUresult;
             /// Since driver 12.8.

@@ -14,7 +14,7 @@ fn declarations_match_the_header() {
     let facts = layouts! {
         CUresult {} CUdevice {} CUdeviceptr {} CUmemGenericAllocationHandle {} CUmemorytype {}
         CUpointer_attribute {} CUstreamCaptureMode {}
-        CUcontext {} CUstream {} CUevent {} CUmodule {} CUfunction {}
+        CUcontext {} CUstream {} CUevent {} CUgraph {} CUmodule {} CUfunction {}
         CUuuid { bytes }
         CUipcMemHandle { reserved }
         CUmemLocation { r#type, id }
