@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::config::{Config, parse_size};
 use crate::error::{Error, Result};
-use crate::gpu::gpu_vendors;
+use crate::gpu::{gpu_vendors, prepare_current_context};
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
 use crate::os::cma;
@@ -46,8 +46,8 @@ impl Context {
     /// Finds the machine's interfaces and GPU drivers. No driver is initialised.
     pub fn new(config: Config) -> Result<Arc<Self>> {
         report::start();
-        // Opens the drivers now, rather than inside the first send.
-        gpu_vendors();
+        // Now, rather than inside the first send.
+        prepare_current_context();
         if config.transports.cma {
             cma::admit_peers();
         }

@@ -203,6 +203,7 @@ void gpu_free(kind_t kind, char *base, size_t size);
 void gpu_copy(void *destination, const void *source, size_t size);
 void gpu_copy_blocking(void *device, const void *pageable, size_t size); /* may return before the bytes land */
 void gpu_hold(void); /* the current context, and its default stream, stay busy until gpu_let_go */
+void gpu_hold_unseen(void); /* the same in a non-blocking stream, which leaves the default stream idle */
 void gpu_let_go(void);
 size_t gpu_free_bytes(void);
 void gpu_reset(void); /* device 0 */

@@ -1,22 +1,22 @@
 //! Exported device buffers that stand in for memory that cannot be exported.
 //!
 //! On a shared GPU each hand-over between sender and receiver costs a change of turn, so the buffers are large. They
-//! are made on demand, within a budget, and freed soon after their last use. Where exports are scarce they are kept,
-//! so that each is exported once in the worker's life.
+//! are made on demand, within a budget, and kept for the worker's life: freeing one would make each peer close its
+//! mapping, which waits for that peer's kernels.
 
-use super::UNUSED_LIMIT;
 use super::context::GpuContext;
+use super::driver::Location;
+use super::exports::Exports;
 use super::memory::GpuMemory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
-use crate::os::clock::Millis;
 use crate::os::span::Span;
-use crate::wire::Exposure;
+use crate::wire::{Export, Exposure};
 
 const SMALLEST: usize = 2 << 20;
 /// Device memory for each worker. Half of it would cost a third of the bandwidth (gpu_async_bw_64m).
 const BUDGET: usize = 256 << 20;
-/// Where buffers are kept, a burst of messages waits for these rather than having more made.
+/// Where exports are scarce, a burst of messages waits for these rather than having more made.
 const KEPT_FOR_PEER: usize = 4;
 
 /// `P` names a peer.
@@ -27,9 +27,9 @@ pub(crate) struct BouncePool<P> {
 
 struct Bounce<P> {
     memory: GpuMemory,
-    exposure: Exposure,
+    location: Location,
+    export: Export,
     lent_to: Option<P>,
-    expires: Millis,
 }
 
 impl<P> Default for BouncePool<P> {
@@ -43,12 +43,13 @@ impl<P: Copy + PartialEq> BouncePool<P> {
     pub(crate) const LARGEST: usize = 64 << 20;
 
     /// Lends `peer` a buffer for as much of `len` bytes as possible, and returns the lease and the bytes to fill.
-    /// `None` means to wait for one that this peer will return.
+    /// `None` means to wait for one that this peer will return. `exports` will notice if it is freed after all.
     pub(crate) fn lend(
         &mut self,
         context: &GpuContext,
         len: usize,
         peer: P,
+        exports: &mut Exports<P>,
     ) -> Result<Option<(u32, Span)>> {
         let wanted = len.next_power_of_two().clamp(SMALLEST, Self::LARGEST);
         let size = |bounce: &Bounce<P>| bounce.memory.span().len();
@@ -79,6 +80,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         };
         Ok(self.buffers[lease].as_mut().map(|bounce| {
             bounce.lent_to = Some(peer);
+            exports.watch(bounce.location, bounce.export, peer);
             (lease as u32, bounce.memory.span().part(0, len.min(size(bounce))))
         }))
     }
@@ -91,8 +93,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
     }
 
     fn grow(&mut self, context: &GpuContext, size: usize) -> Result<usize> {
-        if self.iter().map(|(_, bounce)| bounce.memory.span().len()).sum::<usize>() + size > BUDGET
-        {
+        if !self.make_room(context, size) {
             return Err(Error::new(
                 ErrorKind::Exhausted,
                 "the worker's device bounce buffers are all in use",
@@ -102,58 +103,57 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         let location = memory
             .location()
             .ok_or(Error::new(ErrorKind::Gpu, "the driver does not know its own allocation"))?;
-        let export = Some(context.export(&location)?);
-        let exposure = Exposure::Gpu {
-            address: memory.span().address() as u64,
-            device: context.device,
-            export,
-        };
+        let export = context.export(&location)?;
         let lease = self.buffers.iter().position(Option::is_none).unwrap_or_else(|| {
             self.buffers.push(None);
             self.buffers.len() - 1
         });
-        self.buffers[lease] = Some(Bounce { memory, exposure, lent_to: None, expires: 0 });
+        self.buffers[lease] = Some(Bounce { memory, location, export, lent_to: None });
         Ok(lease)
+    }
+
+    /// Whether the budget allows `size` more bytes. Other contexts give way for a context's first buffer.
+    fn make_room(&mut self, context: &GpuContext, size: usize) -> bool {
+        let may_evict = !context.driver.exports_are_scarce()
+            && !self.iter().any(|(_, bounce)| bounce.memory.context.is(context));
+        let mut used: usize = self.iter().map(|(_, bounce)| bounce.memory.span().len()).sum();
+        for place in &mut self.buffers {
+            let wanted = may_evict && used + size > BUDGET;
+            let spare = |bounce: &mut Bounce<P>| {
+                bounce.lent_to.is_none() && (wanted || !bounce.memory.context.is_alive())
+            };
+            if let Some(bounce) = place.take_if(spare) {
+                used -= bounce.memory.span().len();
+                bounce.memory.free_unused();
+            }
+        }
+        used + size <= BUDGET
     }
 
     /// How the borrower finds the buffer.
     pub(crate) fn exposure(&self, lease: u32) -> Exposure {
-        self.buffers[lease as usize].as_ref().map_or(Exposure::Hidden, |bounce| bounce.exposure)
+        self.buffers[lease as usize].as_ref().map_or(Exposure::Hidden, |bounce| Exposure::Gpu {
+            address: bounce.memory.span().address() as u64,
+            device: bounce.memory.context.device,
+            export: Some(bounce.export),
+        })
     }
 
     /// Takes back one buffer from `peer`, or all. A lease that is not this peer's is ignored.
-    pub(crate) fn take_back(&mut self, peer: P, lease: Option<u32>, now: Millis) {
+    pub(crate) fn take_back(&mut self, peer: P, lease: Option<u32>) {
         for (index, bounce) in self.buffers.iter_mut().enumerate() {
             if let Some(bounce) = bounce.as_mut().filter(|bounce| bounce.lent_to == Some(peer))
                 && lease.is_none_or(|lease| lease as usize == index)
             {
-                // Later than the peer's mapping of it, which then closes first.
-                (bounce.lent_to, bounce.expires) = (None, now + UNUSED_LIMIT * 3 / 2);
+                bounce.lent_to = None;
             }
         }
     }
+}
 
-    /// Whether there is nothing for [`Self::tidy`] to free later.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.iter().all(|(_, bounce)| bounce.memory.context.driver.exports_are_scarce())
-    }
-
-    /// Frees the buffers that have lain unused.
-    pub(crate) fn tidy(&mut self, now: Millis) {
-        for place in &mut self.buffers {
-            let Some(bounce) =
-                place.as_ref().filter(|bounce| bounce.lent_to.is_none() && bounce.expires <= now)
-            else {
-                continue;
-            };
-            let context = &bounce.memory.context;
-            if context.driver.exports_are_scarce() && context.is_alive() {
-                continue;
-            }
-            if context.is_alive() && !context.is_idle() {
-                return;
-            }
-            *place = None;
-        }
+/// The lanes have ended their copies by now.
+impl<P> Drop for BouncePool<P> {
+    fn drop(&mut self) {
+        self.buffers.drain(..).flatten().for_each(|bounce| bounce.memory.free_unused());
     }
 }

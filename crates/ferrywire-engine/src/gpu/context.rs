@@ -4,7 +4,6 @@ use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
@@ -12,9 +11,6 @@ use crate::os::span::Span;
 use crate::wire::DeviceId;
 
 const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was reset or destroyed");
-
-/// Long enough for an idle context to answer while another process has the GPU.
-const IDLE_PATIENCE: Duration = Duration::from_millis(1);
 
 /// The context of each stream of the application's that waits for this library.
 static HOLDS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
@@ -89,22 +85,24 @@ impl GpuContext {
         holds().iter().filter(|&&context| context == self.handle).count()
     }
 
-    /// Whether the context has no work left, so that a driver call that waits for its kernels returns.
-    pub(super) fn is_idle(&self) -> bool {
-        self.is_idle_within(IDLE_PATIENCE)
+    /// Whether the context has no work and no capture in sight. The application's non-blocking streams are out of
+    /// sight, since every call that asks after them ends their captures.
+    pub(super) fn looks_idle(&self) -> bool {
+        let idle = |driver: Current| !driver.sees_capture() && driver.default_stream_is_idle();
+        self.held_streams() == 0 && self.enter().is_ok_and(idle)
     }
 
-    pub(super) fn is_idle_within(&self, patience: Duration) -> bool {
-        // Not every driver can tell that a stream is held.
-        let (0, Ok(driver)) = (self.held_streams(), self.enter()) else { return false };
-        let Ok(event) = driver.create_event() else { return false };
-        let start = Instant::now();
-        let mut idle = driver.record_context(self.handle, event).map(|()| false);
-        while idle == Ok(false) && start.elapsed() < patience {
-            idle = driver.has_happened(event);
-        }
-        driver.destroy_event(event);
-        idle == Ok(true)
+    /// Does `work` on a stream of its own and waits for that stream alone.
+    pub(super) fn blocking<T>(
+        &self,
+        work: impl FnOnce(&dyn Driver, Handle) -> Result<T>,
+    ) -> Result<T> {
+        let driver = self.enter()?;
+        let stream = driver.create_stream()?;
+        let result =
+            work(&*driver, stream).and_then(|value| driver.synchronize(stream).map(|()| value));
+        driver.destroy_stream(stream);
+        result
     }
 }
 

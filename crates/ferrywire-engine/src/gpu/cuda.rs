@@ -5,11 +5,10 @@ use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
 
 use ferrywire_sys::cuda::*;
 
-use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece, URGENT, words};
+use super::driver::{Driver, Handle, KERNEL_PIECES, Location, NO_SETTING, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
@@ -17,8 +16,6 @@ use crate::wire::DeviceId;
 
 const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");
 const THREADS: usize = 256;
-/// Covers what is left of a copy when its call returns, and a change of turn on a shared GPU.
-const LAST_COPY: Duration = Duration::from_micros(500);
 
 struct CudaDriver(Cuda);
 
@@ -69,27 +66,9 @@ impl CudaDriver {
         Some(values)
     }
 
-    /// `cudaMemcpy` and `cudaMemset` may return before their bytes have landed. UCX turns that off for the buffers that
-    /// it has seen, so programs send straight after one. For a buffer seen just now, such a copy may still be running
-    /// on the default stream. That stream may also hold a kernel that waits for this very message, so the wait is short.
-    #[cold]
-    fn make_copies_block(&self, address: usize, context: u64) {
-        let (on, attribute) = (1u32, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-        let set =
-            call!(self, cuPointerSetAttribute((&raw const on).cast(), attribute, address as u64));
-        let context =
-            (context != 0).then_some(Handle(context as usize)).or_else(|| self.current_context());
-        let Some(saved) =
-            context.filter(|_| set.is_ok()).and_then(|context| self.enter(context).ok())
-        else {
-            return;
-        };
-        let start = Instant::now();
-        // SAFETY: a null stream is the current context's default stream.
-        while unsafe { (self.0.cuStreamQuery)(null_mut()) } == CUDA_ERROR_NOT_READY
-            && start.elapsed() < LAST_COPY
-        {}
-        self.leave(saved);
+    fn flags(&self) -> Result<u32> {
+        let mut flags = 0;
+        call!(self, cuCtxGetFlags(&mut flags)).map(|()| flags)
     }
 
     fn allocate_virtual(&self, len: usize) -> Result<u64> {
@@ -139,6 +118,10 @@ impl Driver for CudaDriver {
         Vendor::Cuda
     }
 
+    fn needs_preparation(&self) -> bool {
+        true
+    }
+
     /// A stream takes a free hardware queue if there is one, and otherwise waits behind another stream.
     fn most_held_streams(&self) -> usize {
         static QUEUES: LazyLock<usize> = LazyLock::new(|| {
@@ -173,9 +156,6 @@ impl Driver for CudaDriver {
             _ if context == 0 => MemoryKind::Virtual,
             _ => MemoryKind::Device,
         };
-        if synchronous == 0 && matches!(kind, MemoryKind::Device | MemoryKind::Pool) {
-            self.make_copies_block(address, context);
-        }
         Some(Location {
             driver: self,
             kind,
@@ -185,6 +165,7 @@ impl Driver for CudaDriver {
             size: size as usize,
             id,
             exportable: exportable != 0,
+            blocks_copies: synchronous != 0,
         })
     }
 
@@ -256,11 +237,23 @@ impl Driver for CudaDriver {
         Ok((device as u32, DeviceId { vendor: Vendor::Cuda, uuid: words(&uuid.bytes) }))
     }
 
-    fn record_context(&self, context: Handle, event: Handle) -> Result<()> {
-        // Drivers before 12.5 lack the call. An event that was never recorded reads as having happened.
-        let Some(record) = self.0.cuCtxRecordEvent else { return Ok(()) };
-        // SAFETY: as in `call!`.
-        checked("cuCtxRecordEvent", unsafe { record(context.raw(), event.raw()) })
+    fn default_stream_is_idle(&self) -> bool {
+        call!(self, cuStreamQuery(null_mut())).is_ok()
+    }
+
+    fn copies_block(&self) -> bool {
+        self.flags().is_ok_and(|flags| flags & CU_CTX_SYNC_MEMOPS != 0)
+    }
+
+    fn make_copies_block(&self) -> Result<()> {
+        let (set, flags) = (self.0.cuCtxSetFlags.ok_or(NO_SETTING)?, self.flags()?);
+        // SAFETY: takes no pointer.
+        checked("cuCtxSetFlags", unsafe { set(flags | CU_CTX_SYNC_MEMOPS) })
+    }
+
+    fn make_copies_of_block(&self, base: usize) {
+        let (on, attribute) = (1u32, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        let _ = call!(self, cuPointerSetAttribute((&raw const on).cast(), attribute, base as u64));
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize> {
@@ -294,15 +287,15 @@ impl Driver for CudaDriver {
         };
     }
 
+    fn free_unused(&self, span: Span, stream: Handle) -> Result<()> {
+        call!(self, cuMemFreeAsync(span.address() as u64, stream.raw()))
+    }
+
     fn pin(&self, span: Span) -> Result<bool> {
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         call!(self, cuMemHostRegister(span.address() as *mut c_void, span.len(), flags))?;
         Ok(self.attributes([CU_POINTER_ATTRIBUTE_DEVICE_POINTER], span.address())
             == Some([span.address() as u64]))
-    }
-
-    fn unpin(&self, span: Span) {
-        let _ = call!(self, cuMemHostUnregister(span.address() as *mut c_void));
     }
 
     fn export(&self, base: usize) -> Result<[u64; 8]> {
@@ -431,16 +424,11 @@ impl Driver for CudaDriver {
         checked("cuMemcpyBatchAsync", code)
     }
 
-    fn load_kernel(&self) -> Result<(Handle, Handle)> {
+    fn load_kernel(&self) -> Result<Handle> {
         let (mut module, mut function) = (null_mut(), null_mut());
         call!(self, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
-        call!(self, cuModuleGetFunction(&mut function, module, c"ferrywire_copy_pieces".as_ptr()))
-            .inspect_err(|_| self.unload_kernel(Handle::of(module)))?;
-        Ok((Handle::of(module), Handle::of(function)))
-    }
-
-    fn unload_kernel(&self, module: Handle) {
-        let _ = call!(self, cuModuleUnload(module.raw()));
+        call!(self, cuModuleGetFunction(&mut function, module, c"ferrywire_copy_pieces".as_ptr()))?;
+        Ok(Handle::of(function))
     }
 
     fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()> {

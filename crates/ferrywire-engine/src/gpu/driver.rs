@@ -35,6 +35,8 @@ pub(crate) struct Location {
     /// Never used for two allocations of one process.
     pub(crate) id: u64,
     pub(crate) exportable: bool,
+    /// Whether the allocation has been told to make plain copies and fills block.
+    pub(super) blocks_copies: bool,
 }
 
 impl Location {
@@ -77,21 +79,30 @@ impl Piece {
 /// ROCm get a hardware queue that its ordinary streams do not share.
 pub(super) const URGENT: i32 = -100;
 
+pub(super) const NO_SETTING: Error =
+    Error::new(ErrorKind::Unsupported, "only CUDA drivers from 12.1 on can make such copies block");
+
 /// The most pieces in one launch of the copy kernel.
 pub(super) const KERNEL_PIECES: usize = 128;
 
 /// Calls marked *waits* return only when every kernel of the context has ended. An application's kernel may itself be
-/// waiting for a message, so they are made only after [`super::GpuContext::is_idle`], or at teardown.
+/// waiting for a message, so each is made as seldom as possible. Inside [`Self::enter`], only the calls that say so can
+/// end a graph capture.
 pub(crate) trait Driver: Send + Sync {
     fn vendor(&self) -> Vendor;
 
-    /// Whether the copy kernel and two-row uploads exist and are worth trying.
+    /// Whether two-row uploads exist and are worth trying.
     fn has_shortcuts(&self) -> bool {
         true
     }
 
+    /// Whether a context has a copy kernel to load, and a setting that makes its plain copies block.
+    fn needs_preparation(&self) -> bool {
+        false
+    }
+
     /// Whether an export shares the whole block that a small allocation was carved from, and may tie memory up for
-    /// good. Small allocations then go through bounce buffers, and those are kept.
+    /// good. Small allocations then go through bounce buffers, and few of those are made.
     fn exports_are_scarce(&self) -> bool {
         false
     }
@@ -132,19 +143,40 @@ pub(crate) trait Driver: Send + Sync {
 
     fn device(&self) -> Result<(u32, DeviceId)>;
 
-    /// Records in `event` all the work that the context has been given, as far as the driver can.
-    fn record_context(&self, context: Handle, event: Handle) -> Result<()>;
+    /// Whether a stream that takes turns with the default one is being captured. No call tells of other streams
+    /// without ending their captures.
+    fn sees_capture(&self) -> bool {
+        self.is_capturing(Handle(0)) != Ok(false)
+    }
+
+    /// Whether the default stream, and those that take turns with it, have no work. Ends the captures of those streams.
+    fn default_stream_is_idle(&self) -> bool;
+
+    /// Whether the context's plain copies and fills have landed when they return.
+    fn copies_block(&self) -> bool {
+        false
+    }
+
+    /// *Waits*, and ends every capture in the context.
+    fn make_copies_block(&self) -> Result<()> {
+        Err(NO_SETTING)
+    }
+
+    /// The same for one allocation, with neither harm.
+    fn make_copies_of_block(&self, _base: usize) {}
 
     fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize>;
 
     /// *Waits.*
     fn free(&self, kind: MemoryKind, span: Span, stream: Handle);
 
-    /// Locks host memory. True if kernels can then use it at the same address.
-    fn pin(&self, span: Span) -> Result<bool>;
+    /// Frees device memory that no kernel uses, without waiting for any.
+    fn free_unused(&self, _span: Span, _stream: Handle) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, "the GPU driver frees only after a wait"))
+    }
 
-    /// *Waits.*
-    fn unpin(&self, span: Span);
+    /// Locks host memory for as long as the context lives. True if kernels can then use it at the same address.
+    fn pin(&self, span: Span) -> Result<bool>;
 
     fn export(&self, base: usize) -> Result<[u64; 8]>;
 
@@ -192,11 +224,8 @@ pub(crate) trait Driver: Send + Sync {
     /// Several copies in one call, where the driver has that.
     fn copy_batch(&self, pieces: &[Piece], stream: Handle) -> Result<()>;
 
-    /// *Waits.* Returns the copy kernel's module and function.
-    fn load_kernel(&self) -> Result<(Handle, Handle)>;
-
-    /// *Waits.*
-    fn unload_kernel(&self, module: Handle);
+    /// *Waits.* Returns the copy kernel, which lasts as long as the context.
+    fn load_kernel(&self) -> Result<Handle>;
 
     /// Copies at most [`KERNEL_PIECES`] pieces, all of which this context's kernels can reach.
     fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()>;

@@ -1,7 +1,8 @@
 //! Decides which of the application's GPU allocations to show to peers, and remembers who has seen them.
 //!
 //! Mapping an allocation costs its peer 100 to 300 us, which a buffer that is used once never earns back. So an
-//! allocation is staged until the staging has cost about that much, and exported from then on.
+//! allocation is staged until the staging has cost about that much, and exported from then on. Those peers keep
+//! their mappings until they are told that it has been freed.
 
 use hashbrown::HashMap;
 
@@ -71,15 +72,7 @@ impl<P: Copy + PartialEq> Exports<P> {
             self.staged.remove(&location.id);
             self.find_freed();
         }
-        let exported = self.exported.entry(location.id).or_insert_with(|| Exported {
-            location: *location,
-            export: context.export(location),
-            peers: Vec::new(),
-        });
-        if !exported.peers.contains(&peer) {
-            exported.peers.push(peer);
-        }
-        exported.export.map(Some)
+        self.record(*location, || context.export(location), peer).export.map(Some)
     }
 
     /// Why [`Self::offer`] would have no handle, as far as that is known.
@@ -103,7 +96,31 @@ impl<P: Copy + PartialEq> Exports<P> {
         }
     }
 
-    fn find_freed(&mut self) {
+    /// Whether some peer may have a mapping, whose free only [`Self::find_freed`] would notice.
+    pub(crate) fn needs_tidying(&self) -> bool {
+        self.exported.values().any(|exported| !exported.peers.is_empty())
+    }
+
+    /// Notes an export that `peer` has seen by another way, so that it hears of that free too.
+    pub(super) fn watch(&mut self, location: Location, export: Export, peer: P) {
+        self.record(location, || Ok(export), peer);
+    }
+
+    fn record(
+        &mut self,
+        location: Location,
+        export: impl FnOnce() -> Result<Export>,
+        peer: P,
+    ) -> &Exported<P> {
+        let new = || Exported { location, export: export(), peers: Vec::new() };
+        let exported = self.exported.entry(location.id).or_insert_with(new);
+        if !exported.peers.contains(&peer) {
+            exported.peers.push(peer);
+        }
+        exported
+    }
+
+    pub(crate) fn find_freed(&mut self) {
         for (id, freed) in self.exported.extract_if(|_, exported| !still_exists(&exported.location))
         {
             self.freed.extend(freed.peers.into_iter().map(|peer| (peer, id)));

@@ -81,6 +81,10 @@ impl<L: Copy> Gates<L> {
         if gate.stream.is_none() && context.held_streams() >= driver.most_held_streams() {
             return Err(CROWDED);
         }
+        if gate.stream.is_none() {
+            // A held stream would keep that from being done later.
+            let _ = context.prepare();
+        }
         let event = gate.spare_events.pop().map_or_else(|| driver.create_event(), Ok)?;
         let booked = driver.record(event, stream.handle).and_then(|()| match stream.overlaps {
             true => Ok(()),

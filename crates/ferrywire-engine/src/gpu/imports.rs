@@ -1,29 +1,51 @@
 //! Peers' GPU allocations that are mapped in one context.
 //!
 //! They are known by owner and buffer id, never by address, so a reused address cannot serve old bytes. A mapping
-//! keeps its memory allocated after the owner frees it, so none stays long unused.
+//! keeps its memory allocated after the owner frees it, and closing one waits for the application's kernels. So it is
+//! closed when it has to be, and no sooner: when the owner has announced the free or gone, or its key has ended.
+
+use std::sync::Weak;
 
 use hashbrown::HashMap;
 
-use super::UNUSED_LIMIT;
 use super::context::GpuContext;
+use super::release::{self, Leftover};
 use crate::error::{Error, Result};
 use crate::os::clock::Millis;
 use crate::os::span::Span;
 use crate::wire::Export;
+
+/// How long a mapping outlasts its last use when its key has ended. Some programs make a new key for each transfer.
+const NEXT_KEY_WITHIN: Millis = 1000;
+
+/// A peer's key. Its owner does not know who holds it, and so announces no free to them.
+pub(crate) trait Revocable: Send + Sync {
+    fn is_revoked(&self) -> bool;
+}
 
 #[derive(Default)]
 pub(super) struct Imports(HashMap<(u64, u64), Import>);
 
 struct Import {
     span: Span,
-    /// When it may be closed.
-    expires: Millis,
+    retired: bool,
+    /// The last key through which it was used, if any.
+    key: Option<Weak<dyn Revocable>>,
+    used_at: Millis,
+}
+
+impl Import {
+    fn is_unused(&self, now: Millis) -> bool {
+        let ended = |key: &Weak<dyn Revocable>| key.upgrade().is_none_or(|key| key.is_revoked());
+        self.retired
+            || (self.used_at + NEXT_KEY_WITHIN <= now && self.key.as_ref().is_some_and(ended))
+    }
 }
 
 impl Imports {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Whether one may have to be closed with no further word from its owner.
+    pub(super) fn may_end_unannounced(&self) -> bool {
+        self.0.values().any(|import| import.retired || import.key.is_some())
     }
 
     pub(super) fn has_any_of(&self, owner: u64) -> bool {
@@ -42,9 +64,9 @@ impl Imports {
             .driver
             .locate(address)
             .map_or(0, |mapped| (mapped.base + mapped.size).saturating_sub(address));
-        // SAFETY: it stays mapped until `close_unused`, which the lane calls only when no copy is running.
+        // SAFETY: it stays mapped until `close_unused` or `release_all`, which the lane calls only when no copy is running.
         let span = unsafe { Span::new(address, len) };
-        self.0.insert((owner, export.id), Import { span, expires: 0 });
+        self.0.insert((owner, export.id), Import { span, retired: false, key: None, used_at: 0 });
         Ok(())
     }
 
@@ -58,10 +80,16 @@ impl Imports {
         now: Millis,
     ) -> Result<Span> {
         let span = self.0.get_mut(&(owner, export.id)).and_then(|import| {
-            import.expires = now + UNUSED_LIMIT;
+            import.used_at = now;
             import.span.get(address.wrapping_sub(export.base) as usize, len)
         });
         span.ok_or(Error::protocol("the peer named bytes outside its GPU allocation"))
+    }
+
+    pub(super) fn tie(&mut self, owner: u64, export: u64, key: &Weak<dyn Revocable>) {
+        if let Some(import) = self.0.get_mut(&(owner, export)) {
+            import.key = Some(key.clone());
+        }
     }
 
     pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {
@@ -69,22 +97,26 @@ impl Imports {
             .0
             .iter_mut()
             .filter(|((by, id), _)| *by == owner && export.is_none_or(|export| export == *id));
-        named.for_each(|(_, import)| import.expires = 0);
+        named.for_each(|(_, import)| import.retired = true);
     }
 
     pub(super) fn unused_bytes(&self, now: Millis) -> usize {
-        self.0.values().filter(|import| import.expires <= now).map(|import| import.span.len()).sum()
+        self.0.values().filter(|import| import.is_unused(now)).map(|import| import.span.len()).sum()
     }
 
     pub(super) fn has_unused(&self, now: Millis) -> bool {
-        self.0.values().any(|import| import.expires <= now)
+        self.0.values().any(|import| import.is_unused(now))
     }
 
     /// Waits for the context's kernels.
     pub(super) fn close_unused(&mut self, context: &GpuContext, now: Millis) {
         let Ok(driver) = context.enter() else { return };
-        for (_, import) in self.0.extract_if(|_, import| import.expires <= now) {
+        for (_, import) in self.0.extract_if(|_, import| import.is_unused(now)) {
             driver.close_import(import.span.address());
         }
+    }
+
+    pub(super) fn release_all(&mut self, context: GpuContext) {
+        release::release(context, self.0.drain().map(|(_, import)| Leftover::Import(import.span)));
     }
 }

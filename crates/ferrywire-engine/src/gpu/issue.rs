@@ -4,9 +4,6 @@
 //! The copy engines have no such cost. The driver gives them every download, but does device-to-device copies and
 //! plain uploads of up to 24 KiB on the compute engine. An upload of two rows goes to a copy engine at any size.
 
-use std::time::Duration;
-
-use super::context::GpuContext;
 use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
 use super::staging::Chunk;
 use crate::error::Result;
@@ -17,9 +14,6 @@ pub(super) const SHORT_UPLOAD: usize = 24 << 10;
 const WORTH_A_TURN: usize = 96;
 /// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
 const LONGEST_MISALIGNED: usize = 16 << 20;
-/// Loading the kernel takes up to 80 ms, so it waits until this many copies could have used it.
-const KERNEL_AFTER: usize = 64;
-const PRELOAD_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What is known of a piece's two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,15 +61,6 @@ impl Queue {
 
     pub(super) fn clear(&mut self) {
         self.0.iter_mut().for_each(Vec::clear);
-    }
-
-    /// How many of the pieces the kernel would take.
-    pub(super) fn kernel_demand(&self) -> usize {
-        let [device, downloads, uploads, _] = self.0.each_ref().map(Vec::len);
-        [(device, 2), (downloads, WORTH_A_TURN), (uploads, WORTH_A_TURN)]
-            .into_iter()
-            .filter_map(|(count, least)| (count >= least).then_some(count))
-            .sum()
     }
 
     /// Puts every piece on `stream`. A refused shortcut falls back to plain copies. `scratch` lends pinned memory that
@@ -138,54 +123,4 @@ fn upload_as_rows(driver: &dyn Driver, stream: Handle, piece: Piece, rows: &Chun
         }
     }
     Ok(())
-}
-
-/// The copy kernel of one context, loaded once it has been missed often enough.
-pub(super) enum Kernel {
-    Wanted { missed: usize, after: usize },
-    Loaded { module: Handle, function: Handle },
-    Refused,
-}
-
-impl Kernel {
-    pub(super) const UNLOADED: Self = Self::Wanted { missed: 0, after: KERNEL_AFTER };
-
-    /// The kernel, if it can be had now for `demand` pieces. `context` is current.
-    pub(super) fn get(&mut self, context: &GpuContext, demand: usize) -> Option<Handle> {
-        if let Self::Wanted { missed, after } = self
-            && context.driver.has_shortcuts()
-        {
-            *missed += demand;
-            if *missed < *after {
-                return None;
-            }
-            // Asking costs a millisecond, so a busy context is asked less and less often.
-            (*missed, *after) = (0, (*after * 2).min(1 << 14));
-            if context.is_idle() {
-                self.load(context);
-            }
-        }
-        if let Self::Loaded { function, .. } = self { Some(*function) } else { None }
-    }
-
-    /// Loads it ahead of the first held stream, after which the context may never be idle again.
-    pub(super) fn preload(&mut self, context: &GpuContext) {
-        if matches!(self, Self::Wanted { .. })
-            && context.driver.has_shortcuts()
-            && context.is_idle_within(PRELOAD_PATIENCE)
-            && let Ok(_current) = context.enter()
-        {
-            self.load(context);
-        }
-    }
-
-    fn load(&mut self, context: &GpuContext) {
-        *self = match context.driver.load_kernel() {
-            Ok((module, function)) => Self::Loaded { module, function },
-            Err(error) => {
-                log::warn!("batches of GPU copies will be slower: {error}");
-                Self::Refused
-            }
-        };
-    }
 }

@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Weak;
 
 use super::context::GpuContext;
 use super::driver::{Handle, Piece};
-use super::imports::Imports;
-use super::issue::{Kernel, Queue, Route};
+use super::imports::{Imports, Revocable};
+use super::issue::{Queue, Route};
 use super::staging::{Chunk, Staging};
 use crate::error::Result;
 use crate::os::clock::Millis;
@@ -33,8 +34,7 @@ pub(crate) struct Lane<W> {
     running: VecDeque<Batch<W>>,
     spare: Vec<Batch<W>>,
     staging: Staging,
-    kernel: Kernel,
-    prepared: bool,
+    kernel: Option<Handle>,
     imports: Imports,
 }
 
@@ -63,9 +63,8 @@ impl<W> Lane<W> {
             open: Batch::default(),
             running: VecDeque::new(),
             spare: Vec::new(),
-            staging: Staging::default(),
-            kernel: Kernel::UNLOADED,
-            prepared: false,
+            staging: Staging::new(context),
+            kernel: None,
             imports: Imports::default(),
         })
     }
@@ -74,16 +73,9 @@ impl<W> Lane<W> {
         &self.context
     }
 
-    /// Does, once, what cannot be done while a stream is held.
-    pub(crate) fn prepare_for_held_streams(&mut self) {
-        if !mem::replace(&mut self.prepared, true) {
-            self.kernel.preload(&self.context);
-        }
-    }
-
     /// Host memory for the open batch to copy to or from, and the route for such a copy.
     pub(crate) fn stage(&mut self, len: usize, route: Route) -> Result<(Chunk, Route)> {
-        let chunk = self.staging.take(len, |span| self.context.enter()?.pin(span))?;
+        let chunk = self.staging.take(len)?;
         if chunk.span().address().is_multiple_of(4096) {
             // It may open a block, which is another allocation than its neighbour in the address space.
             self.last_allocation = None;
@@ -129,13 +121,12 @@ impl<W> Lane<W> {
 
     fn issue(&mut self) -> Result<()> {
         let driver = self.context.enter()?;
-        let kernel = self.kernel.get(&self.context, self.queue.kernel_demand());
+        self.kernel = self.kernel.or_else(|| self.context.kernel());
         // Copies that the application has queued behind held streams take up the copy engines' queues. On an H100, four
         // such streams take them all, and one leaves enough.
         let crowded = self.context.held_streams() > 1;
-        self.queue.issue(&*driver, self.stream, kernel, crowded, |len| {
-            let chunk =
-                self.staging.take(len, |span| driver.pin(span)).ok().filter(Chunk::is_pinned)?;
+        self.queue.issue(&*driver, self.stream, self.kernel, crowded, |len| {
+            let chunk = self.staging.take(len).ok().filter(Chunk::is_pinned)?;
             self.open.chunks.push(chunk.clone());
             Some(chunk)
         })?;
@@ -203,6 +194,11 @@ impl<W> Lane<W> {
         self.imports.span(owner, export, address, len, now)
     }
 
+    /// Ends the mapping with `key`.
+    pub(super) fn tie_import(&mut self, owner: u64, export: u64, key: &Weak<dyn Revocable>) {
+        self.imports.tie(owner, export, key);
+    }
+
     /// Marks one allocation of `owner`, or all, as no longer wanted.
     pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {
         self.imports.retire(owner, export);
@@ -212,12 +208,12 @@ impl<W> Lane<W> {
         self.imports.has_any_of(owner)
     }
 
-    pub(super) fn has_imports(&self) -> bool {
-        !self.imports.is_empty()
+    pub(super) fn needs_tidying(&self) -> bool {
+        self.imports.may_end_unannounced()
     }
 
     pub(super) fn close_unused_imports(&mut self, now: Millis) {
-        if self.imports.has_unused(now) && self.context.is_idle() {
+        if self.imports.has_unused(now) && self.context.looks_idle() {
             // Queued copies may name them.
             let _ = self.finish();
             self.imports.close_unused(&self.context, now);
@@ -229,11 +225,7 @@ impl<W> Drop for Lane<W> {
     fn drop(&mut self) {
         let Ok(driver) = self.context.enter() else { return };
         let _ = driver.synchronize(self.stream);
-        self.imports.close_unused(&self.context, Millis::MAX);
-        self.staging.unpin(&*driver);
-        if let Kernel::Loaded { module, .. } = self.kernel {
-            driver.unload_kernel(module);
-        }
+        self.imports.release_all(self.context);
         let batches = self.running.iter().chain(&self.spare).chain([&self.open]);
         batches.filter_map(|batch| batch.event).for_each(|event| driver.destroy_event(event));
         driver.destroy_stream(self.stream);

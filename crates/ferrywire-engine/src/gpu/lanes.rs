@@ -1,9 +1,13 @@
 //! A worker's lanes, one for each GPU context whose memory it has moved.
 
+use std::sync::Weak;
+
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location};
+use super::imports::Revocable;
 use super::issue::Route;
 use super::lane::Lane;
+use super::release;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
 use crate::os::clock::Millis;
@@ -17,6 +21,8 @@ pub(crate) struct Foreign {
     pub(crate) export: Option<(u64, Export)>,
     pub(crate) address: u64,
     pub(crate) len: usize,
+    /// The key that names them. With none, their owner will announce their free.
+    pub(crate) key: Option<Weak<dyn Revocable>>,
 }
 
 pub(crate) struct Lanes<W> {
@@ -88,6 +94,7 @@ impl<W> Lanes<W> {
             .map(|lane| *lane.context());
         let lane = self.of(mapper.unwrap_or(own))?;
         let span = lane.import(*owner, export, foreign.address, foreign.len, now)?;
+        foreign.key.iter().for_each(|key| lane.tie_import(*owner, export.id, key));
         Ok((lane, span, if mapper.is_none() { Route::Device } else { Route::Any }))
     }
 
@@ -146,13 +153,15 @@ impl<W> Lanes<W> {
         self.lanes.iter_mut().for_each(|lane| lane.retire(owner, export));
     }
 
-    pub(crate) fn has_imports(&self) -> bool {
-        self.lanes.iter().any(Lane::has_imports)
+    /// Whether time alone may give [`Self::tidy`] something to do.
+    pub(crate) fn needs_tidying(&self) -> bool {
+        release::is_pending() || self.lanes.iter().any(Lane::needs_tidying)
     }
 
     /// Lets go of unused mappings, and of lanes whose context is gone.
     pub(crate) fn tidy(&mut self, now: Millis) {
         self.lanes.retain(|lane| lane.is_busy() || lane.context().is_alive());
         self.lanes.iter_mut().for_each(|lane| lane.close_unused_imports(now));
+        release::retry();
     }
 }

@@ -1,12 +1,13 @@
 //! Memory that the library allocates from a GPU driver.
 
 use super::context::GpuContext;
-use super::driver::{Driver, Handle, Location, Piece};
+use super::driver::{Location, Piece};
+use super::release::{self, Leftover};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::span::Span;
 
-/// Dropping it waits for the context's kernels, as the driver's own free does.
+/// Dropping it frees it once the context's kernels have ended, since they may be using it.
 pub(crate) struct GpuMemory {
     pub(super) context: GpuContext,
     kind: MemoryKind,
@@ -28,15 +29,25 @@ impl GpuMemory {
                 .current_context()
                 .ok_or(Error::new(ErrorKind::NoDevice, "this thread has no current GPU context"))?,
         };
-        let memory = Self::new(GpuContext::new(driver, handle)?, kind, len)?;
-        blocking(&memory.context, |driver, stream| driver.zero(memory.span, stream))?;
+        let context = GpuContext::new(driver, handle)?;
+        let _ = context.prepare();
+        let memory = Self::new(context, kind, len).or_else(|error| {
+            if error.kind() != ErrorKind::Exhausted || !release::is_pending() {
+                return Err(error);
+            }
+            // A GPU that never rests must not fill up with what the application has freed.
+            release::insist(&context);
+            Self::new(context, kind, len)
+        })?;
+        context.blocking(|driver, stream| driver.zero(memory.span, stream))?;
         Ok(memory)
     }
 
     #[allow(unsafe_code)]
     pub(super) fn new(context: GpuContext, kind: MemoryKind, len: usize) -> Result<Self> {
         let len = len.max(1);
-        let address = blocking(&context, |driver, stream| driver.allocate(kind, len, stream))?;
+        release::retry();
+        let address = context.blocking(|driver, stream| driver.allocate(kind, len, stream))?;
         // SAFETY: this value owns the allocation.
         Ok(Self { context, kind, span: unsafe { Span::new(address, len) } })
     }
@@ -51,28 +62,19 @@ impl GpuMemory {
 
     /// Makes a copy that involves this memory, and waits for it.
     pub(crate) fn copy(&self, piece: Piece) -> Result<()> {
-        blocking(&self.context, |driver, stream| driver.copy(piece, stream))
+        self.context.blocking(|driver, stream| driver.copy(piece, stream))
+    }
+
+    /// Frees device memory that the application has never seen, so that its kernels need not be waited for.
+    pub(super) fn free_unused(self) {
+        if self.context.blocking(|driver, stream| driver.free_unused(self.span, stream)).is_ok() {
+            std::mem::forget(self);
+        }
     }
 }
 
 impl Drop for GpuMemory {
     fn drop(&mut self) {
-        let _ = blocking(&self.context, |driver, stream| {
-            driver.free(self.kind, self.span, stream);
-            Ok(())
-        });
+        release::release(self.context, [Leftover::Memory(self.kind, self.span)]);
     }
-}
-
-/// Does `work` on a stream of its own and waits for that stream alone.
-fn blocking<T>(
-    context: &GpuContext,
-    work: impl FnOnce(&dyn Driver, Handle) -> Result<T>,
-) -> Result<T> {
-    let driver = context.enter()?;
-    let stream = driver.create_stream()?;
-    let result =
-        work(&*driver, stream).and_then(|value| driver.synchronize(stream).map(|()| value));
-    driver.destroy_stream(stream);
-    result
 }

@@ -2,6 +2,7 @@
 //!
 //! The library is a guest here. It does not initialise a driver or create a context unless the application asks it
 //! to allocate, it puts work on no stream of the application's unasked, and it leaves the caller's current context as it was.
+//! Only [`preparation`], [`release`] and [`imports`] make calls that wait for the application's kernels.
 
 mod bounce;
 mod context;
@@ -15,6 +16,8 @@ mod issue;
 mod lane;
 mod lanes;
 mod memory;
+mod preparation;
+mod release;
 mod staging;
 mod stream;
 
@@ -25,22 +28,20 @@ pub(crate) use context::GpuContext;
 pub(crate) use driver::{Location, Piece};
 pub(crate) use exports::Exports;
 pub(crate) use gate::{Gates, Turn};
+pub(crate) use imports::Revocable;
 pub(crate) use issue::Route;
 pub(crate) use lane::Lane;
 pub(crate) use lanes::{Foreign, Lanes};
 pub(crate) use memory::GpuMemory;
+pub(crate) use preparation::prepare_current_context;
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
 pub use stream::GpuStream;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
-use crate::os::clock::Millis;
 use crate::os::host::PlainMemory;
 use crate::os::span::Span;
 use driver::Driver;
-
-/// How long a peer's mapping or a bounce buffer may lie unused. It bounds how long freed memory stays allocated.
-const UNUSED_LIMIT: Millis = 1000;
 
 pub(crate) const TWO_VENDORS: Error =
     Error::new(ErrorKind::Unsupported, "one copy cannot involve the GPUs of two vendors");
@@ -72,7 +73,7 @@ pub fn gpu_vendors() -> Vec<Vendor> {
 }
 
 /// What the drivers know of `address`, or `None` for ordinary host memory. Nothing is remembered, because an address
-/// can change its kind between two calls.
+/// can change its kind between two calls. Once this returns, the application's plain copies of GPU memory there have landed.
 #[inline]
 pub(crate) fn locate(address: usize) -> Option<Location> {
     let installed = installed();
@@ -80,7 +81,12 @@ pub(crate) fn locate(address: usize) -> Option<Location> {
         return None;
     }
     // HIP first, since a runtime that is built on CUDA shares its pointers with that driver.
-    installed.drivers.iter().rev().find_map(|driver| driver.locate(address))
+    installed
+        .drivers
+        .iter()
+        .rev()
+        .find_map(|driver| driver.locate(address))
+        .inspect(preparation::admit)
 }
 
 /// Whether `address` is ordinary host memory.

@@ -2,11 +2,12 @@
 //!
 //! Chunks are cut one after another from a block, so that consecutive messages can share a copy. The pages are our
 //! own and only lent to the driver, so they outlive a context that is reset. Asking never fails for want of pinned
-//! memory: past the budget a chunk is pageable, and its copy is slower.
+//! memory: past the budget a chunk is pageable, and its copy is slower. Unpinning would wait for the application's
+//! kernels, so the blocks of a lane that ends are left for the next one in its context.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::driver::Driver;
+use super::context::GpuContext;
 use crate::error::Result;
 use crate::os::mapping::Mapping;
 use crate::os::span::Span;
@@ -15,6 +16,8 @@ use crate::os::span::Span;
 pub(crate) const BLOCK: usize = 1 << 20;
 /// Pinned blocks for each worker and context, made on demand.
 const MAX_BLOCKS: usize = 16;
+
+static SPARE_BLOCKS: Mutex<Vec<(GpuContext, Block)>> = Mutex::new(Vec::new());
 
 /// Host memory that stays valid while this lives.
 #[derive(Clone, Debug)]
@@ -34,8 +37,8 @@ impl Chunk {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Staging {
+    context: GpuContext,
     blocks: Vec<Block>,
     /// The block being cut, and how much of it is gone.
     current: usize,
@@ -50,24 +53,20 @@ struct Block {
 }
 
 impl Staging {
-    /// `pin` is called for a new block, in the lane's context.
-    pub(super) fn take(
-        &mut self,
-        len: usize,
-        pin: impl FnOnce(Span) -> Result<bool>,
-    ) -> Result<Chunk> {
+    pub(super) fn new(context: GpuContext) -> Self {
+        Self { context, blocks: Vec::new(), current: 0, used: 0 }
+    }
+
+    pub(super) fn take(&mut self, len: usize) -> Result<Chunk> {
         let fits = !self.blocks.is_empty() && self.used + len <= BLOCK;
         if !fits {
-            let free = self.blocks.iter().position(|block| Arc::strong_count(&block.pages) == 1);
+            let free = self.blocks.iter().position(Block::is_free);
             if len > BLOCK || (free.is_none() && self.blocks.len() == MAX_BLOCKS) {
                 let pages = Arc::new(Mapping::private(len)?);
                 return Ok(Chunk { span: pages.span(), pinned: false, _pages: pages });
             }
             if free.is_none() {
-                let pages = Arc::new(Mapping::private(BLOCK)?);
-                let pinned = pin(pages.span())
-                    .inspect_err(|error| log::info!("GPU staging is not pinned: {error}"));
-                self.blocks.push(Block { pages, pinned });
+                self.blocks.push(self.new_block()?);
             }
             (self.current, self.used) = (free.unwrap_or(self.blocks.len() - 1), 0);
         }
@@ -77,10 +76,37 @@ impl Staging {
         Ok(Chunk { span, pinned: block.pinned == Ok(true), _pages: block.pages.clone() })
     }
 
-    pub(super) fn unpin(&self, driver: &dyn Driver) {
-        self.blocks
-            .iter()
-            .filter(|block| block.pinned.is_ok())
-            .for_each(|block| driver.unpin(block.pages.span()));
+    fn new_block(&self) -> Result<Block> {
+        let fits = |(context, block): &mut (GpuContext, Block)| {
+            context.is(&self.context) && block.is_free()
+        };
+        if let Some((_, block)) = spare_blocks().extract_if(.., fits).next() {
+            return Ok(block);
+        }
+        let pages = Arc::new(Mapping::private(BLOCK)?);
+        let pinned = self.context.enter().and_then(|driver| driver.pin(pages.span()));
+        let pinned = pinned.inspect_err(|error| log::info!("GPU staging is not pinned: {error}"));
+        Ok(Block { pages, pinned })
     }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if self.context.is_alive() {
+            let pinned = self.blocks.drain(..).filter(|block| block.pinned.is_ok());
+            spare_blocks().extend(pinned.map(|block| (self.context, block)));
+        }
+    }
+}
+
+impl Block {
+    fn is_free(&self) -> bool {
+        Arc::strong_count(&self.pages) == 1
+    }
+}
+
+fn spare_blocks() -> MutexGuard<'static, Vec<(GpuContext, Block)>> {
+    let mut spare = SPARE_BLOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+    spare.retain(|(context, _)| context.is_alive());
+    spare
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::key_table::{KeyInUse, KeyTableView};
 use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{Foreign, Revocable};
 use crate::kinds::Access;
 use crate::os::cma::Guard;
 use crate::os::mapping::{Mapping, SharedFile};
@@ -26,6 +27,20 @@ struct Local {
     table: Arc<KeyTableView>,
     /// The memory itself.
     memory: Option<Mapping>,
+}
+
+impl Opened {
+    #[inline]
+    fn is_live(&self) -> Option<bool> {
+        let Target { slot, secret, .. } = self.key.start;
+        Some(self.local.get()?.table.holds(slot, secret))
+    }
+}
+
+impl Revocable for Opened {
+    fn is_revoked(&self) -> bool {
+        self.is_live() != Some(true)
+    }
 }
 
 impl RemoteKey {
@@ -97,8 +112,12 @@ impl RemoteKey {
     /// Whether the registration still stands, if that can be seen from here.
     #[inline]
     pub(crate) fn is_live(&self) -> Option<bool> {
-        let Target { slot, secret, .. } = self.0.key.start;
-        Some(self.0.local.get()?.table.holds(slot, secret))
+        self.0.is_live()
+    }
+
+    /// The same bytes, whose mapping will end with this key.
+    pub(crate) fn naming(&self, foreign: Foreign) -> Foreign {
+        Foreign { key: Some(Arc::<Opened>::downgrade(&self.0)), ..foreign }
     }
 
     /// Keeps the owner from releasing the memory until the answer is dropped. `None` if the key is revoked, or if

@@ -215,7 +215,7 @@ impl Engine {
             Frame::Bounced { receive: word, len, lease, buffer } => {
                 self.on_bounced(id, receive(self, word), len, lease, &buffer)?
             }
-            Frame::Returned { lease } => self.bounce.take_back(id, Some(lease), self.pace.now),
+            Frame::Returned { lease } => self.bounce.take_back(id, Some(lease)),
             Frame::Done { send: word, result, path } => {
                 if let Some(send) = send(self, word) {
                     self.sends[send].path = Some(path);

@@ -59,7 +59,7 @@ impl Engine {
     ) -> Result<Op> {
         let context = stream.context(buffer.location())?;
         if let Some(location) = buffer.gpu() {
-            self.lanes.owning(location)?.prepare_for_held_streams();
+            self.lanes.owning(location)?;
         }
         let gates = &mut self.ordered.gates;
         let booked = self.ordered.calls.try_insert_with_key(|id| {

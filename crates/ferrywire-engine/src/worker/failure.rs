@@ -102,7 +102,7 @@ impl Engine {
         self.work.unfenced.retain(|&other| other != id);
         self.lanes.retire(peer.worker, None);
         self.exports.forget_peer(id);
-        self.bounce.take_back(id, None, self.pace.now);
+        self.bounce.take_back(id, None);
         peer.link.shut_down()
     }
 

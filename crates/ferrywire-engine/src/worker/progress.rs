@@ -189,8 +189,12 @@ impl Engine {
         self.finish_closing();
         if self.pace.now >= self.pace.next_tidy {
             self.pace.next_tidy = self.pace.now + TIDY;
-            self.lanes.tidy(self.pace.now);
-            self.bounce.tidy(self.pace.now);
+            // Closing a mapping could meet a capture that the application is just beginning, or hold up its launches.
+            if !self.pace.unattended {
+                self.lanes.tidy(self.pace.now);
+                self.exports.find_freed();
+                self.retire_exports();
+            }
             self.cards.pinner.tidy(self.pace.now);
             self.check_hosts();
             self.check_limits();

@@ -114,6 +114,8 @@ impl Engine {
         });
         // No event tells of an acknowledgement.
         let undelivered = |&id| self.peers.get(id).is_some_and(|at| !at.undelivered.is_empty());
+        let tidies_gpu =
+            self.pace.sleeps && (self.lanes.needs_tidying() || self.exports.needs_tidying());
         let keepalive = self
             .context
             .config()
@@ -130,8 +132,7 @@ impl Engine {
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
             (!self.work.offering_streams.is_empty()).then_some(TIDY),
             (!self.work.muted.is_empty() || !self.work.unlinked.is_empty()).then_some(TICK),
-            (self.lanes.has_imports() || !self.bounce.is_empty() || !self.visitors.is_empty())
-                .then_some(TIDY),
+            (tidies_gpu || !self.visitors.is_empty()).then_some(TIDY),
             keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),
         ]
         .into_iter()

@@ -157,6 +157,7 @@ impl Driver for HipDriver {
             id,
             // What other users of HSA allocate, such as OpenMP, appears as one allocation that fills the address space.
             exportable: kind == MemoryKind::Device && size <= isize::MAX as usize,
+            blocks_copies: false,
         })
     }
 
@@ -248,10 +249,8 @@ impl Driver for HipDriver {
         Ok((ordinal as u32, DeviceId { vendor: Vendor::Rocm, uuid: words(&uuid.bytes) }))
     }
 
-    /// No event can stand for a whole device, so this fails while the null stream or one that synchronises with it
-    /// has work. The application's non-blocking streams cannot be seen.
-    fn record_context(&self, _context: Handle, _event: Handle) -> Result<()> {
-        call!(self, hipStreamQuery(null_mut()))
+    fn default_stream_is_idle(&self) -> bool {
+        call!(self, hipStreamQuery(null_mut())).is_ok()
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize> {
@@ -286,10 +285,6 @@ impl Driver for HipDriver {
     fn pin(&self, span: Span) -> Result<bool> {
         let address = pointer(span.address());
         call!(self, hipHostRegister(address, span.len(), hipHostRegisterPortable)).map(|()| true)
-    }
-
-    fn unpin(&self, span: Span) {
-        let _ = call!(self, hipHostUnregister(pointer(span.address())));
     }
 
     fn export(&self, base: usize) -> Result<[u64; 8]> {
@@ -388,11 +383,9 @@ impl Driver for HipDriver {
         Err(NO_SHORTCUT)
     }
 
-    fn load_kernel(&self) -> Result<(Handle, Handle)> {
+    fn load_kernel(&self) -> Result<Handle> {
         Err(NO_SHORTCUT)
     }
-
-    fn unload_kernel(&self, _module: Handle) {}
 
     fn launch(&self, _kernel: Handle, _pieces: &[Piece], _stream: Handle) -> Result<()> {
         Err(NO_SHORTCUT)

@@ -21,8 +21,12 @@ impl Engine {
             let lane = self.lanes.owning(
                 send.buffer.gpu().ok_or(Error::protocol("the peer asked to bounce host memory"))?,
             )?;
-            let Some((lease, span)) =
-                self.bounce.lend(lane.context(), send.len - send.cursor, send.peer)?
+            let Some((lease, span)) = self.bounce.lend(
+                lane.context(),
+                send.len - send.cursor,
+                send.peer,
+                &mut self.exports,
+            )?
             else {
                 return Ok(Step::Stuck);
             };
@@ -71,7 +75,7 @@ impl Engine {
                 },
             );
         } else {
-            self.bounce.take_back(peer, Some(lease), self.pace.now);
+            self.bounce.take_back(peer, Some(lease));
         }
         if let (true, Err(error)) = (wanted, result) {
             self.give_up_bouncing(id, error);

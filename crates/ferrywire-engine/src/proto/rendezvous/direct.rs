@@ -37,7 +37,7 @@ impl Engine {
     }
 
     /// Tells peers of the exports that have been found freed.
-    pub(super) fn retire_exports(&mut self) {
+    pub(crate) fn retire_exports(&mut self) {
         while let Some((peer, export)) = self.exports.next_freed() {
             self.answer(peer, Frame::Retire { export });
         }
@@ -103,7 +103,7 @@ impl Peer {
                 let export = export
                     .filter(|_| !self.is_in_this_process())
                     .map(|export| (self.worker, export));
-                Ok(Foreign { vendor: device.vendor, export, address, len })
+                Ok(Foreign { vendor: device.vendor, export, address, len, key: None })
             }
             _ => Err(Error::protocol("the peer named memory that it has not exported")),
         }

@@ -120,6 +120,7 @@ impl Engine {
             {
                 let Some(_in_use) = op.key.enter() else { return Some(op) };
                 let foreign = peer.foreign(&exposure, op.address, op.len());
+                let foreign = foreign.map(|foreign| op.key.naming(foreign));
                 self.begin_run(id, &op, &exposure);
                 match foreign.and_then(|foreign| {
                     self.lanes.reach(op.buffer.location(), &foreign, self.pace.now)

@@ -1,0 +1,126 @@
+//! What is done once to each context of the application's: its plain copies are made to block, and the copy kernel is
+//! loaded.
+//!
+//! `cudaMemcpy` and `cudaMemset` may return before their bytes have landed. UCX turns that off, so programs communicate
+//! straight after one. An allocation has a setting for it, but virtual memory lacks that, a pool ignores it between device
+//! buffers, and it comes too late for a copy that is already queued. The context's setting has none of these gaps.
+//!
+//! Both steps wait for the context's kernels, and the first ends a graph capture that we cannot see. So they are taken when
+//! the library starts, where UCX sets the same flag. A context that is not current then is prepared with its first buffer.
+
+use std::sync::{Once, PoisonError, RwLock};
+use std::time::{Duration, Instant};
+
+use super::context::GpuContext;
+use super::driver::{Handle, Location};
+use crate::error::Result;
+use crate::kinds::MemoryKind;
+
+/// Covers what is left of an upload when its call returns, and a change of turn on a shared GPU.
+const LAST_UPLOAD: Duration = Duration::from_micros(500);
+
+/// Each with its copy kernel, unless the driver refused that. A kernel lasts as long as its context.
+static PREPARED: RwLock<Vec<(GpuContext, Option<Handle>)>> = RwLock::new(Vec::new());
+
+/// Opens the drivers, and prepares the calling thread's context if it has one.
+pub(crate) fn prepare_current_context() {
+    for &driver in super::installed().drivers.iter().filter(|driver| driver.needs_preparation()) {
+        if let Some(Ok(context)) = driver.current_context().map(|at| GpuContext::new(driver, at)) {
+            let _ = context.prepare();
+        }
+    }
+}
+
+/// Sees to it that the plain copies and fills of the application's memory at `location` have landed, now and later.
+pub(super) fn admit(location: &Location) {
+    if !location.kind.on_gpu() || !location.driver.needs_preparation() || is_admitted(location) {
+        return;
+    }
+    let Ok(context) = context_of(location) else { return };
+    let prepared = context.prepare();
+    if location.blocks_copies || location.kind == MemoryKind::Virtual {
+        return;
+    }
+    // This also holds for copies that other contexts make, and after the application has replaced the context's flags.
+    let _ = context.enter().map(|driver| driver.make_copies_of_block(location.base));
+    // Where the driver lacks the context's setting, an upload at least gets its time. What else the default stream holds
+    // may be a kernel that waits for this very message.
+    if prepared.is_err() {
+        let start = Instant::now();
+        while !context.looks_idle() && start.elapsed() < LAST_UPLOAD {}
+    }
+}
+
+/// Spares a post the entering of a context, which costs 3% of gpu_async_lat_288.
+fn is_admitted(location: &Location) -> bool {
+    let prepared = |handle| {
+        find(|context| context.handle == handle && context.ordinal == location.device).is_some()
+    };
+    match location.context {
+        Some(handle) => location.blocks_copies && prepared(handle),
+        None => {
+            location.driver.current_context().is_some_and(prepared)
+                && location.driver.copies_block()
+        }
+    }
+}
+
+/// As [`super::Lanes::owning`] chooses it.
+fn context_of(location: &Location) -> Result<GpuContext> {
+    let driver = location.driver;
+    let on_device = |context: &GpuContext| context.ordinal == location.device;
+    let known = |wanted: Option<Handle>| {
+        let fits = |context: &GpuContext| wanted.is_none_or(|handle| handle == context.handle);
+        find(|context| fits(context) && on_device(context) && context.is_alive())
+    };
+    let named = location.context.or_else(|| driver.current_context()).and_then(|handle| {
+        let new = || GpuContext::new(driver, handle).ok();
+        known(Some(handle)).map(|(context, _)| context).or_else(new)
+    });
+    let found = named.filter(|context| location.context.is_some() || on_device(context));
+    let found = found.or_else(|| known(None).map(|(context, _)| context));
+    found.map_or_else(|| GpuContext::owning(location), Ok)
+}
+
+fn find(wanted: impl Fn(&GpuContext) -> bool) -> Option<(GpuContext, Option<Handle>)> {
+    let prepared = PREPARED.read().unwrap_or_else(PoisonError::into_inner);
+    prepared.iter().find(|(context, _)| wanted(context)).copied()
+}
+
+impl GpuContext {
+    /// *Waits*, if there is anything left to do. That is put off while the wait could never end, or a capture is in sight.
+    /// Fails if plain copies cannot be made to block.
+    pub(super) fn prepare(&self) -> Result<()> {
+        if !self.driver.needs_preparation() {
+            return Ok(());
+        }
+        let driver = self.enter()?;
+        // Asked each time, since `cudaSetDeviceFlags` replaces it.
+        let blocks = driver.copies_block();
+        let loaded = find(|context| context.is(self)).is_some();
+        if (blocks && loaded) || self.held_streams() != 0 || driver.sees_capture() {
+            return Ok(());
+        }
+        if !loaded {
+            let kernel = driver
+                .load_kernel()
+                .inspect_err(|error| log::warn!("batches of GPU copies will be slower: {error}"));
+            let mut prepared = PREPARED.write().unwrap_or_else(PoisonError::into_inner);
+            prepared.retain(|(context, _)| context.is_alive());
+            prepared.push((*self, kernel.ok()));
+        }
+        if blocks {
+            return Ok(());
+        }
+        driver.make_copies_block().inspect_err(|error| {
+            static WARNING: Once = Once::new();
+            WARNING.call_once(|| {
+                log::warn!("synchronise between a plain GPU copy or fill and a transfer: {error}")
+            });
+        })
+    }
+
+    pub(super) fn kernel(&self) -> Option<Handle> {
+        find(|context| context.is(self))?.1
+    }
+}
