@@ -18,6 +18,8 @@ static const char *const hip_names[][2] = {
     {"cuMemFree_v2", "hipFree"},
     {"cuMemFreeAsync", "hipFreeAsync"},
     {"cuMemFreeHost", "hipHostFree"},
+    {"cuMemGetAddressRange_v2", "hipMemGetAddressRange"},
+    {"cuStreamBeginCapture_v2", "hipStreamBeginCapture"},
     {"cuStreamCreate", "hipStreamCreateWithFlags"},
     {"cuStreamDestroy_v2", "hipStreamDestroy"},
 };
@@ -180,17 +182,21 @@ static volatile uint64_t *gate;
 
 bool gpu_is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
 
-void gpu_hold(void) {
+static void hold(bool non_blocking) {
     enum { DEVICE_MAPPED = 2, WAIT_EQUAL = 1 };
-    if (!gate) {
-        CU(cuMemHostAlloc, &gate, sizeof *gate, DEVICE_MAPPED);
-        CU(cuStreamCreate, &held_stream, 0);
-    }
+    static void *streams[2];
+    if (!gate) CU(cuMemHostAlloc, &gate, sizeof *gate, DEVICE_MAPPED);
+    if (!streams[non_blocking]) CU(cuStreamCreate, &streams[non_blocking], non_blocking);
+    held_stream = streams[non_blocking];
     *gate = 0;
     if (gpu_is_simulated()) CU(ferrywire_sim_spin, held_stream);
     else if (!rocm) CU(cuStreamWaitValue64_v2, held_stream, gate, 1ul, WAIT_EQUAL);
     else if (CALL(hipStreamWaitValue64, held_stream, gate, 1ul, WAIT_EQUAL, ~0ul)) skip("a stream cannot wait for a value");
 }
+
+void gpu_hold(void) { hold(false); }
+
+void gpu_hold_unseen(void) { hold(true); }
 
 void gpu_let_go(void) {
     enum { NOT_READY = 600 };
