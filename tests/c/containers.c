@@ -41,7 +41,15 @@ static void expect_nothing_named(void) {
     fclose(segments);
 }
 
+/* Tried in a child, so that both ranks skip alike. */
+static bool may_make_pid_namespace(int namespaces) {
+    pid_t helper = fork_helper();
+    if (!helper) _exit(unshare(namespaces) != 0);
+    return await_helper(helper) == 0;
+}
+
 static void work_apart(int namespaces, size_t longest) {
+    if (namespaces & CLONE_NEWPID && !may_make_pid_namespace(namespaces)) skip("this user may not make these namespaces");
     /* A process that has left its PID namespace for its children can start no thread, so rank 0 stays. */
     enter(rank ? namespaces : namespaces & ~CLONE_NEWPID);
     if (running->traits & GPU && rank) {

@@ -36,7 +36,6 @@ static void leave_a_paused_receiver(farewell_t how, double seconds) {
     provoke_a_reset();
     for (int i = 0; i < MESSAGES; i++) DONE(requests[i]);
     EXPECT(bytes, theirs(0));
-    /* A close through a listener waits for nothing more from this side, and nor does any other farewell. */
     outlive_peer();
     DROP(bytes);
 }
@@ -140,8 +139,8 @@ CASE(delivery_when_both_ends_close, PAIR) {
         ucp_ep_h brief = connect_peer(NULL);
         exchange(brief, 8);
         barrier();
-        idle_barrier();
         ucs_status_ptr_t sending = ucp_tag_send_nbx(brief, out.data, out.size, 1, &plain);
+        idle_barrier();
         ucs_status_ptr_t closing = ucp_ep_close_nbx(brief, &plain);
         DONE(sending);
         DONE(closing);

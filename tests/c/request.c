@@ -87,6 +87,21 @@ CASE(request_immediate_completion, UCX | ONCE) {
 }
 
 /* A send that cannot finish at once is not started. */
+/* MPICH finishes setting such a receive up only after the call. */
+CASE(request_with_a_wildcard_calls_back_after_the_call, 0) {
+    buffer_t out = filled(HOST, 8, mine(0)), in = blank(HOST, 8);
+    outcome_t got;
+    DONE(isend(out, 0x102));
+    await_arrival(0x102);
+    ucs_status_ptr_t receiving = irecv_masked(in, 2, 0xff, &got);
+    EQUAL(got.calls, 0);
+    DONE(receiving);
+    EQUAL(got.calls, 1);
+    EQUAL(got.tag, 0x102);
+    EXPECT(in, theirs(0));
+    DROP(out), DROP(in);
+}
+
 CASE(request_now_or_never, UCX | ONCE) {
     ucp_request_param_t now_or_never = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
     ucp_tag_recv_info_t info;

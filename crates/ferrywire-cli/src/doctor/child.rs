@@ -15,6 +15,8 @@ use anyhow::{Context, Result, anyhow, bail};
 const GRACE: Duration = Duration::from_secs(1);
 const POLL_EVERY: Duration = Duration::from_millis(2);
 const LONGEST_OUTPUT: u64 = 4 << 20;
+/// The settings that UCX does not have.
+pub const OWN_SETTINGS: [&str; 2] = ["FERRYWIRE_SECRET_FILE", "FERRYWIRE_MAX_UNEXPECTED"];
 
 pub struct Children {
     command: PathBuf,
@@ -56,7 +58,9 @@ impl Children {
     pub fn unset_ferrywire(&self) -> Command {
         let mut command = self.ferrywire();
         for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"UCX_") || name == "FERRYWIRE_SECRET_FILE" {
+            if name.as_encoded_bytes().starts_with(b"UCX_")
+                || OWN_SETTINGS.iter().any(|own| name == *own)
+            {
                 command.env_remove(name);
             }
         }

@@ -6,14 +6,14 @@ use std::env;
 use anyhow::Result;
 use ferrywire::Config;
 
-use super::child::Children;
+use super::child::{Children, OWN_SETTINGS};
 use super::devices;
 use super::finding::{Finding, Group, Status};
 
 pub fn check(children: &Children) -> Finding {
     let finding = |status, detail| Group::Settings.finding("environment", status, detail);
     let names = Config::default().entries().into_iter().map(|(name, _)| format!("UCX_{name}"));
-    let names = names.chain(["FERRYWIRE_SECRET_FILE".into()]);
+    let names = names.chain(OWN_SETTINGS.map(String::from));
     let set = names.filter_map(|name| {
         let value = env::var_os(&name).filter(|value| !value.is_empty())?;
         Some(format!("{name}={}", value.display()))

@@ -256,6 +256,14 @@ impl Engine {
         }
     }
 
+    /// Turns an operation that has ended at once into one that an event will end, behind those that are queued now.
+    pub fn postpone(&mut self, token: Token, started: Started) -> Started {
+        let Started::Done(completion) = started else { return started };
+        self.complete(token, completion);
+        self.wake_sleeper();
+        Started::Pending(OpId(Op::Other))
+    }
+
     /// A call from another thread than the one that sleeps may have left work that no peer's doorbell will announce.
     #[inline]
     pub(crate) fn wake_sleeper(&mut self) {

@@ -6,8 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::report::Traffic;
 use crate::state::{
-    Barrier, Completion, Ending, Endpoint, EndpointId, Engine, Event, Op, OpId, Outgoing, Owner,
-    PeerId, Phase, Started, Token,
+    Barrier, Completion, Ending, Endpoint, EndpointId, Engine, Event, Op, Outgoing, Owner, PeerId,
+    Phase, Started, Token,
 };
 use crate::transport::Link;
 use crate::wire::address::Address;
@@ -172,14 +172,9 @@ impl Engine {
             self.work.closing.pop();
         }
         self.wake_sleeper();
-        match started {
-            // Event loops count on one more turn after a forced close.
-            Started::Done(completion) if self.events.len() != events || (force && !failed) => {
-                self.complete(token, completion);
-                Started::Pending(OpId(Op::Other))
-            }
-            started => started,
-        }
+        // Event loops count on one more turn after a forced close.
+        let is_late = self.events.len() != events || (force && !failed);
+        if is_late { self.postpone(token, started) } else { started }
     }
 
     /// Ends a forcibly closed endpoint's operations. Those that the peer has a part in end at once only if the link is

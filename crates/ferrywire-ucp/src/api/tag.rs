@@ -134,7 +134,8 @@ extern "C" fn receive_any(
         Err(status) => return status.into(),
     };
     let _guard = worker.lock();
-    if let Some(bytes) = data.short(count, param)
+    if !calls_back_later(mask, param)
+        && let Some(bytes) = data.short(count, param)
         && let Some(reply) = worker.receive_short(tag, mask, bytes, param)
     {
         return reply;
@@ -185,8 +186,18 @@ pub(super) extern "C" fn ucp_tag_msg_recv_nbx(
 #[inline(never)]
 fn receive(worker: &Worker, data: (Data, usize), tag: u64, mask: u64, param: Param) -> Reply {
     worker.receive(Kind::TagReceive, data, param, |engine, buffer, token| {
-        with_info(param, engine.receive_tag(tag, mask, buffer, token))
+        let started = with_info(param, engine.receive_tag(tag, mask, buffer, token));
+        if calls_back_later(mask, param) { engine.postpone(token, started) } else { started }
     })
+}
+
+/// MPICH ties a wildcard receive to the user's request only after the call has returned, and would never hear of one
+/// whose callback ran inside it.
+#[inline(always)]
+fn calls_back_later(mask: u64, param: Param) -> bool {
+    mask != u64::MAX
+        && param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL)
+        && param.has(UCP_OP_ATTR_FIELD_CALLBACK)
 }
 
 #[inline(never)]

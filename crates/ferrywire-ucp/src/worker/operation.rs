@@ -1,6 +1,6 @@
 //! Starts operations, and answers as UCP does: null or an error at once, or else a request.
 //!
-//! Only a tag receive may run its callback inside the call that starts it. For every other
+//! Only a tag receive without wildcards may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
 use ferrywire_engine::{
