@@ -244,7 +244,7 @@ impl Engine {
     }
 
     /// The link has taken the whole of an eager message.
-    pub(super) fn await_written(&mut self, id: SendId) {
+    fn await_written(&mut self, id: SendId) {
         let send = &mut self.sends[id];
         send.phase = Phase::Sent;
         send.life.holds += 1;

@@ -1,6 +1,7 @@
 //! The end of sends and receives.
 
 use crate::error::Result;
+use crate::kinds::Path;
 use crate::state::{After, Completion, Engine, Notify, PeerId, Phase, ReceiveId, SendId};
 use crate::wire::frame::Frame;
 
@@ -106,6 +107,12 @@ impl Engine {
     pub(crate) fn after(&mut self, peer: PeerId, after: After, result: Result<()>) {
         match after {
             After::Send(id) => self.release_send(id, result),
+            After::Short { token, memory, len } => {
+                if result.is_ok() {
+                    self.peers[peer].ledger.count(Path::Tcp, memory, len);
+                }
+                self.complete(token, Completion::of(result));
+            }
             // The bytes have arrived, whether or not their sender hears of it.
             After::Receive(id) => self.release_receive(id, Ok(())),
             After::Access(token) => self.access_done(peer, token, result),

@@ -5,8 +5,8 @@ use crate::kinds::Path;
 use crate::matching::Position;
 use crate::memory::Buffer;
 use crate::state::{
-    Body, EndpointId, Engine, Held, MessageId, Notify, Op, OpId, PeerId, PostedReceive, Probed,
-    Receive, ReceiveId, Send, Sink, Started, Token,
+    After, Body, EndpointId, Engine, Held, MessageId, Notify, Op, OpId, PeerId, PostedReceive,
+    Probed, Receive, ReceiveId, Send, Sink, Started, Token,
 };
 use crate::transport::Ticket;
 use crate::wire::Envelope;
@@ -32,27 +32,25 @@ impl Engine {
             self.summons.call();
             return Started::Pending(OpId(Op::Send(id)));
         }
-        let queued = if synchronous { None } else { self.queue_on_socket(endpoint, tag, &buffer) };
-        if let Some(peer) = queued.map(|id| &self.peers[id]).filter(|peer| peer.is_written()) {
-            peer.ledger.count(Path::Tcp, buffer.kind(), buffer.len());
+        if !synchronous && let Some(id) = self.queue_on_socket(endpoint, tag, &buffer) {
             self.wake_sleeper();
-            return Started::OK;
+            let (peer, memory, len) = (&mut self.peers[id], buffer.kind(), buffer.len());
+            if peer.is_written() {
+                peer.ledger.count(Path::Tcp, memory, len);
+                return Started::OK;
+            }
+            peer.unwritten.push_back((peer.last_payload, After::Short { token, memory, len }));
+            return Started::Pending(OpId(Op::Other));
         }
         self.started(token, |engine| {
-            let peer = engine.peer_of(endpoint)?;
             let send = Send::new(
-                peer,
+                engine.peer_of(endpoint)?,
                 Some(endpoint),
                 Envelope::Tag { tag, ticket: 0 },
                 buffer,
                 Notify::Application(token),
             );
-            if queued.is_none() {
-                return engine.start_send(Send { synchronous, ..send });
-            }
-            let id = engine.sends.insert(Send { cursor: send.len, ..send });
-            engine.await_written(id);
-            Ok(Op::Send(id))
+            engine.start_send(Send { synchronous, ..send })
         })
     }
 

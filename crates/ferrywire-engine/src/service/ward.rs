@@ -10,15 +10,13 @@ use crate::os::poller::Descriptor;
 use crate::state::{Engine, Need, Summons};
 use crate::worker::Revisit;
 
-/// How long an application may go without progress before its worker is visited. Each look at one that does progress
-/// takes some microseconds from its core.
-fn patience(need: Need) -> Option<Duration> {
-    match need {
-        Need::Never => None,
-        Need::Eventually => Some(Duration::from_millis(100)),
-        Need::Soon => Some(Duration::from_millis(1)),
-    }
-}
+/// How long an application may go without progress before its worker is visited, if the need is [`Need::Soon`]. A look at
+/// one that does progress takes about 10 us from its core, which at the shortest period is 2% of shm_lat_64k. So the
+/// period doubles with each such look.
+const SHORTEST: Duration = Duration::from_millis(1);
+const LONGEST: Duration = Duration::from_millis(4);
+/// The same for [`Need::Eventually`].
+const LEISURELY: Duration = Duration::from_millis(100);
 
 pub(super) struct Ward {
     engine: Visitor<Engine>,
@@ -27,6 +25,7 @@ pub(super) struct Ward {
     label: u64,
     /// The end of the period in which the application must progress.
     due: Option<Instant>,
+    period: Duration,
     /// Whether the alarm watches `events`, which is only while the application is away.
     is_watched: bool,
 }
@@ -34,7 +33,15 @@ pub(super) struct Ward {
 impl Ward {
     pub(super) fn new(visitor: Visitor<Engine>, engine: &Engine, label: u64) -> Self {
         let (summons, events) = (engine.summons.clone(), engine.poller.shared_descriptor());
-        Self { engine: visitor, summons, events, label, due: None, is_watched: false }
+        Self {
+            engine: visitor,
+            summons,
+            events,
+            label,
+            due: None,
+            period: SHORTEST,
+            is_watched: false,
+        }
     }
 
     pub(super) fn on_dial(&self) {
@@ -48,10 +55,20 @@ impl Ward {
     /// Visits the worker if that is due. Answers when to call again at the latest.
     pub(super) fn tend(&mut self, alarm: &Alarm) -> Option<Instant> {
         let now = Instant::now();
-        if self.due.take_if(|due| *due <= now).is_some() && self.is_away(alarm) {
-            self.visit(alarm);
+        if self.due.take_if(|due| *due <= now).is_some() {
+            if self.is_away(alarm) {
+                self.period = SHORTEST;
+                self.visit(alarm);
+            } else {
+                self.period = LONGEST.min(2 * self.period);
+            }
         }
-        if let Some(due) = patience(self.summons.need()).map(|patience| now + patience)
+        let patience = match self.summons.need() {
+            Need::Never => None,
+            Need::Eventually => Some(LEISURELY),
+            Need::Soon => Some(self.period),
+        };
+        if let Some(due) = patience.map(|patience| now + patience)
             && self.due.is_none_or(|later| due < later)
         {
             // Only progress from now on counts.

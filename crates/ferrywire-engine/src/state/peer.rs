@@ -13,7 +13,7 @@ use super::gpu_traffic::GpuTraffic;
 use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::Error;
 use crate::gpu::{GpuContext, Route};
-use crate::kinds::{Atomic, Path};
+use crate::kinds::{Atomic, MemoryKind, Path};
 use crate::memory::{Buffer, HeldAllocation, KeyTableView, RemoteKey};
 use crate::os::clock::Millis;
 use crate::os::cma::Guard;
@@ -126,6 +126,12 @@ pub(crate) enum Outgoing {
 /// What waits for a frame to be written, or to be delivered.
 pub(crate) enum After {
     Send(SendId),
+    /// A short send, which the link has copied.
+    Short {
+        token: Token,
+        memory: MemoryKind,
+        len: usize,
+    },
     Receive(ReceiveId),
     Access(Token),
     Barrier,

@@ -188,7 +188,8 @@ impl Engine {
         let peer_has_part = self.sends.values().any(|send| {
             send.endpoint == Some(id)
                 && !(matches!(send.phase, Phase::Queued) && send.life.is_over())
-        }) || !self.peers[peer].rma.queue.is_empty()
+        }) || !self.peers[peer].unwritten.is_empty()
+            || !self.peers[peer].rma.queue.is_empty()
             || self.peers[peer].rma.outstanding != 0;
         if self.peers[peer].private || (peer_has_part && !shared) {
             self.cut(peer, Error::CANCELED);
