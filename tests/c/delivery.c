@@ -132,6 +132,39 @@ CASE(delivery_despite_the_receivers_forced_close, PAIR) {
     DROP(unwanted), DROP(word);
 }
 
+/* Both ranks dial, send, flush and cut the link as fast as they can, so that every step meets every other. */
+CASE(delivery_amid_reconnections, PAIR) {
+    int rounds = scaled(400, 40000);
+    exchange(ep, 8);
+    ucp_worker_h usual = worker, fresh = new_worker(context, UCS_THREAD_MODE_SINGLE);
+    void *address = swap_addresses(fresh);
+    bool *promised = calloc(rounds, 1);
+    unsigned seed = options.seed + rank;
+    ucp_request_param_t rendezvous = with_flags(UCP_AM_SEND_FLAG_RNDV);
+    worker = fresh;
+    for (uint64_t round = 0; round < (uint64_t)rounds; round++) {
+        extend_deadline();
+        outcome_t failure;
+        ucp_ep_h brief = connect_address(worker, address, &failure);
+        for (int turns = rand_r(&seed) % 4 * 40; turns; turns--) ucp_worker_progress(worker);
+        promised[round] = finish(ucp_tag_send_nbx(brief, &round, sizeof round, round, &plain)) == UCS_OK &&
+                          finish(ucp_ep_flush_nbx(brief, &plain)) == UCS_OK;
+        ucs_status_ptr_t unwanted = ucp_am_send_nbx(brief, 0, NULL, 0, "x", 1, &rendezvous);
+        force_close(brief);
+        finish(unwanted);
+    }
+    bool *owed = swap(promised, rounds);
+    for (uint64_t round = 0, got; round < (uint64_t)rounds; round++) {
+        if (!owed[round]) continue;
+        DONE(irecv(host_view(&got, sizeof got), round));
+        EQUAL(got, round);
+    }
+    barrier();
+    worker = usual;
+    ucp_worker_destroy(fresh);
+    free(address), free(promised), free(owed);
+}
+
 /* Both ends of a connection close in order at once, each with bytes on their way. */
 CASE(delivery_when_both_ends_close, PAIR) {
     for (unsigned round = 0; round < 20; round++) {

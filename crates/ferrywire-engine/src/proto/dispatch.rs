@@ -31,6 +31,13 @@ impl Engine {
         }
     }
 
+    /// Reads all that has arrived on a link that is ending.
+    pub(crate) fn read_out(&mut self, id: PeerId) {
+        // Enough turns to empty a ring or a socket's buffer, and few enough that a live peer cannot keep us reading.
+        const LAST_READS: usize = 8192;
+        (0..LAST_READS).take_while(|_| self.read_link(id)).count();
+    }
+
     #[inline(never)]
     fn read_frames(
         &mut self,

@@ -293,18 +293,17 @@ impl Engine {
         let Some(peer) = self.peers.get_mut(id) else { return };
         peer.broken = true;
         if peer.failure.is_none() {
-            (peer.failure, peer.failure_detail) = (Some(error), detail);
-        } else if peer.ending != Ending::Draining {
-            return;
+            peer.failure_detail = detail;
         }
-        self.work.doomed.push(id);
+        self.cut(id, error);
     }
 
-    /// The same for a link that works, but that this side gives up. What the peer still sends through it arrives.
+    /// The same for a link that either side gives up. What the peer still sends through it arrives.
     #[cold]
     pub(crate) fn cut(&mut self, id: PeerId, error: Error) {
-        if self.peers[id].failure.is_none() {
-            self.peers[id].failure = Some(error);
+        let peer = &mut self.peers[id];
+        if peer.failure.is_none() || peer.ending == Ending::Draining {
+            peer.failure.get_or_insert(error);
             self.work.doomed.push(id);
         }
     }

@@ -140,10 +140,14 @@ impl Engine {
     /// and made another meanwhile. Its messages are still good, but its answers are to requests that this link never made.
     pub(crate) fn on_paired(&mut self, id: PeerId, ring: u64) {
         if self.peers[id].link.shm().is_none_or(|link| link.name != ring) {
-            self.cut(id, Error::MISPAIRED);
-            // It may have failed already, with its ring still to be read out.
-            self.peers[id].failure = Some(Error::MISPAIRED);
+            self.mispair(id);
         }
+    }
+
+    fn mispair(&mut self, id: PeerId) {
+        self.cut(id, Error::MISPAIRED);
+        // It may have failed already, with its ring still to be read out.
+        self.peers[id].failure = Some(Error::MISPAIRED);
     }
 
     /// The record that a worker's ring belongs to. A link that has none yet takes it even if it is doomed, for it holds
@@ -152,9 +156,9 @@ impl Engine {
         if let Some(&id) = self.directory.get(&worker) {
             self.on_local_sockets(id);
             match &self.peers[id].link {
-                Link::Shm(link) if !link.can_read() => return id,
+                Link::Shm(link) if !link.can_read() && link.sockets.len() == 1 => return id,
                 Link::Down | Link::Dialling(_) => {}
-                _ => self.doom(id, Error::PEER_GONE, String::new()),
+                _ => self.cut(id, Error::PEER_GONE),
             }
         }
         self.peer_named(worker, Path::Shm)
@@ -176,6 +180,12 @@ impl Engine {
     }
 
     fn adopt_ring(&mut self, id: PeerId, file: OwnedFd, guard: Guard) -> Result<()> {
+        if self.peers[id].link.shm().is_some_and(ShmLink::can_read) {
+            // The peer has given up the link that its first ring was for, and taken our socket for a new one.
+            self.read_out(id);
+            self.peers[id].inbound = None;
+            self.mispair(id);
+        }
         let Some(link) = self.peers[id].link.shm_mut() else { return Ok(()) };
         link.set_inbound(&SharedFile::adopt(file)?, guard)?;
         if !self.pace.needs_doorbells() {
@@ -200,8 +210,8 @@ impl Engine {
         for _ in 0..PACKETS_PER_TURN {
             match self.peers[id]
                 .link
-                .shm()
-                .map_or(Packet::Nothing, |link| link.sockets[index].receive(&mut bytes))
+                .shm_mut()
+                .map_or(Packet::Nothing, |link| link.receive(index, &mut bytes))
             {
                 Packet::Nothing => break,
                 Packet::Starved => {
@@ -209,8 +219,8 @@ impl Engine {
                     break;
                 }
                 Packet::Closed => {
-                    self.peers[id].link.shm_mut().into_iter().for_each(|link| link.hung_up = true);
-                    return Err(Error::PEER_GONE);
+                    self.cut(id, Error::PEER_GONE);
+                    break;
                 }
                 Packet::Bytes(_, None) => self.heat(id),
                 Packet::Bytes(len, Some(file)) => match Greeting::decode(&bytes[..len])? {

@@ -13,9 +13,6 @@ use crate::state::{
 };
 use crate::transport::Link;
 
-/// Enough turns to empty a ring or a socket's buffer, and few enough that a live peer cannot keep us reading.
-const LAST_READS: usize = 8192;
-
 impl Engine {
     /// Whether this is a forked child's copy of a worker, which has none of its connections.
     #[inline]
@@ -74,7 +71,7 @@ impl Engine {
         // After these, the link has stopped in the middle of a frame.
         if !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted) {
             self.on_local_sockets(id);
-            (0..LAST_READS).take_while(|_| self.read_link(id)).count();
+            self.read_out(id);
         }
     }
 
@@ -119,13 +116,15 @@ impl Engine {
     /// Whether a link that has been shut down must be kept. Even a broken one is, while a live peer may be copying into
     /// a receive, for nothing can stop that copy.
     fn has_more_to_say(&mut self, id: PeerId) -> bool {
-        if !self.peers[id].broken {
-            return true;
+        let peer = &mut self.peers[id];
+        let Some(link) = peer.link.shm_mut() else { return !peer.broken };
+        if link.has_hung_up() || !peer.broken {
+            return !link.has_hung_up();
         }
         let shared = self.receives_from(id, Receive::is_shared);
         shared.iter().for_each(|&receive| self.stop_sharing(receive));
-        let link = self.peers[id].link.shm_mut().filter(|link| !link.hung_up);
-        link.map(|link| link.drop_inbound()).is_some() && !shared.is_empty()
+        self.peers[id].link.shm_mut().into_iter().for_each(|link| link.drop_inbound());
+        !shared.is_empty()
     }
 
     pub(super) fn receives_from(

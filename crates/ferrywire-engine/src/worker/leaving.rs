@@ -55,7 +55,7 @@ impl Engine {
     /// Reads a local peer's frames, and ignores all but those that say that it has stopped writing.
     fn is_copying_in(&mut self, id: PeerId) -> bool {
         let may_write = |engine: &Self| {
-            engine.peers[id].link.shm().is_some_and(|link| !link.hung_up)
+            engine.peers[id].link.shm().is_some_and(|link| !link.has_hung_up())
                 && !engine.receives_from(id, Receive::is_shared).is_empty()
         };
         if !may_write(self) {

@@ -25,7 +25,7 @@ use tickets::Tickets;
 use crate::error::{Error, Result};
 use crate::os::clock::{self, Millis};
 use crate::os::cma::{self, Guard, GuardWord};
-use crate::os::local_socket::LocalSocket;
+use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
 use crate::wire::frame::{Claim, MAX_FRAME};
@@ -48,8 +48,8 @@ pub(crate) struct ShmLink {
     expected: usize,
     /// Two if both sides dialled, and none for a worker's link to itself.
     pub(crate) sockets: Vec<Watched<LocalSocket>>,
-    /// Whether one of them has ended. The peer then writes no more, be it frames or into our buffers.
-    pub(crate) hung_up: bool,
+    /// A bit for each of them that has ended.
+    ended: u32,
     /// The peer's process, if this one can name it.
     pub(crate) pid: Option<i32>,
     pub(crate) same_process: bool,
@@ -101,6 +101,25 @@ impl ShmLink {
         self.sockets.push(socket);
     }
 
+    /// The next packet on one of the sockets. Its end is told once.
+    pub(crate) fn receive(&mut self, index: usize, into: &mut [u8]) -> Packet {
+        if self.ended & 1 << index != 0 {
+            return Packet::Nothing;
+        }
+        let packet = self.sockets[index].receive(into);
+        if matches!(packet, Packet::Closed) {
+            self.sockets[index].suspend();
+            self.ended |= 1 << index;
+        }
+        packet
+    }
+
+    /// Whether the peer writes no more, be it frames or into our buffers. One socket's end does not show that: if the peer
+    /// had given its link up before it accepted our socket, it has made another around that.
+    pub(crate) fn has_hung_up(&self) -> bool {
+        self.ended.count_ones() as usize == self.sockets.len()
+    }
+
     pub(crate) fn set_outbound(&mut self, ring: Mapping, guard: GuardWord) {
         self.name = guard.guard().value;
         (self.outbound, self.own_guard) = (Ring::new(ring), Some(guard));
@@ -111,11 +130,7 @@ impl ShmLink {
         if ring.is_none() {
             return Err(Error::protocol("the peer sent a ring of the wrong size"));
         }
-        // The peer has dropped the link that its first ring was for.
-        if self.inbound.is_some() {
-            return Err(Error::PEER_GONE);
-        }
-        (self.inbound, self.peer_guard) = (ring, Some(guard));
+        (self.inbound, self.consumer, self.peer_guard) = (ring, Consumer::default(), Some(guard));
         Ok(())
     }
 
