@@ -19,11 +19,11 @@ pub(crate) enum Door {
     Listener(Watched<TcpSocket>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "visitors are few and brief")]
 pub(crate) enum Visitor {
     Local {
         socket: Watched<LocalSocket>,
-        since: Millis,
+        /// Absent once it has spoken, and waits only for room for its descriptor.
+        since: Option<Millis>,
     },
     Tcp {
         greeter: Greeter,

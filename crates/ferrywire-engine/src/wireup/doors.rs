@@ -23,8 +23,8 @@ impl Visitor {
     /// When it came, if it has yet to show that it is no stranger.
     fn silent_since(&self) -> Option<Millis> {
         match *self {
-            Self::Local { since, .. }
-            | Self::Tcp { since, stage: Stage::Silent { proved: false }, .. } => Some(since),
+            Self::Local { since, .. } => since,
+            Self::Tcp { since, stage: Stage::Silent { proved: false }, .. } => Some(since),
             Self::Tcp { .. } => None,
         }
     }
@@ -165,8 +165,12 @@ impl Engine {
             None => return Ok(None),
             Some(Door::Local(door)) => {
                 let Some(socket) = door.accept()? else { return Ok(None) };
-                let visitor =
-                    |id| Ok(Visitor::Local { socket: poller.watch(socket, label(id))?, since });
+                let visitor = |id| {
+                    Ok(Visitor::Local {
+                        socket: poller.watch(socket, label(id))?,
+                        since: Some(since),
+                    })
+                };
                 return self.visitors.try_insert_with_key(visitor).map(Some);
             }
             Some(Door::Tcp(socket)) => (socket.accept()?, false),

@@ -97,8 +97,7 @@ impl Engine {
         let (len, file) = match socket.receive(&mut bytes) {
             Packet::Nothing => return Ok(()),
             Packet::Starved => {
-                // It has spoken, and the delay is ours.
-                *since = self.pace.now;
+                *since = None;
                 self.starve(Source::Visitor(id));
                 return Ok(());
             }
