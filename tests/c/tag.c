@@ -285,6 +285,28 @@ CASE(tag_many_synchronous_sends_are_taken_back, PAIR | ONCE) {
     if (!rank) force_close(brief);
 }
 
+/* The same with one send on each of many endpoints. */
+CASE(tag_many_endpoints_are_closed_by_force, PAIR | ONCE) {
+    enum { ENDPOINTS = 200000 };
+    static ucp_ep_h brief[ENDPOINTS];
+    static ucs_status_ptr_t sending[ENDPOINTS], closing[ENDPOINTS];
+    void *address = swap_addresses(worker);
+    ucp_request_param_t force = with_flags(UCP_EP_CLOSE_FLAG_FORCE);
+    for (int i = 0; rank && i < ENDPOINTS; i++) {
+        brief[i] = connect_address(worker, address, NULL);
+        sending[i] = ucp_tag_send_sync_nbx(brief[i], "x", 1, 1, &plain);
+    }
+    exchange(ep, 8);
+    for (int i = 0; rank && i < ENDPOINTS; i++) closing[i] = ucp_ep_close_nbx(brief[i], &force);
+    for (int i = 0; rank && i < ENDPOINTS; i++) {
+        DONE(closing[i]);
+        STATUS(finish(sending[i]), UCS_ERR_CANCELED);
+    }
+    exchange(ep, 8);
+    CHECK(!ucp_tag_probe_nb(worker, 1, ALL_BITS, false, &(ucp_tag_recv_info_t){0}));
+    free(address);
+}
+
 /* Several endpoints to one peer: each keeps its order, and closing one leaves the others be. */
 CASE(tag_several_endpoints, UCX) {
     ucp_ep_h extra[3];

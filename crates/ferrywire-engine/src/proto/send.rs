@@ -97,7 +97,11 @@ impl Engine {
             && !self.is_eager(&send, peer);
         let (peer, len) = (send.peer, send.len);
         self.peers[peer].rma.replies += usize::from(send.endpoint.is_none());
+        let endpoint = send.endpoint.and_then(|id| self.endpoints.get_mut(id));
         let id = self.sends.insert(Send { flushes: self.flushes, ..send });
+        if let Some(endpoint) = endpoint {
+            endpoint.add_send(id, |send| self.sends.contains_key(send));
+        }
         if stage_now && let Err(error) = self.download(id, 0, len) {
             self.abort_send(id, error);
         }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use super::event::Token;
-use super::ids::{MessageId, PeerId};
+use super::ids::{MessageId, PeerId, SendId};
 use crate::error::Error;
 use crate::memory::Buffer;
 
@@ -18,6 +18,8 @@ pub(crate) struct Endpoint {
     /// Local and remote, if it was made through a listener.
     pub(crate) sockets: Option<(SocketAddr, SocketAddr)>,
     pub(crate) stream: Box<Stream>,
+    /// Its sends in flight, among some that have ended.
+    pub(crate) sends: Vec<SendId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +61,18 @@ pub(crate) struct StreamReceive {
 
 impl Endpoint {
     pub(crate) fn new(peer: PeerId, ordinal: u32, owner: Owner) -> Self {
-        Self { peer, ordinal, owner, failure: None, sockets: None, stream: Box::default() }
+        let (stream, sends) = Default::default();
+        Self { peer, ordinal, owner, failure: None, sockets: None, stream, sends }
+    }
+
+    /// Lists a send. Those that have ended are swept out whenever the list is full.
+    #[inline]
+    pub(crate) fn add_send(&mut self, id: SendId, is_in_flight: impl Fn(SendId) -> bool) {
+        if self.sends.len() == self.sends.capacity() {
+            self.sends.retain(|&send| is_in_flight(send));
+            self.sends.reserve(self.sends.len());
+        }
+        self.sends.push(id);
     }
 
     /// The ordinal of the endpoint that this one is paired with.

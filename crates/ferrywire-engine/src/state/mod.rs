@@ -206,11 +206,15 @@ impl Engine {
     /// The oldest event. Any call can queue events.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        match self.received.pop_front() {
-            Some(Received { token, tag, len }) => {
-                Some(Event::Done(token, Completion { result: Ok(()), tag, len }))
+        if let Some(Received { token, tag, len }) = self.received.pop_front() {
+            return Some(Event::Done(token, Completion { result: Ok(()), tag, len }));
+        }
+        let is_open = |id| self.endpoints.get(id).is_some_and(|at| at.owner == Owner::Application);
+        loop {
+            match self.events.pop_front()? {
+                Event::EndpointFailed(id, _) if !is_open(id) => {}
+                event => return Some(event),
             }
-            None => self.events.pop_front(),
         }
     }
 

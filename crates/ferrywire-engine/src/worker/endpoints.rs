@@ -6,8 +6,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::report::Traffic;
 use crate::state::{
-    Barrier, Completion, Ending, Endpoint, EndpointId, Engine, Event, Op, Outgoing, Owner, PeerId,
-    Phase, Started, Token,
+    Barrier, Completion, Ending, Endpoint, EndpointId, Engine, Op, Outgoing, Owner, PeerId, Phase,
+    Started, Token,
 };
 use crate::transport::Link;
 use crate::wire::address::Address;
@@ -147,8 +147,6 @@ impl Engine {
         let failed = !was_sound || self.peers[peer].ending != Ending::NotBegun;
         endpoint.owner = Owner::Nobody { forced: force };
         endpoint.stream.ended = Some(Error::CANCELED);
-        self.events
-            .retain(|event| !matches!(event, Event::EndpointFailed(failed, _) if *failed == id));
         let events = self.events.len();
         self.work.closing.push(id);
         self.fail_ordered_receives(id, Error::CANCELED);
@@ -181,17 +179,17 @@ impl Engine {
     /// cut, which is done unless another endpoint needs it.
     fn abandon(&mut self, id: EndpointId, peer: PeerId) {
         self.cancel_operations(id, peer);
-        let shared = self.peers[peer]
-            .endpoints
-            .values()
-            .any(|&other| self.endpoints[other].owner == Owner::Application);
-        let peer_has_part = self.sends.values().any(|send| {
-            send.endpoint == Some(id)
-                && !(matches!(send.phase, Phase::Queued) && send.life.is_over())
-        }) || !self.peers[peer].unwritten.is_empty()
-            || !self.peers[peer].rma.queue.is_empty()
-            || self.peers[peer].rma.outstanding != 0;
-        if self.peers[peer].private || (peer_has_part && !shared) {
+        let at = &self.peers[peer];
+        let is_shared = || {
+            at.endpoints.values().any(|&other| self.endpoints[other].owner == Owner::Application)
+        };
+        let mut sends = self.endpoints[id].sends.iter().filter_map(|&send| self.sends.get(send));
+        let peer_has_part = sends
+            .any(|send| !(matches!(send.phase, Phase::Queued) && send.life.is_over()))
+            || !at.unwritten.is_empty()
+            || !at.rma.queue.is_empty()
+            || at.rma.outstanding != 0;
+        if at.private || (peer_has_part && !is_shared()) {
             self.cut(peer, Error::CANCELED);
             self.reap();
         }
@@ -199,20 +197,14 @@ impl Engine {
 
     fn cancel_operations(&mut self, id: EndpointId, peer: PeerId) {
         self.fail_accesses(peer, Some(id), Error::CANCELED);
-        let sends: Vec<_> = self
-            .sends
-            .iter()
-            .filter(|(_, send)| send.endpoint == Some(id))
-            .map(|(id, _)| id)
-            .collect();
-        sends.into_iter().for_each(|send| self.withdraw_send(send, Error::CANCELED));
-        let gets: Vec<_> = self
-            .receives
-            .iter()
-            .filter(|(_, receive)| receive.asked_by == Some(id))
-            .map(|(id, _)| id)
-            .collect();
-        gets.into_iter().for_each(|receive| self.end_receive(receive, Err(Error::CANCELED)));
+        for send in self.endpoints[id].sends.clone() {
+            self.withdraw_send(send, Error::CANCELED);
+        }
+        if self.peers[peer].rma.outstanding != 0 {
+            for get in self.receives_from(peer, |receive| receive.asked_by == Some(id)) {
+                self.end_receive(get, Err(Error::CANCELED));
+            }
+        }
     }
 
     pub(super) fn finish_closing(&mut self) {

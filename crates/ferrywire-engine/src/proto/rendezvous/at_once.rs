@@ -65,6 +65,7 @@ impl Engine {
         if offered == Err(()) && ticket != 0 {
             peer.link.shm_mut()?.return_ticket(ticket);
         }
+        self.endpoints[endpoint].add_send(offered.ok()?, |send| self.sends.contains_key(send));
         offered.ok()
     }
 
