@@ -217,6 +217,38 @@ CASE(rounds_of_connect_and_close, ONCE | BARE, .proves = "shm tcp") {
     connect_and_close("tcp");
 }
 
+/* Each round's key outlives its endpoint. */
+CASE(rounds_of_connecting_to_itself, UCX | ONCE, .proves = "self") {
+    enum { ROUNDS = 1000 };
+    static ucp_rkey_h keys[ROUNDS];
+    buffer_t target = blank(HOST, 16), in = blank(HOST, 16);
+    ucp_mem_h memory = map_buffer(target);
+    ucp_worker_attr_t own = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    void *packed;
+    size_t packed_len;
+    OK(ucp_worker_query(worker, &own));
+    OK(ucp_rkey_pack(context, memory, &packed, &packed_len));
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        buffer_t out = filled(HOST, 16, mine(round));
+        ucp_ep_h brief = connect_address(worker, own.address, NULL);
+        OK(ucp_ep_rkey_unpack(brief, packed, &keys[round]));
+        DONE(ucp_put_nbx(brief, out.data, out.size, (uintptr_t)target.data, keys[round], &plain));
+        DONE(ucp_ep_flush_nbx(brief, &plain));
+        EXPECT(target, mine(round));
+        ucs_status_ptr_t sending = ucp_tag_send_nbx(brief, out.data, out.size, 1, &plain);
+        DONE(irecv(in, 1));
+        DONE(sending);
+        EXPECT(in, mine(round));
+        DONE(ucp_ep_close_nbx(brief, &plain));
+        DROP(out);
+    }
+    for (unsigned round = 0; round < ROUNDS; round++) ucp_rkey_destroy(keys[round]);
+    ucp_rkey_buffer_release(packed);
+    ucp_worker_release_address(worker, own.address);
+    OK(ucp_mem_unmap(context, memory));
+    DROP(target), DROP(in);
+}
+
 /* Rank 1 puts without pause. Once the unmap has returned, the memory is rank 0's alone. */
 CASE(unmap_waits_for_puts, PAIR | KINDS) {
     buffer_t out = filled(from, 2 * MIB, mine(0)), clean = blank(HOST, 2 * MIB);
