@@ -27,8 +27,9 @@
 //!
 //! # Progress
 //!
-//! Operations advance only while some thread is in [`Worker::progress`], or waits for or awaits
-//! something of that worker. Most need both peers to progress.
+//! Requests end only while some thread is in [`Worker::progress`], or waits for or awaits
+//! something of that worker. Meanwhile a service thread moves the sends and accesses that have
+//! been accepted. Most operations also need the peer to progress.
 
 /// The hidden start of an example: a `context`, a `worker`, and an `endpoint` to that worker.
 macro_rules! example_setup {

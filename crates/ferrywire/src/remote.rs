@@ -151,7 +151,8 @@ impl<M: Mode> Endpoint<M> {
         })
     }
 
-    /// Ends when the puts and atomics started so far on this endpoint have landed.
+    /// Ends when the puts and atomics started so far on this endpoint have landed, and the messages
+    /// sent so far arrive even if this process exits.
     pub fn flush(&self) -> Request<(), M> {
         Request::bare(&self.driver, |state, token| state.engine().flush(Some(self.id), token))
     }
@@ -163,7 +164,8 @@ impl<M: Mode> Worker<M> {
         Request::bare(&self.driver, |state, token| state.engine().flush(None, token))
     }
 
-    /// Makes the puts, gets and atomics started so far take effect before later ones to that peer.
+    /// Makes the puts, gets and atomics started so far take effect before later ones to that peer,
+    /// and before later messages.
     ///
     /// ```
     #[doc = example_setup!()]

@@ -16,6 +16,7 @@ use crate::runtime::{Driver, Local, Mode, Shared, State};
 /// One party to communication, from [`Context::worker`](crate::Context::worker).
 ///
 /// Clones are the same worker. It lives until its last clone, endpoint and request are dropped.
+/// That drop waits until its completed sends have reached their peers' hosts.
 /// A worker for each thread scales best, as workers share no lock.
 ///
 /// ```
