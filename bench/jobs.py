@@ -94,6 +94,11 @@ def scale(plan: Plan) -> Iterator[Job]:
             yield compare(plan, name, "scale", name, test.split("_")[-1])
 
 
+def instructions(plan: Plan) -> Iterator[Job]:
+    if plan.wants(name := "count/instructions"):
+        yield compare(plan, name, "instructions", name)
+
+
 def compare(plan: Plan, name: str, binary: str, *arguments: str) -> Job:
     """The same binary on each library."""
     words = [program(binary), *arguments]

@@ -16,7 +16,8 @@ def show(results: Results, brief: bool) -> None:
     series = results.series()
     print(*(f"{key}: {value}" for key, value in results.machine.items()), sep="\n")
     _rows([points[0] for name, points in series.items() if name.startswith("rows/")])
-    _scale([point for point in results.points.values() if point.name.startswith("scale/")])
+    for family in ("scale/", "count/"):
+        _figures([point for point in results.points.values() if point.name.startswith(family)])
     for name, points in series.items():
         if name.startswith(("sweep/", "loop/", "mpi/")):
             _sweep(name, points, brief)
@@ -43,12 +44,12 @@ def _rows(points: list[Point]) -> None:
     print(f"{met} of {len(points)} rows meet the bar")
 
 
-def _scale(points: list[Point]) -> None:
+def _figures(points: list[Point]) -> None:
     if points:
-        print(f"\n{'':24}{'count':>6}{OURS:>10}{UCX:>10} {'':7}{'ratio':>11}")
+        print(f"\n{'':28}{'count':>6}{OURS:>10}{UCX:>10} {'':7}{'ratio':>11}")
     for point in points:
         values, ratio = _values(point, [OURS, UCX]), _ratio(point.speedup(UCX))
-        print(f"{point.name:24}{point.x or '':>6}{values} {point.unit:7}{ratio}")
+        print(f"{point.name:28}{point.x or '':>6}{values} {point.unit:7}{ratio}")
 
 
 def _sweep(name: str, points: list[Point], brief: bool) -> None:

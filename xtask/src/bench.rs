@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use crate::workspace::{self, run};
 use crate::{dist, packages};
 
-const PROGRAMS: [&str; 6] = ["rows", "floor", "sweep", "loop", "scale", "footprint"];
+const PROGRAMS: [&str; 7] =
+    ["rows", "floor", "sweep", "loop", "scale", "footprint", "instructions"];
 
 /// The sources that every program is linked with.
 const SHARED: [&str; 5] = [
@@ -63,7 +64,7 @@ pub fn smoke_test(built: &Path) -> Result<()> {
     let folder = workspace::target().join("test/bench");
     pack(&folder, built, None)?;
     let mut python = Command::new("python3");
-    python.arg(&folder).args(["rows/shm_put|sweep/shm_rewritten|scale/startup", "--brief"]);
+    python.arg(&folder).args(["rows/shm_put|sweep/shm_rewritten|startup|instructions", "--brief"]);
     run(python.args(["--rounds", "1", "--largest", "4", "--plots"]).arg(folder.join("plots")))
 }
 
