@@ -4,7 +4,6 @@
 //! The tree can be moved, as the libraries find each other through `$ORIGIN`. Every file is
 //! renamed into place, so a process that has the old one mapped keeps running.
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -65,7 +64,7 @@ pub fn tree(profile: Profile, root: &Path) -> Result<()> {
 
 /// Packs the tree at `root` into a file in `folder`, under one directory of the file's name.
 pub fn tarball(root: &Path, folder: &Path) -> Result<PathBuf> {
-    let name = format!("ferrywire-{VERSION}-linux-{ARCH}");
+    let name = format!("ferrywire-{VERSION}-linux-{}", workspace::arch());
     let file = folder.join(format!("{name}.tar.gz"));
     replace(&file, |draft| {
         let mut tar = Command::new("tar");
@@ -112,7 +111,7 @@ pub fn build(package: &str, profile: Profile) -> Result<PathBuf> {
         Profile::Release => ("release", "release"),
     };
     run(workspace::cargo().args(["build", "--package", package, "--profile", name]))?;
-    Ok(workspace::target().join(folder))
+    Ok(workspace::target().join(workspace::foreign_triple().unwrap_or_default()).join(folder))
 }
 
 /// Copies a file into place, making its folder.

@@ -1,5 +1,6 @@
 //! The tasks that Cargo cannot do alone, run as `cargo xtask TASK`.
 
+mod aarch64;
 mod bench;
 mod clients;
 mod dist;
@@ -22,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
   rdma [WORD]     run the conformance suite over this machine's RDMA cards
   softroce [WORD] the same and more over Soft-RoCE, in an emulated guest
+  aarch64 [WORD]  build for 64-bit Arm and test under qemu-user; `check` runs clippy, `dist` only builds
   dist            build the command, the UCX libraries and the header into target/dist and a tarball
   libs DIR        build the UCX libraries alone into DIR, with debug assertions";
 
@@ -34,6 +36,9 @@ fn main() -> Result<()> {
         ["bench", ref arguments @ ..] => bench::bench(arguments),
         ["rdma", ref words @ ..] => rdma::cards(words),
         ["softroce", ref words @ ..] => rdma::softroce(words),
+        ["aarch64", "check"] => aarch64::check(),
+        ["aarch64", "dist"] => aarch64::dist(),
+        ["aarch64", ref words @ ..] => aarch64::test(words),
         ["dist"] => dist::dist(),
         ["libs", folder] => dist::libraries(Profile::Dev, Path::new(folder)),
         ["help" | "--help" | "-h"] => {

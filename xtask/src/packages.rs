@@ -1,5 +1,6 @@
 //! Installs what the tests need beside Rust and a C compiler. Nothing here is needed to build.
 
+use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,12 +16,17 @@ pub fn folder() -> PathBuf {
 
 /// The folder with `include/` and `lib/` of the UCX release whose ABI Ferrywire has.
 pub fn ucx() -> Result<PathBuf> {
-    Ok(wheel("libucx-cu12", "1.22.0")?.join("libucx"))
+    ucx_for(ARCH)
+}
+
+/// The same for any processor.
+pub fn ucx_for(arch: &str) -> Result<PathBuf> {
+    Ok(wheel("libucx-cu12", "1.22.0", arch)?.join("libucx"))
 }
 
 /// The folder with `cuda.h`.
 pub fn cuda_include() -> Result<PathBuf> {
-    Ok(wheel("nvidia-cuda-runtime-cu12", "12.9.79")?.join("nvidia/cuda_runtime/include"))
+    Ok(wheel("nvidia-cuda-runtime-cu12", "12.9.79", ARCH)?.join("nvidia/cuda_runtime/include"))
 }
 
 /// The folder with `hip/` and `hsa/` from the distribution's packages, which are unpacked and not installed. Without
@@ -79,15 +85,32 @@ pub fn debian(names: &[&str]) -> Result<()> {
     apt(&["install", "--no-install-recommends", "--no-remove"], names)
 }
 
+/// Installs packages of one version from conda-forge under `target/packages`, once, without what they depend on.
+pub fn conda_forge(names: &[&str], version: &str) -> Result<PathBuf> {
+    let prefix = folder().join(format!("{}-{version}", names[0]));
+    // A prefix cannot be renamed into place, as its files name it.
+    let complete = prefix.join("complete");
+    if !complete.exists() {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "--quiet", "--yes", "--no-deps", "--channel", "conda-forge"]);
+        micromamba.arg("--prefix").arg(&prefix);
+        run(micromamba.args(names.iter().map(|name| format!("{name}={version}"))))?;
+        fs::write(complete, "")?;
+    }
+    Ok(prefix)
+}
+
 /// Unpacks a wheel under `target/packages`, once. The folder appears only when it is complete.
-fn wheel(name: &str, version: &str) -> Result<PathBuf> {
-    let folder = folder().join(format!("{name}-{version}"));
+fn wheel(name: &str, version: &str, arch: &str) -> Result<PathBuf> {
+    let foreign = if arch == ARCH { "" } else { arch };
+    let folder = folder().join(foreign).join(format!("{name}-{version}"));
     if !folder.exists() {
         eprintln!("installing {name} {version} into {}", folder.display());
         let draft = folder.with_file_name(format!("draft{}", std::process::id()));
         let mut pip = Command::new("python3");
         pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-deps"]);
         pip.args(["--only-binary", ":all:", "--target"]).arg(&draft);
+        pip.args((arch != ARCH).then(|| format!("--platform=manylinux_2_28_{arch}")));
         pip.arg(format!("{name}=={version}")).env("PIP_ROOT_USER_ACTION", "ignore");
         run(&mut pip).context("the tests need python3 with pip (on Debian: python3-pip)")?;
         fs::rename(&draft, &folder)?;

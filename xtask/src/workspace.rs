@@ -16,6 +16,17 @@ pub fn target() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// What Cargo has been told to build for, in place of this machine.
+pub fn foreign_triple() -> Option<String> {
+    env::var("CARGO_BUILD_TARGET").ok()
+}
+
+/// The processor that builds are for.
+pub fn arch() -> String {
+    let triple = foreign_triple().unwrap_or_else(|| env::consts::ARCH.into());
+    triple.split('-').take(1).collect()
+}
+
 /// The Cargo that started this task, set to run in the workspace and build into [`target`].
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));

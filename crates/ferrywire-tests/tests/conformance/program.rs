@@ -61,7 +61,8 @@ impl Program {
     }
 
     pub fn cases(&self) -> Result<Vec<Case>> {
-        let listing = succeed(self.command(Stack::Ucx, false, &[])?.arg("--traits"))?;
+        let wrapper = words_of("CONFORMANCE_WRAPPER");
+        let listing = succeed(self.command(Stack::Ucx, false, &wrapper)?.arg("--traits"))?;
         listing.lines().map(str::parse).collect()
     }
 
