@@ -165,6 +165,7 @@ impl Engine {
             }
             Kind::Active => reader.take().and_then(|word| self.on_active(id, word, reader.0)),
             Kind::More => self.on_payload(id, bytes),
+            Kind::Void => self.on_void(id, bytes),
             Kind::Frame => self.on_header(id, reader),
         }
     }

@@ -223,6 +223,16 @@ impl Engine {
         Ok(())
     }
 
+    /// The end of a payload whose bytes are not the sender's.
+    #[cold]
+    pub(super) fn on_void(&mut self, peer: PeerId, bytes: &[u8]) -> Result<()> {
+        let Some(Inbound { sink: Sink::Receive(id), .. }) = self.peers[peer].inbound else {
+            return self.on_payload(peer, bytes);
+        };
+        self.abort_receive(id, Error::REVOKED);
+        self.on_payload(peer, bytes)
+    }
+
     /// The link has put the next `len` bytes where they belong.
     pub(super) fn on_placed(&mut self, peer: PeerId, len: usize) {
         if let Some(Inbound { sink: Sink::Receive(id), remaining }) = &mut self.peers[peer].inbound

@@ -26,6 +26,8 @@ pub(crate) enum Kind {
     More = 3,
     /// A [`ShortActive`], the application's header and a whole eager payload.
     Active = 4,
+    /// The last byte of a payload that is void, because its memory was revoked while it was being sent.
+    Void = 5,
 }
 
 impl Kind {
@@ -36,6 +38,7 @@ impl Kind {
             2 => Ok(Self::Frame),
             3 => Ok(Self::More),
             4 => Ok(Self::Active),
+            5 => Ok(Self::Void),
             _ => Err(Error::protocol("the peer sent a frame of an unknown kind")),
         }
     }

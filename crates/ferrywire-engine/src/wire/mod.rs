@@ -16,4 +16,4 @@ pub(crate) use envelope::{Envelope, Target};
 pub(crate) use exposure::{DeviceId, Export, Exposure};
 
 /// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;

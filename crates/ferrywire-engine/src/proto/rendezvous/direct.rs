@@ -60,8 +60,9 @@ impl Shown<'_> {
         peer: &Peer,
         config: &crate::config::Config,
     ) -> Exposure {
-        let address =
-            self.buffer.contiguous().map_or(0, |span| (span.address() + self.offset) as u64);
+        // Nothing could stop the peer's copy if a registration were revoked.
+        let shown = self.buffer.contiguous().filter(|_| self.buffer.region().is_none());
+        let address = shown.map_or(0, |span| (span.address() + self.offset) as u64);
         match self.buffer.gpu() {
             _ if peer.path != Path::Shm => Exposure::Hidden,
             None if config.transports.cma => {

@@ -1,12 +1,17 @@
 //! Frames on their way into a socket.
+//!
+//! Registered memory that a peer is getting can be revoked while it waits here. Zeroes then take its place. Its last byte
+//! has a frame of its own, which can still say so.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::KIND_SHIFT;
 use crate::error::Result;
+use crate::memory::Region;
 use crate::os::span::Span;
 use crate::os::tcp_socket::TcpSocket;
-use crate::transport::link::Outbound;
+use crate::transport::link::{Outbound, Payload};
 use crate::wire::frame::Kind;
 
 /// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
@@ -21,6 +26,8 @@ pub(super) struct Outbox {
     bytes: Vec<u8>,
     start: usize,
     runs: VecDeque<Run>,
+    /// The registrations of the runs that can be revoked, each with the mark of that run's end.
+    regions: VecDeque<(u64, Arc<Region>)>,
     pub(super) queued: u64,
     pub(super) written: u64,
 }
@@ -44,6 +51,20 @@ impl Outbox {
             return true;
         };
         self.append_frame(&Outbound { payload: None, ..*frame });
+        match payload.buffer.region() {
+            Some(region) => {
+                let last = Payload { offset: payload.offset + payload.len - 1, len: 1, ..payload };
+                self.lend(Payload { len: payload.len - 1, ..payload });
+                self.regions.push_back((self.queued, region.clone()));
+                let (head, extra) = (&[][..], &[][..]);
+                self.append_frame(&Outbound { kind: Kind::More, head, extra, payload: Some(last) });
+            }
+            None => self.lend(payload),
+        }
+        true
+    }
+
+    fn lend(&mut self, payload: Payload<'_>) {
         self.append(8).write(&header(Kind::More, payload.len));
         for span in payload.buffer.spans(payload.offset, payload.len) {
             if span.len() <= COPIED {
@@ -53,7 +74,24 @@ impl Outbox {
                 self.queued += span.len() as u64;
             }
         }
-        true
+    }
+
+    /// Puts zeroes in place of the lent run that ends at the mark `end`, and says so in the header behind it.
+    #[cold]
+    fn void(&mut self, end: u64) {
+        let (mut mark, mut at) = (self.written, self.start);
+        for run in &mut self.runs {
+            let (len, own) = match *run {
+                Run::Own(len) => (len, len),
+                Run::Lent(span) => (span.len(), 0),
+            };
+            (mark, at) = (mark + len as u64, at + own);
+            if mark == end && own == 0 {
+                self.bytes[at..][..8].copy_from_slice(&header(Kind::Void, 1));
+                self.bytes.splice(at..at, std::iter::repeat_n(0, len));
+                *run = Run::Own(len);
+            }
+        }
     }
 
     /// Drops what is not written.
@@ -84,13 +122,27 @@ impl Outbox {
         if let (Some(&Run::Own(len)), 1) = (self.runs.front(), self.runs.len()) {
             self.consume(socket.send(&self.bytes[self.start..][..len])?);
         } else {
-            self.transmit_runs(socket)?;
+            self.transmit_registered(socket)?;
         }
         if self.start >= self.bytes.len() / 2 {
             self.bytes.drain(..self.start);
             self.start = 0;
         }
         Ok(())
+    }
+
+    /// No revocation can end while the kernel reads the memory.
+    fn transmit_registered(&mut self, socket: &TcpSocket) -> Result<()> {
+        let mut regions = std::mem::take(&mut self.regions);
+        let entered: Vec<_> = regions
+            .iter()
+            .filter_map(|(end, region)| region.enter().inspect_err(|_| self.void(*end)).ok())
+            .collect();
+        let result = self.transmit_runs(socket);
+        drop(entered);
+        regions.retain(|&(end, _)| end > self.written);
+        self.regions = regions;
+        result
     }
 
     fn transmit_runs(&mut self, socket: &TcpSocket) -> Result<()> {
