@@ -8,8 +8,8 @@ use crate::error::{Error, ErrorKind};
 use crate::kinds::Path;
 use crate::os::fork;
 use crate::state::{
-    Body, Ending, EndpointId, Engine, Event, Held, Owner, Peer, PeerId, Phase, Receive, ReceiveId,
-    Send,
+    Body, Ending, EndpointId, Engine, Event, Held, Notify, Owner, Peer, PeerId, Phase, Receive,
+    ReceiveId, Send,
 };
 use crate::transport::Link;
 
@@ -172,7 +172,11 @@ impl Engine {
             .collect();
         sends.into_iter().for_each(|send| self.end_send(send, Err(error)));
         // A receive that only waits for its own GPU copies has all its bytes.
-        for receive in self.receives_from(id, |at| at.is_shared() || !at.life.is_over()) {
+        // A put that comes through the link may be complete for its sender, and nobody here waits for it.
+        let goes_on =
+            |at: &Receive| drains && matches!(at.notify, Notify::Put) && at.path.is_none();
+        let is_open = |at: &Receive| at.is_shared() || !(at.life.is_over() || goes_on(at));
+        for receive in self.receives_from(id, is_open) {
             if may_write {
                 self.end_receive(receive, Err(error));
             } else {
