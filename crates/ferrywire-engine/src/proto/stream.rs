@@ -118,10 +118,11 @@ impl Engine {
 
     pub(super) fn route_stream(&mut self, arrival: &Arrival, ordinal: u32) -> Result<Sink> {
         let peer = &self.peers[arrival.peer];
-        if arrival.len == 0
-            || peer.failure == Some(Error::MISPAIRED)
-            || (peer.ordinals.is_taken(ordinal) && !peer.endpoints.contains_key(&ordinal))
-        {
+        // An active message can have made a reply endpoint in the place of one that was closed.
+        let is_closed = peer.ordinals.is_taken(ordinal)
+            && (peer.endpoints.get(&ordinal))
+                .is_none_or(|&id| self.endpoints[id].owner == Owner::Engine);
+        if arrival.len == 0 || peer.failure == Some(Error::MISPAIRED) || is_closed {
             return Ok(self.turn_away(arrival, Ok(())));
         }
         let endpoint = self.counterpart(arrival.peer, ordinal)?;
