@@ -12,8 +12,8 @@ use crate::{bench, clients, packages, rdma};
 /// Starts a test program under `$0`. The conformance runner does that itself, case by case.
 const RUNNER: &str = r#"case ${1##*/} in conformance-*) exec "$@" ;; *) exec "$0" "$@" ;; esac"#;
 
-/// `arguments` go to each test binary, so a word filters tests by name. With none, the quick
-/// selection of clients, a smoke test of the measuring tools and the short form of the RDMA tests run too.
+/// `arguments` go to each test binary, so a word filters tests by name. With none, the simulator,
+/// the quick selection of clients, a smoke test of the measuring tools and the short form of the RDMA tests run too.
 pub fn test(arguments: &[&str]) -> Result<()> {
     // Before the tests, since it also installs the headers that one of them checks.
     let guest = arguments.is_empty() && rdma::has_guest();
@@ -23,10 +23,18 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner:?}"));
     run(cargo.arg("--").args(arguments))?;
     if arguments.is_empty() {
+        simulate(&["1", "150"])?;
         clients::quick(&tree())?;
         bench::smoke_test(&tree().join("lib"))?;
     }
     if guest { rdma::in_guest(&["short"]) } else { Ok(()) }
+}
+
+/// Runs the engine on its simulated kernel.
+pub fn simulate(arguments: &[&str]) -> Result<()> {
+    let mut cargo = workspace::cargo();
+    cargo.args(["run", "--quiet", "--package", "ferrywire-engine", "--features", "simulation"]);
+    run(cargo.arg("--").args(arguments))
 }
 
 /// Cargo, with the variables that tell tests where their packages and libraries are.

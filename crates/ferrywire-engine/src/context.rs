@@ -77,7 +77,7 @@ impl Context {
     }
 
     /// One that looks at nothing of the machine, and whose workers listen on loopback alone.
-    #[cfg(any(test, feature = "fuzz"))]
+    #[cfg(any(test, feature = "fuzz", feature = "simulation"))]
     pub(crate) fn bare(config: Config, shared_secret: Option<Secret>) -> Arc<Self> {
         let (registry, tcp_carries) = (Arc::default(), config.transports.tcp);
         Arc::new(Self {

@@ -33,6 +33,8 @@ mod service;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};

@@ -59,7 +59,7 @@ fn dialled_by(engine: &mut Engine, at: SocketAddr) -> Option<TcpSocket> {
     let impostor = TcpSocket::listen(at).ok()?;
     let mut address =
         Address { sockets: vec![impostor.local_address().ok()?], ..engine.address.clone() };
-    address.identity.worker = crate::os::host::random().ok()?;
+    address.identity.worker = crate::os::process::random().ok()?;
     engine.connect(&address, true).ok()?;
     impostor.accept().ok()?.map(|(socket, _)| socket)
 }

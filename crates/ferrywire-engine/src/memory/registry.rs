@@ -16,7 +16,7 @@ use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
 use crate::os::span::Span;
 use crate::os::unwind::abort_on_panic;
-use crate::os::{fork, host};
+use crate::os::{fork, process};
 use crate::wire::key::Key;
 use crate::wire::{Exposure, Target};
 
@@ -92,7 +92,7 @@ impl Registry {
                 "the range runs past the end of its GPU allocation",
             ));
         }
-        let secret = host::random()?;
+        let secret = process::random()?;
         let mut slots = self.lock();
         let table = self.table()?;
         let slot = slots.free.pop().unwrap_or(slots.regions.len() as u32);

@@ -6,7 +6,8 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::poller::{Descriptor, OWN, wait};
+use super::fork::Descriptor;
+use super::linux::poller::{OWN, wait};
 use crate::error::{Error, Result};
 
 pub(crate) struct Alarm {

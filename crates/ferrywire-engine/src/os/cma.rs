@@ -1,29 +1,15 @@
 //! Cross-memory attach: copies between this process's memory and another's.
 #![allow(unsafe_code)]
 
-use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+pub(crate) use super::linux::process::{Direction, Remote};
+use super::process;
 use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most spans on either side of one call (the kernel's `IOV_MAX`).
 pub(crate) const MAX_SPANS: usize = 1024;
-
-/// Which way bytes move, seen from this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Read,
-    Write,
-}
-
-/// A range in the other process, laid out as an `iovec`. Only the kernel follows it.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub(crate) struct Remote {
-    pub(crate) address: usize,
-    pub(crate) len: usize,
-}
 
 /// A random word in another process. While it holds its value, the process id still names that process and the
 /// process still wants its memory to be used.
@@ -70,27 +56,12 @@ pub(crate) fn copy(
     local: &[Span],
     remote: &[Remote],
 ) -> Result<()> {
-    let call = match direction {
-        Direction::Read => libc::process_vm_readv,
-        Direction::Write => libc::process_vm_writev,
-    };
-    // SAFETY: both types are laid out as `iovec`, and the local spans are valid by their own rule.
-    let moved = unsafe {
-        call(
-            pid,
-            local.as_ptr().cast(),
-            local.len() as _,
-            remote.as_ptr().cast(),
-            remote.len() as _,
-            0,
-        )
-    };
-    match usize::try_from(moved) {
+    match process::copy(pid, direction, local, remote) {
         Ok(moved) if moved == remote.iter().map(|range| range.len).sum::<usize>() => Ok(()),
         Ok(_) => {
             Err(Error::new(ErrorKind::Io, "cross-memory attach could not reach part of the buffer"))
         }
-        Err(_) => Err(Error::os("cross-memory attach", io::Error::last_os_error())),
+        Err(error) => Err(Error::os("cross-memory attach", error)),
     }
 }
 

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
@@ -56,6 +56,8 @@ pub(crate) fn hold_off() -> MutexGuard<'static, ()> {
 /// A descriptor that children do not inherit.
 #[derive(Debug)]
 pub(crate) struct Uninherited<F: AsFd>(ManuallyDrop<F>);
+
+pub(crate) type Descriptor = Uninherited<OwnedFd>;
 
 impl<F: AsFd> Uninherited<F> {
     /// No other thread can fork between `open` and the listing.

@@ -9,17 +9,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
-use rustix::rand::{GetRandomFlags, getrandom};
-
-use crate::error::{Error, Result};
-
-/// An unguessable word that is never zero.
-pub(crate) fn random() -> Result<u64> {
-    let mut bytes = [0; 8];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-        .map_err(|errno| Error::os("drawing random numbers", errno))?;
-    Ok(u64::from_ne_bytes(bytes).max(1))
-}
 
 /// A word that is equal for processes in one network namespace of one running kernel, or 0 if `/proc` does not say.
 pub(crate) fn network_namespace() -> u64 {
@@ -155,18 +144,4 @@ fn program_break() -> &'static AtomicUsize {
 pub(crate) fn at_exit(hook: extern "C" fn()) {
     // SAFETY: the C library runs the hook before it unmaps the library that registered it.
     unsafe { libc::atexit(hook) };
-}
-
-/// Whether the processor is AMD's.
-pub(crate) fn is_amd() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    {
-        // The instruction traps in a virtual machine, so it is asked once.
-        static AMD: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth")
-        });
-        *AMD
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    false
 }

@@ -10,8 +10,8 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::fork;
 use super::span::Span;
+use super::{fork, process};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A mapping of a shared file, or of fresh private pages.
@@ -60,7 +60,7 @@ impl SharedFile {
     /// Opens a file of process `pid`. The kernel allows this to the same user.
     pub(crate) fn open(pid: i32, name: FileName, writable: bool) -> Result<Self> {
         let failed = |errno| Error::os("opening the peer's shared memory", errno);
-        let path = format!("/proc/{pid}/fd/{}", name.descriptor);
+        let path = process::descriptor_path(pid, name.descriptor);
         // Looked at before it is opened: the descriptor may since have been reused for a device or a pipe.
         if fs::stat(&path).map_err(failed)?.st_ino != name.inode {
             return Err(Error::REVOKED);

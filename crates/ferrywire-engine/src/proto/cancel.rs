@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, ErrorKind};
 use crate::kinds::Path;
+use crate::os::clock;
 use crate::state::{
     Body, Completion, Deadline, Engine, Id, Op, OpId, PeerId, Phase, Send, SendId, Token,
 };
@@ -51,7 +52,7 @@ impl Engine {
 
     /// Acts on the deadlines that have passed.
     pub(crate) fn expire(&mut self) {
-        let now = Instant::now();
+        let now = clock::precise();
         while let Some(deadline @ Deadline { op, token, .. }) = self.deadlines.pop_due(now) {
             if self.cancel(OpId(op)).is_some() {
                 self.complete(token, Completion::of(Err(EXPIRED)));

@@ -7,7 +7,7 @@ use super::transmit::Step;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Region};
-use crate::os::host;
+use crate::os::process;
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
     SendId,
@@ -29,7 +29,7 @@ const STAGED_AHEAD: usize = 256;
 /// The same on a ring. Two copies through it keep up with cross-memory attach for longest within an AMD chiplet. Between
 /// chiplets they do so by writing past the caches.
 pub(super) fn rendezvous_shm(link: Option<&ShmLink>) -> usize {
-    match host::is_amd() {
+    match process::is_amd() {
         true if link.is_some_and(ShmLink::is_far) => 28 << 10,
         true => 192 << 10,
         false => 12 << 10,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::os::alarm::Alarm;
 use crate::os::biased::Visitor;
-use crate::os::poller::Descriptor;
+use crate::os::fork::Descriptor;
 use crate::state::{Engine, Need, Summons};
 use crate::worker::Revisit;
 

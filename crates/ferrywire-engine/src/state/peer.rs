@@ -1,6 +1,6 @@
 //! Another worker: the link to it, and everything that is queued for it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -87,7 +87,7 @@ pub(crate) struct Peer {
     pub(crate) private: bool,
     /// Whether the peer has closed its end of such a link.
     pub(crate) has_closed: bool,
-    pub(crate) endpoints: HashMap<u32, EndpointId>,
+    pub(crate) endpoints: BTreeMap<u32, EndpointId>,
     /// How many of them have failed or are closed.
     pub(crate) failed_endpoints: u32,
     pub(crate) ordinals: Ordinals,
@@ -286,7 +286,7 @@ impl Peer {
             address: None,
             private: false,
             has_closed: false,
-            endpoints: HashMap::new(),
+            endpoints: BTreeMap::new(),
             failed_endpoints: 0,
             ordinals: Ordinals::default(),
             retired: VecDeque::new(),

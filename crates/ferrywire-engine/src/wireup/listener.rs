@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
-use crate::os::host;
+use crate::os::process;
 use crate::os::tcp_socket::TcpSocket;
 use crate::state::{
     ConnectionRequest, Door, Endpoint, EndpointId, Engine, Event, ListenerId, Owner, Peer, PeerId,
@@ -46,7 +46,7 @@ impl Engine {
         from: Option<SocketAddr>,
         client_id: u64,
     ) -> Result<EndpointId> {
-        let (socket, channel) = (TcpSocket::connect(to, from)?, host::random()?);
+        let (socket, channel) = (TcpSocket::connect(to, from)?, process::random()?);
         let sockets = (socket.local_address()?, to);
         let hello = self.context.shared_secret.map(|secret| self.hello(secret)).transpose()?;
         let id = self.peers.insert(Peer {

@@ -6,9 +6,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
 use crate::os::cma::{Guard, GuardWord};
-use crate::os::host;
 use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile};
+use crate::os::{host, process};
 use crate::state::{Door, Engine, PeerId, Source, Visitor, VisitorId};
 use crate::transport::{Link, ShmLink, ring_file};
 use crate::wire::address::Identity;
@@ -81,7 +81,7 @@ impl Engine {
         channel: u64,
         proof: Proof,
     ) -> Result<()> {
-        let guard = GuardWord::new(host::random()?);
+        let guard = GuardWord::new(process::random()?);
         let greeting =
             Greeting::Ring { from: self.address.worker_id(), channel, guard: guard.guard(), proof };
         link.sockets[0].send(&greeting.encode(), Some(file.descriptor()))?;

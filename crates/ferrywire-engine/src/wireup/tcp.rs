@@ -7,8 +7,8 @@ use std::net::SocketAddr;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
-use crate::os::{clock, host};
-use crate::state::{Engine, PeerId, Source, Stage, Visitor, VisitorId};
+use crate::os::{clock, process};
+use crate::state::{Engine, Peer, PeerId, Source, Stage, Visitor, VisitorId};
 use crate::transport::Link;
 use crate::transport::tcp::{Dial, Dialled, Greeter, TcpLink};
 use crate::wire::address::Address;
@@ -62,7 +62,7 @@ impl Engine {
     }
 
     pub(super) fn hello(&self, secret: Secret) -> Result<Greeting> {
-        let (from, nonce) = (self.address.worker_id(), host::random()?);
+        let (from, nonce) = (self.address.worker_id(), process::random()?);
         Ok(Greeting::Hello { from, nonce, proof: prove(secret, Purpose::Hello, from, nonce) })
     }
 
@@ -176,7 +176,10 @@ impl Engine {
                 client,
             ) if shows(proof, Purpose::Confirm, from, ours) => {
                 *stage = Stage::Silent { proved: true };
-                if client.is_some() { Ok(()) } else { self.on_confirm(id, from, card) }
+                if client.is_none() {
+                    self.on_confirm(id, from, card);
+                }
+                Ok(())
             }
             (
                 Stage::Silent { proved },
@@ -225,7 +228,7 @@ impl Engine {
             Link::Shm(_) | Link::Tcp(_) | Link::Pairing(_) | Link::Verbs(_) => true,
         });
         if !waits {
-            let ours = host::random()?;
+            let ours = process::random()?;
             greeter.write(&Greeting::Answer {
                 nonce: ours,
                 proof: prove(secret, Purpose::Answer, from, theirs),
@@ -235,14 +238,16 @@ impl Engine {
         Ok(())
     }
 
-    fn on_confirm(&mut self, id: VisitorId, from: u64, card: bool) -> Result<()> {
+    fn on_confirm(&mut self, id: VisitorId, from: u64, card: bool) {
+        let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) else { return };
         let peer = self.peer_named(from, Path::Tcp);
-        if !matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
-            return Err(Error::protocol("a worker confirmed a second connection"));
+        if matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
+            return self.link_network(peer, greeter, card, false);
         }
-        if let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) {
-            self.link_network(peer, greeter, card, false);
-        }
-        Ok(())
+        // The worker has given up one connection and made another, which has overtaken it. What it flushed through the
+        // first must still be read.
+        let former = self.peers.insert(Peer::new(from, Path::Tcp));
+        self.link_network(former, greeter, card, false);
+        self.cut(former, Error::PEER_GONE);
     }
 }

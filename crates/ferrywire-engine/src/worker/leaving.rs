@@ -25,22 +25,31 @@ impl Drop for Engine {
 
 impl Engine {
     fn leave(&mut self) {
-        self.release_gpu_streams();
-        let mut awaited: Vec<_> = self.peers.keys().collect();
-        awaited.iter().for_each(|&id| self.take_leave(id));
+        let mut awaited = self.begin_leaving();
         let mut warn_at = Some(Instant::now() + WORTH_A_WARNING);
-        loop {
-            awaited.retain(|&id| self.is_copying_in(id) || self.is_delivering(id));
-            let Some(&first) = awaited.first() else { return };
+        while let Some(peer) = self.awaits(&mut awaited) {
             if warn_at.take_if(|time| Instant::now() >= *time).is_some() {
                 log::warn!(
-                    "the worker's end waits for peer {:016x}, which seems to be paused with \
-                     messages still to take or a copy still to finish",
-                    self.peers[first].worker
+                    "the worker's end waits for peer {peer:016x}, which seems to be paused with \
+                     messages still to take or a copy still to finish"
                 );
             }
             std::thread::sleep(NAP);
         }
+    }
+
+    /// Shuts every link down, and lists the peers to wait for.
+    pub(crate) fn begin_leaving(&mut self) -> Vec<PeerId> {
+        self.release_gpu_streams();
+        let awaited: Vec<_> = self.peers.keys().collect();
+        awaited.iter().for_each(|&id| self.take_leave(id));
+        awaited
+    }
+
+    /// Strikes off the peers that need no more waiting for, and names one of the others.
+    pub(crate) fn awaits(&mut self, awaited: &mut Vec<PeerId>) -> Option<u64> {
+        awaited.retain(|&id| self.is_copying_in(id) || self.is_delivering(id));
+        awaited.first().map(|&id| self.peers[id].worker)
     }
 
     fn take_leave(&mut self, id: PeerId) {

@@ -23,14 +23,14 @@ pub(crate) use unattended::Revisit;
 use crate::context::Context;
 use crate::error::Result;
 use crate::os::poller::Poller;
-use crate::os::{clock, fork, host};
+use crate::os::{clock, fork, host, process};
 use crate::state::{Engine, Pace, Store, Work};
 use crate::wire::address::{Address, Identity};
 
 impl Engine {
     /// A worker that listens for peers wherever the settings allow, and has no service thread yet.
     pub(crate) fn new(context: Arc<Context>) -> Result<Self> {
-        let (worker, secret) = (host::random()?, [host::random()?, host::random()?]);
+        let (worker, secret) = (process::random()?, [process::random()?, process::random()?]);
         let namespace = host::network_namespace();
         let card = context.ports.first().is_some_and(|port| port.is_ours());
         let user = host::user_word(host::own_user());

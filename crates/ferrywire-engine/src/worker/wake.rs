@@ -1,7 +1,7 @@
 //! Sleeping until there is something to do.
 
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::progress::{TICK, TIDY};
 use crate::os::clock::{self, Millis};
@@ -47,7 +47,8 @@ impl Engine {
             return;
         }
         self.poller.signal().nudge();
-        if !was_active && self.pace.idle_since.get_or_insert_with(Instant::now).elapsed() >= DOZE {
+        let mut has_idled = |now| now - *self.pace.idle_since.get_or_insert(now) >= DOZE;
+        if !was_active && has_idled(clock::precise()) {
             self.fall_quiet();
         }
     }
@@ -125,7 +126,7 @@ impl Engine {
             self.pace.recheck_at.map(|_| RECHECK),
             self.ordered.gates.is_waiting().then_some(GPU_STREAM),
             self.deadlines.next().map(|time| {
-                time.saturating_duration_since(Instant::now()).as_millis() as Millis + 1
+                time.saturating_duration_since(clock::precise()).as_millis() as Millis + 1
             }),
             self.work.busy.iter().any(undelivered).then_some(TICK),
             self.cards.needs_time().then_some(TIDY),

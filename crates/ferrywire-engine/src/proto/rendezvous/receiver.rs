@@ -1,12 +1,13 @@
 //! The receiver's side: it plans the transfer, copies its share, and counts what the sender has done.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::direct::{Crossing, Shown};
 use super::select::{Load, Memory, Plan, Side, Situation, select};
 use super::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
+use crate::os::clock;
 use crate::os::cma::Direction;
 use crate::proto::copy::copy_buffer;
 use crate::state::{Direct, Engine, Id, PeerId, ReceiveId, SendId, Sink, Transfer, Waiter};
@@ -110,7 +111,7 @@ impl Engine {
         let pulls = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate);
         let delegated = plan == Plan::Delegate;
         if delegated {
-            self.peers[peer].takeover_at = Some(Instant::now() + PATIENCE);
+            self.peers[peer].takeover_at = Some(clock::precise() + PATIENCE);
         }
         transfer.direct =
             pulls.then_some(Direct { remote: transfer.source, stake, cursor: 0, delegated });
@@ -184,9 +185,7 @@ impl Engine {
             may_read: shown
                 && !tried.read
                 && if on_host { !refusals.cma } else { now >= refusals.gpu_read },
-            // Nothing could stop the sender's copy if the registration were revoked.
             may_write: shown
-                && receive.buffer.region().is_none()
                 && !tried.write
                 && if on_host { !refusals.cma } else { now >= refusals.gpu_write },
             may_bounce: !tried.bounce && now >= refusals.bounce,
@@ -240,7 +239,7 @@ impl Engine {
                 return false;
             };
             let peer = &self.peers[receive.peer];
-            if direct.delegated && peer.takeover_at.is_some_and(|time| Instant::now() < time) {
+            if direct.delegated && peer.takeover_at.is_some_and(|time| clock::precise() < time) {
                 return true;
             }
             let Some(range) = direct.next(peer, receive.len, End::Front) else { return false };

@@ -4,9 +4,9 @@ use crate::error::{Error, ErrorKind, Result};
 
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyTableView, RemoteKey};
-use crate::os::clock;
 use crate::os::cma::{self, Direction, Remote};
 use crate::os::span::Span;
+use crate::os::{clock, process};
 use crate::proto::copy::queue_pieces;
 use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
 use crate::wire::Exposure;
@@ -34,7 +34,7 @@ impl Engine {
     /// Maps a key's table and memory, if its owner is a process of this machine. That shows only once the link is up.
     pub(super) fn open_key(&mut self, id: PeerId, key: &RemoteKey) {
         let pid = match self.peers[id].path {
-            Path::Loopback => Some(std::process::id() as i32),
+            Path::Loopback => Some(process::id()),
             Path::Shm => self.ensure_link(id).and_then(|()| self.peers[id].pid()).ok(),
             _ => None,
         };

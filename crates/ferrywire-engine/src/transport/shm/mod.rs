@@ -28,6 +28,7 @@ use crate::os::cma::{self, Guard, GuardWord};
 use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
+use crate::os::process;
 use crate::wire::frame::{Claim, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
@@ -97,7 +98,7 @@ impl ShmLink {
 
     pub(crate) fn add_socket(&mut self, socket: Watched<LocalSocket>) {
         self.pid = socket.peer_pid();
-        self.same_process = self.pid == Some(std::process::id() as i32);
+        self.same_process = self.pid == Some(process::id());
         self.sockets.push(socket);
     }
 

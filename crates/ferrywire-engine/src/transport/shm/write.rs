@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::ShmLink;
 use super::ring::{LOOK_AHEAD, ONE_LINE, OVER_HALF_A_LINE, SHORT, TINY};
-use crate::os::host;
+use crate::os::process;
 use crate::os::span::Span;
 use crate::transport::link::Outbound;
 use crate::wire::frame::Kind;
@@ -105,7 +105,7 @@ impl ShmLink {
     #[cold]
     fn reserve_again(&mut self, len: usize) -> Option<usize> {
         let (adapts, words) =
-            (host::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
+            (process::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
         if adapts {
             self.distance.measure(|| self.producer.refresh(words));
             let lost = if self.is_far() { LOST_FAR } else { LOST_NEAR };

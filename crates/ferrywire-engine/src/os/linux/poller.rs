@@ -1,7 +1,7 @@
 //! One epoll descriptor for a worker's sockets, its timer and its wake-up signal.
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -10,14 +10,12 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
 use super::clock::Millis;
-use super::fork::Uninherited;
 use crate::error::{Error, Result};
+use crate::os::fork::Descriptor;
 
 /// The label of the descriptors that only end a sleep.
 pub(crate) const OWN: u64 = u64::MAX;
 const ZERO: Timespec = Timespec { tv_sec: 0, tv_nsec: 0 };
-
-pub(crate) type Descriptor = Uninherited<OwnedFd>;
 
 pub(crate) struct Poller {
     epoll: Arc<Descriptor>,
@@ -76,7 +74,7 @@ impl Signal {
 
 /// Gives `each` the labels that are ready, after waiting up to `timeout_ms` for one. A negative time has no end.
 #[allow(unsafe_code)]
-pub(super) fn wait(epoll: &Descriptor, timeout_ms: i32, each: impl FnMut(u64)) {
+pub(in crate::os) fn wait(epoll: &Descriptor, timeout_ms: i32, each: impl FnMut(u64)) {
     const NONE: usize = 0;
     let mut space = [MaybeUninit::<libc::epoll_event>::uninit(); 64];
     let (epoll, most, timeout) = (epoll.as_raw_fd() as usize, space.len(), timeout_ms as isize);

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use super::fork::Uninherited;
-use super::span::Span;
 use crate::error::{Error, Result};
+use crate::os::fork::Uninherited;
+use crate::os::span::Span;
 
 #[derive(Debug)]
 pub(crate) struct TcpSocket(Uninherited<Socket>);

@@ -1,5 +1,7 @@
 //! A clock that is cheap enough to read on every idle turn.
 
+use std::time::Instant;
+
 use rustix::time::{ClockId, clock_gettime};
 
 /// Milliseconds on the monotonic clock.
@@ -10,4 +12,9 @@ pub(crate) type Millis = u64;
 pub(crate) fn now() -> Millis {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000
+}
+
+/// The time to the nanosecond, which takes several times as long to read.
+pub(crate) fn precise() -> Instant {
+    Instant::now()
 }

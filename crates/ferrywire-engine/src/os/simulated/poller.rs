@@ -1,0 +1,138 @@
+//! A poller of simulated sockets and time. The wake-up signal is a real one.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::clock::{self, Millis};
+use super::socket::Handle;
+use super::{preempt, with};
+use crate::error::Result;
+use crate::os::fork::Descriptor;
+use crate::os::linux::poller as linux;
+pub(crate) use crate::os::linux::poller::OWN;
+pub use crate::os::linux::poller::Signal;
+
+pub(crate) struct Poller {
+    real: linux::Poller,
+    watches: Watches,
+    timer: Option<Millis>,
+}
+
+/// By socket: its label unless it is muted, and whether room to write counts.
+#[derive(Clone, Default)]
+struct Watches(Arc<Mutex<BTreeMap<usize, (Option<u64>, bool)>>>);
+
+impl Watches {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, (Option<u64>, bool)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Poller {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self { real: linux::Poller::new()?, watches: Watches::default(), timer: None })
+    }
+
+    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.real.descriptor()
+    }
+
+    pub(crate) fn shared_descriptor(&self) -> Arc<Descriptor> {
+        self.real.shared_descriptor()
+    }
+
+    pub(crate) fn signal(&self) -> &Signal {
+        self.real.signal()
+    }
+
+    pub(crate) fn watch<S: AsFd>(&self, socket: S, label: u64) -> Result<Watched<S>> {
+        let watch =
+            Watch { index: Handle::index_of(socket.as_fd()), watches: self.watches.clone() };
+        let watched = Watched { watch, socket };
+        watched.resume(label);
+        Ok(watched)
+    }
+
+    pub(crate) fn ready(&self, labels: &mut Vec<u64>) -> bool {
+        preempt();
+        self.ready_now(labels)
+    }
+
+    /// Whether a thread that sleeps on the descriptor would wake.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.ready_now(&mut Vec::new())
+    }
+
+    pub(crate) fn wake_after(&mut self, delay: Option<Millis>) {
+        self.timer = delay.map(|delay| clock::now() + delay);
+    }
+
+    fn ready_now(&self, labels: &mut Vec<u64>) -> bool {
+        let mut any = false;
+        for (&index, &(label, writable)) in self.watches.lock().iter() {
+            let is_ready = with(|kernel| {
+                kernel.sockets[index].is_readable()
+                    || (writable && kernel.room_to_write(index) != 0)
+            });
+            if let Some(label) = label.filter(|_| is_ready) {
+                any = true;
+                labels.extend((label != OWN).then_some(label));
+            }
+        }
+        fastrand::shuffle(labels);
+        any || self.timer.is_some_and(|time| time <= clock::now()) || self.real.ready(labels)
+    }
+}
+
+pub(crate) struct Watched<S> {
+    watch: Watch,
+    socket: S,
+}
+
+struct Watch {
+    index: usize,
+    watches: Watches,
+}
+
+impl<S> Watched<S> {
+    pub(crate) fn relabel(&self, label: u64, writable: bool) {
+        self.watch.change((Some(label), writable));
+    }
+
+    pub(crate) fn mute(&self) {
+        self.watch.change((None, false));
+    }
+
+    pub(crate) fn suspend(&self) {
+        self.watch.watches.lock().remove(&self.watch.index);
+    }
+
+    pub(crate) fn resume(&self, label: u64) -> bool {
+        self.watch.watches.lock().insert(self.watch.index, (Some(label), false)).is_none()
+    }
+
+    pub(crate) fn into_inner(self) -> S {
+        self.socket
+    }
+}
+
+impl<S> std::ops::Deref for Watched<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.socket
+    }
+}
+
+impl Watch {
+    fn change(&self, to: (Option<u64>, bool)) {
+        self.watches.lock().entry(self.index).and_modify(|watch| *watch = to);
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.watches.lock().remove(&self.index);
+    }
+}

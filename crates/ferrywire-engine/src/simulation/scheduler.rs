@@ -1,0 +1,229 @@
+//! Decides who runs when, strikes with faults, and at last lets everything come to rest.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Summary;
+use super::application::Application;
+use super::model::Model;
+use super::scenario::{Scenario, any};
+use crate::os::simulated::{self as kernel, clock, happens, process, tcp_socket};
+use crate::state::{Engine, Owner, PeerId};
+
+/// Rounds in which nothing happens, 5 ms apart, after which nothing will.
+const QUIET_ROUNDS: usize = 60;
+
+struct Scheduler {
+    scenario: Rc<Scenario>,
+    model: Rc<RefCell<Model>>,
+    /// One that is borrowed has been preempted.
+    seats: Vec<RefCell<Seat>>,
+    /// Killed workers, which must not be dropped while anyone could notice.
+    dead: RefCell<Vec<Application>>,
+    step: Cell<usize>,
+}
+
+/// A place for one application. When that goes, another takes it.
+struct Seat {
+    application: Application,
+    paused_until: usize,
+    /// The peers that its worker's end waits for, once that has begun.
+    leaving: Option<Vec<PeerId>>,
+}
+
+pub(super) fn run(scenario: Scenario, traces: bool) -> Summary {
+    let (scenario, model) = (Rc::new(scenario), Rc::<RefCell<Model>>::default());
+    model.borrow_mut().traces = traces;
+    model.borrow().note(format_args!("{scenario:?}"));
+    let scheduler = Rc::new_cyclic(|scheduler: &std::rc::Weak<Scheduler>| {
+        let scheduler = scheduler.clone();
+        let run_others = move || scheduler.upgrade().iter().for_each(|at| at.run_others());
+        kernel::boot(scenario.kernel, Rc::new(run_others));
+        let seats = (0..scenario.workers).map(|_| Seat::new(&model, &scenario).into()).collect();
+        let (dead, step) = Default::default();
+        Scheduler { scenario, model: model.clone(), seats, dead, step }
+    });
+    while scheduler.step.get() < scheduler.scenario.steps {
+        scheduler.take_step();
+    }
+    scheduler.wind_down();
+    drop(scheduler);
+    assert_eq!(kernel::open_sockets(), 0, "sockets are left open");
+    let model = model.take();
+    model.check_memory();
+    Summary { operations: model.operations.len(), ..model.summary }
+}
+
+impl Seat {
+    fn new(model: &Rc<RefCell<Model>>, scenario: &Rc<Scenario>) -> Self {
+        let application = Application::new(model.clone(), scenario.clone());
+        Self { application, paused_until: 0, leaving: None }
+    }
+}
+
+impl Scheduler {
+    /// Runs while a worker stands in the middle of a system call.
+    fn run_others(&self) {
+        self.strike("preemptions");
+        (0..any(&[1, 5, 20, 100])).for_each(|_| self.take_step());
+    }
+
+    fn take_step(&self) {
+        let (scenario, step) = (&*self.scenario, self.step.replace(self.step.get() + 1));
+        if step >= scenario.steps {
+            return;
+        }
+        if happens(scenario.network) {
+            tcp_socket::carry(false);
+        }
+        clock::advance(Duration::from_micros(any(&[1, 1, 10, 1000])));
+        if happens(scenario.pauses / 3) {
+            while tcp_socket::carry(true) {}
+            clock::advance(Duration::from_millis(1500));
+        }
+        let seat = fastrand::choice(&self.seats).and_then(|seat| seat.try_borrow_mut().ok());
+        let Some(mut seat) = seat.filter(|seat| seat.paused_until <= step) else { return };
+        process::switch_to(seat.application.name as i32);
+        if seat.leaving.is_some() {
+            self.go_on_leaving(&mut seat);
+        } else if self.is_struck(&mut seat) {
+        } else if happens(20) || seat.application.endpoint_count() == 0 {
+            self.pair(&mut seat.application);
+        } else if happens(scenario.zeal) {
+            seat.application.act();
+        } else {
+            seat.application.progress();
+        }
+    }
+
+    /// True if a fault has taken this step.
+    fn is_struck(&self, seat: &mut Seat) -> bool {
+        let (scenario, application) = (&*self.scenario, &mut seat.application);
+        let name = application.name;
+        let strikes = |fault, chance| happens(chance) && self.strike(fault);
+        // A revocation would wait for an access that has been preempted.
+        let is_alone = || self.seats.iter().filter(|seat| seat.try_borrow().is_err()).count() == 1;
+        if strikes("pauses", scenario.pauses) {
+            seat.paused_until = self.step.get() + fastrand::usize(..300);
+        } else if strikes("visits of the service thread", scenario.visits) {
+            application.engine.work_unattended(&|| false);
+        } else if strikes("withdrawals", scenario.withdrawals) {
+            application.take_back();
+        } else if is_alone() && strikes("revocations", scenario.revocations) {
+            application.replace_window();
+        } else if strikes("closes", scenario.closes) {
+            application.close_any(false);
+        } else if strikes("forced closes", scenario.forced_closes) {
+            application.close_any(true);
+        } else if strikes("departures", scenario.departures) {
+            self.model.borrow_mut().workers[name].is_gone = true;
+            seat.leaving = Some(application.engine.begin_leaving());
+            self.go_on_leaving(seat);
+        } else if strikes("deaths", scenario.deaths) {
+            self.model.borrow_mut().workers[name].is_gone = true;
+            process::exit();
+            let killed = std::mem::replace(seat, Seat::new(&self.model, &self.scenario));
+            self.dead.borrow_mut().push(killed.application);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn strike(&self, fault: &'static str) -> bool {
+        let mut model = self.model.borrow_mut();
+        model.note(format_args!("{fault}: worker {}", process::id()));
+        model.summary.count(fault, 1);
+        true
+    }
+
+    fn pair(&self, application: &mut Application) {
+        let mut model = self.model.borrow_mut();
+        let present = (0..model.workers.len()).filter(|&peer| !model.workers[peer].is_gone);
+        let peer = any(&present.collect::<Vec<_>>());
+        if application.endpoint_count() < 6 {
+            model.pair(application.name, peer, peer != application.name && happens(250));
+        }
+        drop(model);
+        application.progress();
+    }
+
+    fn go_on_leaving(&self, seat: &mut Seat) {
+        let Seat { application, leaving: Some(awaited), .. } = seat else { return };
+        if application.engine.awaits(awaited).is_none() {
+            let name = application.name;
+            let left = std::mem::replace(seat, Seat::new(&self.model, &self.scenario));
+            process::switch_to(name as i32);
+            drop(left);
+            self.model.borrow_mut().on_destroyed(name);
+            if fastrand::bool() {
+                process::exit();
+            }
+        }
+    }
+
+    fn wind_down(&self) {
+        self.model.borrow().note(format_args!("the faults end"));
+        kernel::stop_faults();
+        self.come_to_rest(false);
+        self.each(Application::cancel_all);
+        let sound = self.model.borrow().sound_endpoints();
+        self.each(Application::close_all);
+        self.come_to_rest(true);
+        sound.into_iter().for_each(|endpoint| self.model.borrow().check_stream(endpoint));
+        self.model.borrow().check_deliveries();
+        self.each(|application| check_leaks(application.name, &application.engine));
+        self.each(|_| process::exit());
+    }
+
+    /// Runs everyone until nothing happens any more. By then the operations must have ended: `all`, or all but receives.
+    fn come_to_rest(&self, all: bool) {
+        let (mut quiet, mut rounds) = (0, 0);
+        while quiet < QUIET_ROUNDS {
+            rounds += 1;
+            assert!(rounds < 1_000_000, "the workers never come to rest");
+            let mut moved = tcp_socket::carry(true);
+            for seat in &self.seats {
+                let seat = &mut *seat.borrow_mut();
+                process::switch_to(seat.application.name as i32);
+                if seat.leaving.is_some() {
+                    self.go_on_leaving(seat);
+                } else {
+                    moved |= seat.application.progress() | seat.application.receive_all();
+                }
+            }
+            quiet = if moved { 0 } else { quiet + 1 };
+            clock::advance(Duration::from_millis(if moved { 0 } else { 5 }));
+        }
+        let leaving = self.seats.iter().find(|seat| seat.borrow().leaving.is_some());
+        assert_eq!(leaving.map(|seat| seat.borrow().application.name), None, "a worker cannot end");
+        if let Some((name, operation)) = self.model.borrow().pending(all) {
+            panic!("{name} never ends: {operation:?}");
+        }
+    }
+
+    fn each(&self, mut act: impl FnMut(&mut Application)) {
+        for seat in &self.seats {
+            let application = &mut seat.borrow_mut().application;
+            process::switch_to(application.name as i32);
+            act(application);
+        }
+    }
+}
+
+/// For a worker whose operations have all ended, and whose endpoints are all closed.
+fn check_leaks(name: usize, engine: &Engine) {
+    let kept = [
+        ("sends", engine.sends.len()),
+        ("receives", engine.receives.len() + engine.posted.len()),
+        ("flushes", engine.groups.len()),
+        ("connections", engine.visitors.len()),
+        ("endpoints", engine.endpoints.values().filter(|at| at.owner != Owner::Engine).count()),
+        ("failed peers", engine.peers.values().filter(|peer| peer.failure.is_some()).count()),
+        ("links", engine.peers.values().filter(|peer| peer.private).count()),
+    ];
+    for (what, count) in kept {
+        assert_eq!(count, 0, "worker {name} keeps {what}");
+    }
+}
