@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
-use crate::{Buffer, Context, Engine, Path, Started, Token};
+use crate::{AmOptions, Buffer, Context, Engine, Event, Path, Started, Token};
 
 fn worker() -> Engine {
     let mut config = Config::default();
@@ -59,4 +59,22 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
     at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
     let message = until(&mut receiver, |engine| engine.probe(1, u64::MAX));
     assert_eq!(message.len, 3);
+}
+
+/// The active message makes a reply endpoint in the place of the closed one, which no application will read.
+#[test]
+fn a_stream_to_a_closed_endpoint_is_not_kept() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let inward = receiver.connect(&sender.address.clone(), false).unwrap();
+    at_once(receiver.close(inward, false, Token(1)));
+    let outward = sender.connect(&receiver.address, true).unwrap();
+    let options = AmOptions { reply: true, ..Default::default() };
+    at_once(sender.send_am(outward, 0, &[], Buffer::EMPTY, options, Token(2)));
+    let _ = sender.send_stream(outward, Buffer::owned(vec![0; 2 << 20]), Token(3));
+    let event = until(&mut receiver, |_| {
+        sender.progress();
+        sender.next_event()
+    });
+    assert!(matches!(event, Event::Done(Token(3), done) if done.result.is_ok()));
+    assert_eq!(receiver.store.iter_mut().count(), 0);
 }
