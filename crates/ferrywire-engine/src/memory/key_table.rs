@@ -1,8 +1,7 @@
 //! The table through which local peers see whether a key stands, and its owner whether they are using it.
 //!
-//! It holds each registration's secret, and for each peer a record that counts its accesses under way. A peer raises its
-//! count and then reads the secret, and the owner clears the secret and then reads the counts, so one of them sees the
-//! other. A peer holds a file lock on its record, which tells one that is paused from one that has died.
+//! It holds each registration's secret, and for each peer a record that counts its accesses under way.
+//! A peer holds a file lock on its record, which tells one that is paused from one that has died.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::mapping::{FileName, SharedFile, WordArray};
+use crate::os::revocable;
 
 /// Registrations in one context at one time. Only the table's pages in use take memory.
 const SLOTS: usize = 1 << 20;
@@ -61,7 +61,7 @@ impl KeyTable {
     pub(super) fn is_in_use(&self, slot: u32) -> bool {
         let records = RECORDS.min(self.words.0.words()[CLAIMS].load(SeqCst) as usize);
         (0..records)
-            .any(|at| self.words.count(at, slot).load(SeqCst) != 0 && self.file.is_locked(at))
+            .any(|at| revocable::is_in_use(self.words.count(at, slot)) && self.file.is_locked(at))
     }
 }
 
@@ -102,14 +102,14 @@ impl KeyTableView {
     pub(super) fn enter(self: &Arc<Self>, slot: u32, secret: u64) -> Option<KeyInUse> {
         // A key that is known to be revoked is not counted, so that trying it again and again holds nobody up.
         let entry = self.words.secret(slot).filter(|_| self.holds(slot, secret))?;
-        self.words.count(self.record, slot).fetch_add(1, SeqCst);
-        Some(KeyInUse { table: self.clone(), slot }).filter(|_| entry.load(SeqCst) == secret)
+        revocable::enter(self.words.count(self.record, slot));
+        Some(KeyInUse { table: self.clone(), slot }).filter(|_| revocable::stands(entry, secret))
     }
 }
 
 impl Drop for KeyInUse {
     fn drop(&mut self) {
-        self.table.words.count(self.table.record, self.slot).fetch_sub(1, SeqCst);
+        revocable::leave(self.table.words.count(self.table.record, self.slot));
     }
 }
 

@@ -14,6 +14,7 @@ use super::pinning::RegionPins;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
+use crate::os::revocable;
 use crate::os::span::Span;
 use crate::os::unwind::abort_on_panic;
 use crate::os::{fork, process};
@@ -248,7 +249,7 @@ impl Drop for Registration {
         self.region.revoked.store(true, SeqCst);
         self.region.pins.clear();
         let Some(table) = self.registry.table.get() else { return };
-        table.secret(slot).into_iter().for_each(|secret| secret.store(0, SeqCst));
+        table.secret(slot).into_iter().for_each(|secret| revocable::revoke(secret, 0));
         // A forked child has none of the threads that were counted. Unwinding would free memory that is being written.
         if self.generation == fork::generation() {
             let is_in_use = || table.is_in_use(slot) || self.region.users.load(SeqCst) != 0;

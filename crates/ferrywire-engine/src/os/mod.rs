@@ -9,11 +9,13 @@ pub(crate) mod host;
 #[cfg_attr(feature = "simulation", allow(dead_code))]
 mod linux;
 pub(crate) mod mapping;
+pub(crate) mod revocable;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
 pub(crate) mod span;
 pub(crate) mod thread;
 pub(crate) mod unwind;
+pub(crate) mod word;
 
 #[cfg(not(feature = "simulation"))]
 pub(crate) use linux::{clock, local_socket, poller, process, tcp_socket};

@@ -5,8 +5,9 @@
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+use crate::os::word::Word;
 use crate::wire::frame::Claim;
 
 /// The words of a ring's header that hold claims.
@@ -47,7 +48,7 @@ impl Slots {
     /// `keeps_first`, which spares it a look.
     pub(super) fn open(
         &mut self,
-        words: &[AtomicU64],
+        words: &[impl Word],
         len: usize,
         chunk: usize,
         keeps_first: bool,
@@ -86,7 +87,7 @@ impl Stake {
     #[inline(always)]
     pub(super) fn take(
         &mut self,
-        words: &[AtomicU64],
+        words: &[impl Word],
         len: usize,
         end: End,
     ) -> Option<Range<usize>> {
@@ -100,7 +101,7 @@ impl Stake {
     }
 
     /// The word may hold anything, since the peer can write it.
-    fn take_chunks(&mut self, words: &[AtomicU64], end: End) -> Option<Range<u64>> {
+    fn take_chunks(&mut self, words: &[impl Word], end: End) -> Option<Range<u64>> {
         let Self { claim, unclaimed, .. } = self;
         let word = words.get(claim.slot as usize).filter(|_| SLOTS.contains(&claim.slot))?;
         while !unclaimed.is_empty() {
@@ -112,7 +113,7 @@ impl Stake {
             };
             // Only who copies is decided here. Frames say that the copying is done.
             let (old, new) = (pack(claim, unclaimed), pack(claim, &left));
-            let Err(seen) = word.compare_exchange(old, new, Relaxed, Relaxed) else {
+            let Err(seen) = word.compare_exchange(old, new) else {
                 *unclaimed = left;
                 return Some(taken);
             };
@@ -129,6 +130,8 @@ fn pack(claim: &Claim, chunks: &Range<u64>) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::AtomicU64;
+
     use super::*;
 
     fn words() -> Vec<AtomicU64> {
@@ -168,5 +171,24 @@ mod tests {
         slots.close(claim);
         assert_eq!(slots.open(&words, 45, 10, true).unwrap().claim.slot, claim.slot);
         assert_eq!(Stake::in_claim(claim, 45).take(&words, 45, End::Back), None);
+    }
+
+    #[test]
+    fn under_loom_each_chunk_falls_to_one_side() {
+        for end in [End::Front, End::All] {
+            loom::model(move || {
+                let words: std::sync::Arc<[loom::sync::atomic::AtomicU64]> =
+                    (0..=SLOTS.start).map(|_| Default::default()).collect();
+                let mut receiver = Slots::default().open(&words, 35, 10, true).unwrap();
+                let (mut sender, shared) = (Stake::in_claim(receiver.claim, 35), words.clone());
+                let sender = loom::thread::spawn(move || {
+                    std::iter::from_fn(|| sender.take(&shared, 35, End::Back)).collect::<Vec<_>>()
+                });
+                let mut taken: Vec<_> =
+                    std::iter::from_fn(|| receiver.take(&words, 35, end)).collect();
+                taken.extend(sender.join().unwrap().into_iter().rev());
+                assert!(taken.into_iter().flatten().eq(0..35));
+            });
+        }
     }
 }

@@ -12,7 +12,6 @@ mod write;
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use claims::Slots;
 pub(crate) use claims::{End, Stake};
@@ -28,7 +27,7 @@ use crate::os::cma::{self, Guard, GuardWord};
 use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
-use crate::os::process;
+use crate::os::{process, revocable};
 use crate::wire::frame::{Claim, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
@@ -138,7 +137,7 @@ impl ShmLink {
     /// Takes back every buffer that has been shown to the peer.
     fn withdraw_buffers(&mut self) {
         self.own_guard = None;
-        self.outbound.iter().for_each(|ring| ring.words()[WITHDRAWN].store(1, SeqCst));
+        self.outbound.iter().for_each(|ring| revocable::revoke(&ring.words()[WITHDRAWN], 1));
     }
 
     pub(super) fn shut_down(&mut self) {
@@ -154,11 +153,8 @@ impl ShmLink {
 
     /// Fails if the peer has taken its buffers back. Asked before a copy into its buffer, and after a copy out of one.
     pub(crate) fn check_buffers(&self) -> Result<()> {
-        // Orders the copy before the load.
-        fence(SeqCst);
-        let withdrawn =
-            self.inbound.as_ref().is_some_and(|ring| ring.words()[WITHDRAWN].load(SeqCst) != 0);
-        if withdrawn { Err(Error::REVOKED) } else { Ok(()) }
+        let stands = |ring: &Ring| revocable::stands(&ring.words()[WITHDRAWN], 0);
+        self.inbound.as_ref().is_none_or(stands).then_some(()).ok_or(Error::REVOKED)
     }
 
     #[cold]
@@ -239,7 +235,9 @@ impl ShmLink {
             let (ring, place) =
                 (if place % 4 == 0 { &self.inbound } else { &self.outbound }, place as usize);
             let line = if place % 3 == 0 { place / 4 } else { 64 + place / 4 } % (ring::SIZE / 64);
-            ring.iter().for_each(|ring| _ = ring.words()[line * 8].fetch_xor(bits, SeqCst));
+            ring.iter().for_each(|ring| {
+                _ = ring.words()[line * 8].fetch_xor(bits, std::sync::atomic::Ordering::SeqCst)
+            });
         }
     }
 }

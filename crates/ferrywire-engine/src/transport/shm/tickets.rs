@@ -8,6 +8,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::os::word::Word;
+
 /// The words of a ring's header that serve as tickets. 0 stands for having none.
 const TICKETS: Range<u32> = 512..1024;
 /// Marks a name as taken back. The receiver clears it on reading the `Withdraw`, which comes before the ticket's next
@@ -36,22 +38,22 @@ impl Tickets {
 }
 
 /// One message's word. Only who wins is decided here, so no access needs an ordering.
-pub(crate) struct Ticket<'a>(&'a AtomicU64);
+pub(crate) struct Ticket<'a, W = AtomicU64>(&'a W);
 
-impl<'a> Ticket<'a> {
+impl<'a, W: Word> Ticket<'a, W> {
     /// The number may come from the peer.
-    pub(super) fn at(words: &'a [AtomicU64], ticket: u32) -> Option<Self> {
+    pub(super) fn at(words: &'a [W], ticket: u32) -> Option<Self> {
         words.get(ticket as usize).filter(|_| TICKETS.contains(&ticket)).map(Self)
     }
 
     /// For the sender. True if the message will never be matched.
     pub(crate) fn revoke(&self, send: u64) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |old| (old != send).then_some(send | REVOKED)).is_ok()
+        self.0.fetch_update(|old| (old != send).then_some(send | REVOKED)).is_ok()
     }
 
     /// For the receiver. True if the message can no longer be taken back.
     pub(crate) fn redeem(&self, send: u64) -> bool {
-        self.0.fetch_update(Relaxed, Relaxed, |old| (old & REVOKED == 0).then_some(send)).is_ok()
+        self.0.fetch_update(|old| (old & REVOKED == 0).then_some(send)).is_ok()
     }
 
     pub(crate) fn is_revoked(&self) -> bool {
@@ -60,7 +62,7 @@ impl<'a> Ticket<'a> {
 
     /// For the receiver, once it has forgotten the message.
     pub(crate) fn clear(&self, send: u64) {
-        let _ = self.0.compare_exchange(send | REVOKED, 0, Relaxed, Relaxed);
+        let _ = self.0.compare_exchange(send | REVOKED, 0);
     }
 }
 
@@ -82,5 +84,20 @@ mod tests {
             ticket.clear(send);
         }
         assert!(ticket.redeem(fourth));
+    }
+
+    /// The sender reuses the ticket at once if it has won, and takes that message back too.
+    #[test]
+    fn under_loom_a_message_is_matched_or_taken_back() {
+        loom::model(|| {
+            let word = std::sync::Arc::new(loom::sync::atomic::AtomicU64::new(0));
+            let shared = word.clone();
+            let sender = loom::thread::spawn(move || {
+                let ticket = Ticket(&*shared);
+                ticket.revoke(1 << 32) && ticket.revoke(2 << 32)
+            });
+            let is_matched = Ticket(&*word).redeem(1 << 32);
+            assert_ne!(is_matched, sender.join().unwrap());
+        });
     }
 }
