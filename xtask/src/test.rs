@@ -23,7 +23,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     cargo.arg("--config").arg(format!("target.'cfg(all())'.runner={runner:?}"));
     run(cargo.arg("--").args(arguments))?;
     if arguments.is_empty() {
-        simulate(&["1", "150"])?;
+        simulate(&["1", "300"])?;
         clients::quick(&tree())?;
         bench::smoke_test(&tree().join("lib"))?;
     }

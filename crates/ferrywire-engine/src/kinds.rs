@@ -82,7 +82,7 @@ pub enum Path {
     GpuBounce,
     /// Through a TCP connection.
     Tcp,
-    /// Through RDMA cards, as messages between registered buffers of the library's.
+    /// Through RDMA NICs, as messages between registered buffers of the library's.
     Verbs,
     /// RDMA reads or writes on the peer's own buffer.
     VerbsRdma,

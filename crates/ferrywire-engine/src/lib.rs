@@ -51,4 +51,4 @@ pub use state::{
 };
 pub use wire::MAX_AM_HEADER;
 pub use wire::address::Address;
-pub use worker::{EndpointInfo, Glance};
+pub use worker::{EndpointInfo, FastPath};

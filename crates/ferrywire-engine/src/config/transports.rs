@@ -24,7 +24,7 @@ pub struct Transports {
     pub rocm_ipc: bool,
     /// TCP sockets.
     pub tcp: bool,
-    /// RDMA network cards.
+    /// RDMA network NICs.
     pub verbs: bool,
 }
 

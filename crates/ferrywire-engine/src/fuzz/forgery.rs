@@ -76,7 +76,7 @@ impl Forger<'_, '_> {
         match self.input.below(5) {
             0 => Exposure::Hidden,
             1 => Exposure::Gpu { address, device: DeviceId { vendor, uuid: [1, 2] }, export },
-            2 => Exposure::Card { address, keys: PerRail([Some(1), None]) },
+            2 => Exposure::Nic { address, keys: PerRail([Some(1), None]) },
             _ => Exposure::Host { address, pinned: flag.then_some(vendor) },
         }
     }

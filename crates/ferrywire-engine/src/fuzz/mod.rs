@@ -2,14 +2,14 @@
 //!
 //! They live here to reach the wire format, and so that `cargo test` runs them on random inputs too.
 
+mod connections;
 mod forgery;
 mod frames;
 mod parsers;
-mod visitors;
 
+pub use connections::connections;
 pub use frames::frames;
 pub use parsers::parsers;
-pub use visitors::visitors;
 
 use crate::config::Config;
 use crate::wire::greeting::Secret;
@@ -76,7 +76,7 @@ proptest::proptest! {
     #[test]
     fn random_inputs_do_no_harm(input in proptest::collection::vec(0..=u8::MAX, 0..300)) {
         parsers(&input);
-        visitors(&input);
+        connections(&input);
         frames(&input);
     }
 }

@@ -180,7 +180,7 @@ pub(crate) trait Driver: Send + Sync {
 
     fn export(&self, base: usize) -> Result<[u64; 8]>;
 
-    /// A dma-buf for whole host pages of device memory, through which a network card can reach them.
+    /// A dma-buf for whole host pages of device memory, through which a network NIC can reach them.
     fn dma_buf(&self, _address: usize, _len: usize) -> Result<OwnedFd> {
         Err(Error::new(ErrorKind::Unsupported, "the GPU driver makes no dma-buf"))
     }

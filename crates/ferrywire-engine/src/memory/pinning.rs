@@ -1,4 +1,4 @@
-//! Registers the application's memory with RDMA cards, and never keeps a registration that could go stale.
+//! Registers the application's memory with RDMA NICs, and never keeps a registration that could go stale.
 //!
 //! Nothing tells us when host memory is unmapped, so it stays registered only as long as the application vouches for
 //! it: for one transfer, or until its own registration ends. A GPU allocation is remembered by its buffer id, which is
@@ -82,7 +82,7 @@ impl Region {
         Rights::of(self.key.access)
     }
 
-    /// Whether a card could use it at all. Managed memory moves under the card's feet.
+    /// Whether a NIC could use it at all. Managed memory moves under the NIC's feet.
     pub(crate) fn is_pinnable(&self) -> bool {
         self.span.len() != 0 && self.location.is_none_or(|at| at.kind != MemoryKind::Managed)
     }
@@ -179,7 +179,7 @@ impl Pinner {
         {
             return Ok(pin);
         }
-        // What is remembered may be what fills the card's tables or the GPU's aperture.
+        // What is remembered may be what fills the NIC's tables or the GPU's aperture.
         let pin = || Pin::new(port, wanted.span, gpu, wanted.rights);
         let evict = |all: &mut Vec<Remembered>| !std::mem::take(all).is_empty();
         let pinned =

@@ -1,7 +1,7 @@
 //! A lock for a value that one thread, its owner, uses all the time, and that another visits now and then.
 //!
 //! The owner pays two plain stores and a load. Each side raises its flag and then looks at the other's, which needs a
-//! full fence between the two on both sides. The visitor pays for both: `membarrier` runs one on every core that runs
+//! full fence between the two on both sides. The borrower pays for both: `membarrier` runs one on every core that runs
 //! this process.
 #![allow(unsafe_code)]
 
@@ -33,7 +33,7 @@ unsafe impl<T: Send> Sync for Shared<T> {}
 pub(crate) struct Owner<T>(Arc<Shared<T>>, PhantomData<Cell<()>>);
 
 /// The other side, which does not keep the value alive.
-pub(crate) struct Visitor<T>(Weak<Shared<T>>);
+pub(crate) struct Borrower<T>(Weak<Shared<T>>);
 
 /// Access to a value, for as long as this lives.
 pub struct Guard<'a, T>(&'a Shared<T>, PhantomData<&'a mut T>);
@@ -56,8 +56,8 @@ impl<T> Owner<T> {
         Self(Arc::new(shared), PhantomData)
     }
 
-    pub(crate) fn visitor(&self) -> Visitor<T> {
-        Visitor(Arc::downgrade(&self.0))
+    pub(crate) fn borrower(&self) -> Borrower<T> {
+        Borrower(Arc::downgrade(&self.0))
     }
 
     /// `None` during a visit, or if the owner holds the lock already.
@@ -68,7 +68,7 @@ impl<T> Owner<T> {
             return None;
         }
         shared.owner_inside.store(true, Relaxed);
-        // Becomes a full fence through the barrier in `Visitor::visit`.
+        // Becomes a full fence through the barrier in `Borrower::visit`.
         compiler_fence(SeqCst);
         // Pairs with the store that ends a visit.
         Some(Guard(shared, PhantomData)).filter(|_| !shared.visited.load(Acquire))
@@ -93,7 +93,7 @@ impl<T> Owner<T> {
     }
 }
 
-impl<T> Visitor<T> {
+impl<T> Borrower<T> {
     /// Runs `work`, unless the owner is using the value or waits to. Its second argument says whether the owner has come
     /// meanwhile.
     pub(crate) fn visit<R>(&self, work: impl FnOnce(&mut T, &dyn Fn() -> bool) -> R) -> Option<R> {
@@ -149,12 +149,12 @@ mod tests {
     }
 
     #[test]
-    fn no_update_is_lost_between_owner_and_visitor() {
+    fn no_update_is_lost_between_owner_and_borrower() {
         allow_visits().unwrap();
         let (owner, visits) = (Owner::new(0), 2_000);
-        let visitor = owner.visitor();
+        let borrower = owner.borrower();
         let thread = std::thread::spawn(move || {
-            let attempts = std::iter::repeat_with(|| visitor.visit(|value, _| count(value)));
+            let attempts = std::iter::repeat_with(|| borrower.visit(|value, _| count(value)));
             attempts.flatten().take(visits).count()
         });
         let mut own = 0;
@@ -170,8 +170,8 @@ mod tests {
         allow_visits().unwrap();
         let owner = Owner::new(0);
         let guard = owner.lock();
-        assert!(owner.try_lock().is_none() && owner.visitor().visit(|_, _| ()).is_none());
+        assert!(owner.try_lock().is_none() && owner.borrower().visit(|_, _| ()).is_none());
         drop(guard);
-        assert!(owner.visitor().visit(|_, _| ()).is_some());
+        assert!(owner.borrower().visit(|_, _| ()).is_some());
     }
 }

@@ -83,7 +83,7 @@ pub(crate) fn interfaces(allowed: impl Fn(&str) -> bool) -> Vec<Interface> {
     found
 }
 
-/// Tunnels and some virtual cards carry traffic without ever reporting a state.
+/// Tunnels and some virtual NICs carry traffic without ever reporting a state.
 fn is_unknown(interface: &if_addrs::Interface) -> bool {
     interface.oper_status == if_addrs::IfOperStatus::Unknown
 }

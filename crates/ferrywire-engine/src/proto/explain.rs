@@ -134,7 +134,7 @@ impl Engine {
         if send.buffer.contiguous().is_none() {
             return Some("the buffer is in several pieces".into());
         }
-        let reason = self.cards.pinner.obstacle(send.memory, send.len)?;
+        let reason = self.nics.pinner.obstacle(send.memory, send.len)?;
         let cause = peer.ledger.cause_against(Path::VerbsRdma);
         Some(cause.map_or(reason.into(), |cause| format!("{reason} ({cause})")))
     }

@@ -117,7 +117,7 @@ impl Engine {
         self.context.config().rendezvous_threshold.unwrap_or(match peer.path {
             Path::Tcp => RENDEZVOUS_TCP,
             _ if send.buffer.gpu().is_some() => RENDEZVOUS_GPU,
-            Path::Verbs => self.card_threshold(send),
+            Path::Verbs => self.nic_threshold(send),
             _ => rendezvous_shm(peer.link.shm()),
         })
     }

@@ -231,12 +231,12 @@ impl Engine {
         any
     }
 
-    /// Writes a link's queue to its socket or card.
+    /// Writes a link's queue to its socket or NIC.
     fn drain_link(&mut self, id: PeerId) -> bool {
         let peer = &mut self.peers[id];
         let before = peer.link.written();
         let Link::Tcp(link) = &mut peer.link else {
-            return self.cards.in_use && self.drain_to_card(id);
+            return self.nics.in_use && self.drain_to_nic(id);
         };
         let result = link.transmit();
         let written = peer.link.written();

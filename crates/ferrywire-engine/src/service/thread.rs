@@ -67,9 +67,9 @@ impl Service {
         engine.summons = Arc::new(Summons::by(alarm.clone()));
         lock(&self.shared.wards).try_insert_with_key(|id| {
             engine
-                .door_descriptors()
-                .try_for_each(|door| alarm.watch(door, id.word() | DIALLED))?;
-            Ok(Ward::new(owner.visitor(), &engine, id.word()))
+                .acceptor_descriptors()
+                .try_for_each(|acceptor| alarm.watch(acceptor, id.word() | DIALLED))?;
+            Ok(Ward::new(owner.borrower(), &engine, id.word()))
         })
     }
 

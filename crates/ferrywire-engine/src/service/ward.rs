@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::os::alarm::Alarm;
-use crate::os::biased::Visitor;
+use crate::os::biased::Borrower;
 use crate::os::fork::Descriptor;
 use crate::state::{Engine, Need, Summons};
 use crate::worker::Revisit;
@@ -19,7 +19,7 @@ const LONGEST: Duration = Duration::from_millis(4);
 const LEISURELY: Duration = Duration::from_millis(100);
 
 pub(super) struct Ward {
-    engine: Visitor<Engine>,
+    engine: Borrower<Engine>,
     summons: Arc<Summons>,
     pub(super) events: Arc<Descriptor>,
     label: u64,
@@ -31,10 +31,10 @@ pub(super) struct Ward {
 }
 
 impl Ward {
-    pub(super) fn new(visitor: Visitor<Engine>, engine: &Engine, label: u64) -> Self {
+    pub(super) fn new(borrower: Borrower<Engine>, engine: &Engine, label: u64) -> Self {
         let (summons, events) = (engine.summons.clone(), engine.poller.shared_descriptor());
         Self {
-            engine: visitor,
+            engine: borrower,
             summons,
             events,
             label,

@@ -48,7 +48,8 @@ impl Application {
         let mut engine = Engine::new(Context::bare(config, None)).expect("nothing is short yet");
         let (_, listener) = engine.listen((Ipv4Addr::LOCALHOST, 0).into()).expect("nor is this");
         let (address, to_open) = (engine.address.clone(), Default::default());
-        let worker = model::Worker { address, listener, window: 0, to_open, is_gone: false };
+        let (is_gone, has_flushed) = (false, false);
+        let worker = model::Worker { address, listener, window: 0, to_open, is_gone, has_flushed };
         model.borrow_mut().workers.push(worker);
         let (endpoints, keys, pending, offers) = Default::default();
         let is_asleep = false;

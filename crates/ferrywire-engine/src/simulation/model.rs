@@ -39,6 +39,8 @@ pub(super) struct Worker {
     /// The endpoints that it has yet to open. Both sides open theirs in one order, which is what pairs them.
     pub(super) to_open: VecDeque<usize>,
     pub(super) is_gone: bool,
+    /// Whether a flush has succeeded since the last step, which makes this the worst moment to die.
+    pub(super) has_flushed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -267,6 +269,7 @@ impl Model {
                 assert!(self.fetched.insert((window, old)), "two additions have fetched {old}");
             }
             Kind::Flush | Kind::Close { forced: false } if result.is_ok() => {
+                self.workers[worker].has_flushed = true;
                 self.on_flushed(name, worker, endpoint);
             }
             _ => {}

@@ -102,6 +102,7 @@ impl Scheduler {
         let (scenario, application) = (&*self.scenario, &mut seat.application);
         let name = application.name;
         let strikes = |fault, chance| happens(chance) && self.strike(fault);
+        let has_flushed = std::mem::take(&mut self.model.borrow_mut().workers[name].has_flushed);
         // A revocation would wait for an access that has been preempted.
         let is_alone = || self.seats.iter().filter(|seat| seat.try_borrow().is_err()).count() == 1;
         if strikes("pauses", scenario.pauses) {
@@ -120,7 +121,7 @@ impl Scheduler {
             self.model.borrow_mut().workers[name].is_gone = true;
             seat.leaving = Some(application.engine.begin_leaving());
             self.go_on_leaving(seat);
-        } else if strikes("deaths", scenario.deaths) {
+        } else if strikes("deaths", scenario.deaths * if has_flushed { 30 } else { 1 }) {
             self.model.borrow_mut().workers[name].is_gone = true;
             process::exit();
             let killed = std::mem::replace(seat, Seat::new(&self.model, &self.scenario));
@@ -218,7 +219,7 @@ fn check_leaks(name: usize, engine: &Engine) {
         ("sends", engine.sends.len()),
         ("receives", engine.receives.len() + engine.posted.len()),
         ("flushes", engine.groups.len()),
-        ("connections", engine.visitors.len()),
+        ("connections", engine.pending.len()),
         ("endpoints", engine.endpoints.values().filter(|at| at.owner != Owner::Engine).count()),
         ("failed peers", engine.peers.values().filter(|peer| peer.failure.is_some()).count()),
         ("links", engine.peers.values().filter(|peer| peer.private).count()),

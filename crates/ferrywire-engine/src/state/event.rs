@@ -1,6 +1,6 @@
 //! What a worker tells its front end.
 
-use super::door::ConnectionRequest;
+use super::acceptor::ConnectionRequest;
 use super::ids::{EndpointId, ListenerId, MessageId, OrderedId, SendId};
 use crate::error::{Error, Result};
 use crate::matching::Position;

@@ -13,7 +13,7 @@ new_key_type! {
     pub(crate) struct PeerId;
     pub(crate) struct SendId;
     pub(crate) struct ReceiveId;
-    pub(crate) struct VisitorId;
+    pub(crate) struct PendingId;
     pub(crate) struct GroupId;
     pub(crate) struct OrderedId;
 }

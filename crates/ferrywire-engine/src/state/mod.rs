@@ -4,14 +4,14 @@
 //! failure calls `doom`. And an operation completes only when it has an outcome and nothing holds its buffer.
 #![forbid(unsafe_code)]
 
-mod cards;
+mod acceptor;
 mod deadlines;
-mod door;
 mod endpoint;
 mod event;
 mod gpu_traffic;
 mod held;
 mod ids;
+mod nics;
 mod operation;
 mod ordered;
 mod peer;
@@ -24,16 +24,16 @@ use std::time::Instant;
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
-pub(crate) use cards::{Cards, Errand};
+pub use acceptor::ConnectionRequest;
+pub(crate) use acceptor::{Acceptor, PendingConnection, Source, Stage};
 pub(crate) use deadlines::{Deadline, Deadlines};
-pub use door::ConnectionRequest;
-pub(crate) use door::{Door, Source, Stage, Visitor};
 pub(crate) use endpoint::{Endpoint, Owner, StreamReceive};
 pub(crate) use event::Op;
 pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Received, Started, Token};
 pub(crate) use held::{Body, Held, Store};
 pub use ids::{EndpointId, ListenerId, MessageId};
-pub(crate) use ids::{GroupId, Id, OrderedId, PeerId, ReceiveId, SendId, VisitorId};
+pub(crate) use ids::{GroupId, Id, OrderedId, PeerId, PendingId, ReceiveId, SendId};
+pub(crate) use nics::{Nics, RdmaOp};
 pub use operation::Protocol;
 pub(crate) use operation::{
     Direct, Life, Notify, Phase, PostedReceive, Receive, Send, Staged, Transfer, Waiter,
@@ -65,12 +65,12 @@ pub struct Engine {
 
     pub(crate) peers: SlotMap<PeerId, Peer>,
     /// After the peers, so that their queue pairs have stopped.
-    pub(crate) cards: Cards,
+    pub(crate) nics: Nics,
     /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
     pub(crate) directory: HashMap<u64, PeerId>,
     pub(crate) endpoints: SlotMap<EndpointId, Endpoint>,
-    pub(crate) doors: SlotMap<ListenerId, Door>,
-    pub(crate) visitors: SlotMap<VisitorId, Visitor>,
+    pub(crate) acceptors: SlotMap<ListenerId, Acceptor>,
+    pub(crate) pending: SlotMap<PendingId, PendingConnection>,
 
     pub(crate) posted: Posted<PostedReceive>,
     pub(crate) unexpected: Unexpected<MessageId>,

@@ -7,7 +7,7 @@ use super::ids::{EndpointId, MessageId, PeerId, ReceiveId, SendId};
 use crate::error::{Error, Result};
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyInUse, Lease};
-use crate::transport::Stake;
+use crate::transport::Share;
 use crate::wire::{Envelope, Exposure};
 
 /// Whether a payload travels with its header, or waits until the receiver has a place for it.
@@ -96,7 +96,7 @@ pub(crate) struct Send {
     pub(crate) cursor: usize,
     /// Downloads from the GPU, in order, that the link has not taken.
     pub(crate) staged: VecDeque<Staged>,
-    /// Keeps an offered buffer registered with RDMA cards.
+    /// Keeps an offered buffer registered with RDMA NICs.
     pub(crate) lease: Option<Box<Lease>>,
     /// Why the peer was asked to give it back.
     pub(crate) withdrawn: Option<Error>,
@@ -123,8 +123,8 @@ pub(crate) struct Staged {
 /// This side's share of a copy between two processes' own buffers.
 pub(crate) struct Direct {
     pub(crate) remote: Exposure,
-    /// Without a stake in a claim, this side copies everything from `cursor` on.
-    pub(crate) stake: Option<Stake>,
+    /// Without a share in a claim, this side copies everything from `cursor` on.
+    pub(crate) share: Option<Share>,
     pub(crate) cursor: usize,
     /// Whether the other side is given some time to take the work.
     pub(crate) delegated: bool,

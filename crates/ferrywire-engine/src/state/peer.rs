@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use hashbrown::HashMap;
 
-use super::cards::CardKeys;
 use super::endpoint::Ordinals;
 use super::event::{ActiveMessage, Token};
 use super::gpu_traffic::GpuTraffic;
 use super::ids::{EndpointId, GroupId, MessageId, PeerId, ReceiveId, SendId};
+use super::nics::NicKeys;
 use crate::error::Error;
 use crate::gpu::{GpuContext, Route};
 use crate::kinds::{Atomic, MemoryKind, Path};
@@ -195,7 +195,7 @@ pub(crate) struct Rma {
     pub(crate) table: Option<(FileName, Option<Arc<KeyTableView>>)>,
     /// The guard that cross-memory attach last found in place, and when.
     pub(crate) verified: Option<(Guard, Millis)>,
-    pub(crate) card_keys: CardKeys,
+    pub(crate) nic_keys: NicKeys,
 
     /// The peer's puts that are landing here.
     pub(crate) landing: usize,

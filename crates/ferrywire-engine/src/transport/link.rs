@@ -85,7 +85,7 @@ impl Link {
         matches!(self, Self::Tcp(link) if link.watched)
     }
 
-    pub(crate) fn uses_cards(&self) -> bool {
+    pub(crate) fn uses_nics(&self) -> bool {
         matches!(self, Self::Pairing(_) | Self::Verbs(_))
     }
 
@@ -116,7 +116,7 @@ impl Link {
         }
     }
 
-    /// The mark up to which the kernel or the card has the frames, so that their payloads are free.
+    /// The mark up to which the kernel or the NIC has the frames, so that their payloads are free.
     #[inline]
     pub(crate) fn written(&self) -> u64 {
         match self {

@@ -6,4 +6,4 @@ pub(crate) mod tcp;
 pub(crate) mod verbs;
 
 pub(crate) use link::{Link, Outbound, Payload};
-pub(crate) use shm::{Awaited, End, ShmLink, Stake, Ticket, ring_file};
+pub(crate) use shm::{Awaited, End, Share, ShmLink, Ticket, ring_file};

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrywire_sys::verbs::*;
 
-use super::port::{Card, Port};
+use super::port::{Nic, Port};
 use super::queue_pair::{CHAIN, SENT};
 use super::{Object, checked};
 use crate::error::{Error, ErrorKind, Result};
@@ -28,7 +28,7 @@ pub(crate) enum Completion {
 
 /// A completion queue and its channel. An overrun would be fatal, so room is reserved for every request.
 pub(crate) struct Completions {
-    pub(super) card: Arc<Card>,
+    pub(super) nic: Arc<Nic>,
     pub(super) queue: Object<ibv_cq>,
     channel: Object<ibv_comp_channel>,
     reserved: AtomicUsize,
@@ -39,12 +39,12 @@ pub(super) struct Room(pub(super) Arc<Completions>, usize);
 
 impl Completions {
     pub(crate) fn new(port: &Port) -> Result<Arc<Self>> {
-        let (card, verbs, context) = (port.card.clone(), port.card.verbs, port.card.context.raw());
+        let (nic, verbs, context) = (port.nic.clone(), port.nic.verbs, port.nic.context.raw());
         // SAFETY: the context is open, and the channel is destroyed only if no queue was made on it.
         let (channel, queue) = unsafe {
             let channel = (verbs.ibv_create_comp_channel)(context);
             let channel = Object::made("making a completion channel", channel)?;
-            let size = FIRST_SIZE.min(card.limits.max_cqe);
+            let size = FIRST_SIZE.min(nic.limits.max_cqe);
             // Spreads the interrupts of a machine's ranks.
             let vector = std::process::id() as i32 % (*context).num_comp_vectors.max(1);
             let queue = (verbs.ibv_create_cq)(context, size, null_mut(), channel.raw(), vector);
@@ -52,16 +52,16 @@ impl Completions {
                 .inspect_err(|_| _ = (verbs.ibv_destroy_comp_channel)(channel.raw()))?;
             (channel, queue)
         };
-        let made = Self { card, queue, channel, reserved: AtomicUsize::new(0) };
+        let made = Self { nic, queue, channel, reserved: AtomicUsize::new(0) };
         rustix::io::ioctl_fionbio(&made, true)
             .map_err(|errno| Error::os("making a completion channel", errno))?;
         Ok(Arc::new(made))
     }
 
     pub(super) fn reserve(self: &Arc<Self>, entries: usize) -> Result<Room> {
-        self.card.check_owner()?;
+        self.nic.check_owner()?;
         let needed = self.reserved.fetch_add(entries, Relaxed) + entries;
-        let (room, most) = (Room(self.clone(), entries), self.card.limits.max_cqe as usize);
+        let (room, most) = (Room(self.clone(), entries), self.nic.limits.max_cqe as usize);
         if needed > most {
             let cause = "the RDMA card's completion queue has no room for another peer";
             return Err(Error::new(ErrorKind::Exhausted, cause));
@@ -70,7 +70,7 @@ impl Completions {
         unsafe {
             if needed > (*self.queue.raw()).cqe as usize {
                 let size = (2 * needed).min(most) as i32;
-                let code = (self.card.verbs.ibv_resize_cq)(self.queue.raw(), size);
+                let code = (self.nic.verbs.ibv_resize_cq)(self.queue.raw(), size);
                 checked("enlarging a completion queue", code)?;
             }
         }
@@ -82,7 +82,7 @@ impl Completions {
     pub(crate) fn poll(&self, into: &mut Vec<Completion>) -> Result<()> {
         let mut entries = [MaybeUninit::<ibv_wc>::uninit(); PER_POLL];
         // SAFETY: there is room for so many entries.
-        let count = self.card.operations()?.poll_cq.map_or(-1, |poll| unsafe {
+        let count = self.nic.operations()?.poll_cq.map_or(-1, |poll| unsafe {
             poll(self.queue.raw(), PER_POLL as i32, entries.as_mut_ptr().cast())
         });
         let count = usize::try_from(count)
@@ -111,8 +111,8 @@ impl Completions {
 
     /// Makes the descriptor readable at the next completion. Those already queued do not count, so poll afterwards.
     pub(crate) fn arm(&self) {
-        let Ok(operations) = self.card.operations() else { return };
-        let (verbs, mut queue, mut unused) = (self.card.verbs, null_mut(), null_mut());
+        let Ok(operations) = self.nic.operations() else { return };
+        let (verbs, mut queue, mut unused) = (self.nic.verbs, null_mut(), null_mut());
         // SAFETY: both objects live. Each event is acknowledged, or destroying the queue would wait for ever.
         unsafe {
             while (verbs.ibv_get_cq_event)(self.channel.raw(), &mut queue, &mut unused) == 0 {
@@ -144,11 +144,11 @@ impl AsFd for Completions {
 
 impl Drop for Completions {
     fn drop(&mut self) {
-        if self.card.is_ours() {
+        if self.nic.is_ours() {
             // SAFETY: every queue pair that used them held this value.
             unsafe {
-                (self.card.verbs.ibv_destroy_cq)(self.queue.raw());
-                (self.card.verbs.ibv_destroy_comp_channel)(self.channel.raw());
+                (self.nic.verbs.ibv_destroy_cq)(self.queue.raw());
+                (self.nic.verbs.ibv_destroy_comp_channel)(self.channel.raw());
             }
         }
     }
@@ -169,19 +169,19 @@ pub(crate) struct SharedReceives {
 impl SharedReceives {
     /// The most buffers that one on `port` holds.
     pub(crate) fn limit(port: &Port) -> usize {
-        port.card.limits.max_srq_wr.min(port.card.limits.max_cqe / 2) as usize
+        port.nic.limits.max_srq_wr.min(port.nic.limits.max_cqe / 2) as usize
     }
 
     pub(crate) fn new(completions: &Arc<Completions>, buffers: usize) -> Result<Arc<Self>> {
-        let (card, room) = (&completions.card, completions.reserve(buffers)?);
+        let (nic, room) = (&completions.nic, completions.reserve(buffers)?);
         let mut wanted = ibv_srq_init_attr::default();
         (wanted.max_wr, wanted.max_sge) = (buffers as u32, 1);
         // SAFETY: the domain lives.
-        let queue = unsafe { (card.verbs.ibv_create_srq)(card.domain.raw(), &mut wanted) };
+        let queue = unsafe { (nic.verbs.ibv_create_srq)(nic.domain.raw(), &mut wanted) };
         Ok(Arc::new(Self { queue: Object::made("making a shared receive queue", queue)?, room }))
     }
 
-    /// Gives the card `buffers`, which lie in the registration with `key`.
+    /// Gives the NIC `buffers`, which lie in the registration with `key`.
     pub(crate) fn post(&self, buffers: &[u32], span: impl Fn(u32) -> Span, key: u32) -> Result<()> {
         for buffers in buffers.chunks(CHAIN) {
             let mut chain = [(ibv_recv_wr::default(), ibv_sge::default()); CHAIN];
@@ -192,8 +192,8 @@ impl SharedReceives {
                 *request = ibv_recv_wr { wr_id: id.into(), next, sg_list: piece, num_sge: 1 };
                 next = request;
             }
-            let post = self.room.0.card.operations()?.post_srq_recv;
-            // SAFETY: the chain is read only during the call, and the card checks each span against the key.
+            let post = self.room.0.nic.operations()?.post_srq_recv;
+            // SAFETY: the chain is read only during the call, and the NIC checks each span against the key.
             let code = post.map(|post| unsafe { post(self.queue.raw(), next, &mut null_mut()) });
             checked("giving the RDMA card buffers", code.unwrap_or(libc::ENOSYS))?;
         }
@@ -203,10 +203,10 @@ impl SharedReceives {
 
 impl Drop for SharedReceives {
     fn drop(&mut self) {
-        let card = &self.room.0.card;
-        if card.is_ours() {
+        let nic = &self.room.0.nic;
+        if nic.is_ours() {
             // SAFETY: every queue pair that used it held this value.
-            unsafe { (card.verbs.ibv_destroy_srq)(self.queue.raw()) };
+            unsafe { (nic.verbs.ibv_destroy_srq)(self.queue.raw()) };
         }
     }
 }

@@ -1,4 +1,4 @@
-//! RDMA cards through libibverbs: owners for its objects, and no policy.
+//! RDMA NICs through libibverbs: owners for its objects, and no policy.
 //!
 //! Each object keeps alive what it was made from, so they can be dropped in any order. A forked child shares its
 //! parent's objects in the kernel, so it neither uses nor destroys them.

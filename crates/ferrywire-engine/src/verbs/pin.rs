@@ -1,4 +1,4 @@
-//! Memory that is registered with a card. Once a [`Pin`] is dropped, the card no longer touches it.
+//! Memory that is registered with a NIC. Once a [`Pin`] is dropped, the NIC no longer touches it.
 
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use ferrywire_sys::verbs::*;
 use rustix::process::{Resource, getrlimit};
 
 use super::Object;
-use super::port::{Card, Port};
+use super::port::{Nic, Port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuContext, Location};
 use crate::kinds::Access;
@@ -22,7 +22,7 @@ const NO_GPU_DIRECT: Error = Error::new(
     "the RDMA card cannot register this GPU memory, by dma-buf or through a peer-memory module",
 );
 
-/// What the card may do with memory, beyond reading it for this process.
+/// What the NIC may do with memory, beyond reading it for this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Rights {
     /// Write what this process reads from a peer.
@@ -50,7 +50,7 @@ impl Rights {
     }
 }
 
-/// Name a registration to the card, in this process's requests and in a peer's.
+/// Name a registration to the NIC, in this process's requests and in a peer's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Keys {
     pub(crate) local: u32,
@@ -59,7 +59,7 @@ pub(crate) struct Keys {
 
 pub(crate) struct Pin {
     region: Object<ibv_mr>,
-    card: Arc<Card>,
+    nic: Arc<Nic>,
     pub(crate) keys: Keys,
 }
 
@@ -80,8 +80,8 @@ impl Pin {
         gpu: Option<&Location>,
         rights: Rights,
     ) -> Result<Self> {
-        port.card.check_owner()?;
-        if span.len() as u64 > port.card.limits.max_mr_size {
+        port.nic.check_owner()?;
+        if span.len() as u64 > port.nic.limits.max_mr_size {
             let cause = "the buffer is longer than the RDMA card can register";
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
@@ -90,45 +90,45 @@ impl Pin {
                 .or_else(|_| Self::plain(port, span, rights.flags()))
                 .map_err(|_| NO_GPU_DIRECT);
         }
-        // Second, because a card takes far longer over a page fault than the kernel over locking the page.
+        // Second, because a NIC takes far longer over a page fault than the kernel over locking the page.
         Self::locked(port, span, rights).or_else(|error| {
             let flags = rights.flags() | IBV_ACCESS_ON_DEMAND as i32;
-            let paged = port.card.pages_on_demand.then(|| Self::plain(port, span, flags).ok());
+            let paged = port.nic.pages_on_demand.then(|| Self::plain(port, span, flags).ok());
             paged.flatten().ok_or(error)
         })
     }
 
     fn plain(port: &Port, span: Span, flags: i32) -> Result<Self> {
-        let (card, address) = (&port.card, span.address() as *mut _);
-        // SAFETY: the kernel checks the range, and whoever holds the span keeps it valid while the card may use it.
-        Self::own(card, unsafe {
-            (card.verbs.ibv_reg_mr)(card.domain.raw(), address, span.len(), flags)
+        let (nic, address) = (&port.nic, span.address() as *mut _);
+        // SAFETY: the kernel checks the range, and whoever holds the span keeps it valid while the NIC may use it.
+        Self::own(nic, unsafe {
+            (nic.verbs.ibv_reg_mr)(nic.domain.raw(), address, span.len(), flags)
         })
     }
 
     fn dma_buf(port: &Port, span: Span, location: &Location, rights: Rights) -> Result<Self> {
-        let register = port.card.verbs.ibv_reg_dmabuf_mr.ok_or(NO_GPU_DIRECT)?;
+        let register = port.nic.verbs.ibv_reg_dmabuf_mr.ok_or(NO_GPU_DIRECT)?;
         let (file, offset) = GpuContext::owning(location)?.dma_buf(span)?;
-        let (domain, address) = (port.card.domain.raw(), span.address() as u64);
+        let (domain, address) = (port.nic.domain.raw(), span.address() as u64);
         // SAFETY: as in `plain`. The registration holds its own reference to the file.
-        Self::own(&port.card, unsafe {
+        Self::own(&port.nic, unsafe {
             register(domain, offset as u64, span.len(), address, file.as_raw_fd(), rights.flags())
         })
     }
 
-    fn own(card: &Arc<Card>, region: *mut ibv_mr) -> Result<Self> {
+    fn own(nic: &Arc<Nic>, region: *mut ibv_mr) -> Result<Self> {
         let region = Object::made("registering memory with the RDMA card", region)?;
         // SAFETY: the library has just filled it in.
         let keys = unsafe { Keys { local: (*region.raw()).lkey, remote: (*region.raw()).rkey } };
-        Ok(Self { region, card: card.clone(), keys })
+        Ok(Self { region, nic: nic.clone(), keys })
     }
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        if self.card.is_ours() {
+        if self.nic.is_ours() {
             // SAFETY: this value owns the registration. A request that still names it fails.
-            unsafe { (self.card.verbs.ibv_dereg_mr)(self.region.raw()) };
+            unsafe { (self.nic.verbs.ibv_dereg_mr)(self.region.raw()) };
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::os::fork;
 use crate::wire::verbs::{Fabric, Gid};
 
 /// An open device and its one protection domain.
-pub(super) struct Card {
+pub(super) struct Nic {
     pub(super) verbs: &'static Verbs,
     pub(super) context: Object<ibv_context>,
     pub(super) domain: Object<ibv_pd>,
@@ -24,9 +24,9 @@ pub(super) struct Card {
     generation: u32,
 }
 
-/// An active port of a card.
+/// An active port of a NIC.
 pub(crate) struct Port {
-    pub(super) card: Arc<Card>,
+    pub(super) nic: Arc<Nic>,
     pub(super) number: u8,
     /// As UCX names it, such as `mlx5_0:1`.
     pub(crate) name: String,
@@ -54,7 +54,7 @@ pub(crate) fn ports(allowed: impl Fn(&str) -> bool) -> Vec<Arc<Port>> {
             let wanted = |number| allowed(&format!("{name}:{number}"));
             // iWARP connects only through a connection manager.
             if (*device).transport_type == IBV_TRANSPORT_IB && (1..=u8::MAX).any(wanted) {
-                match Card::open(verbs, device).and_then(|card| card.ports(&name)) {
+                match Nic::open(verbs, device).and_then(|nic| nic.ports(&name)) {
                     Ok(ports) => found.extend(ports.into_iter().filter(|at| wanted(at.number))),
                     Err(error) => log::info!("not using {name}: {error}"),
                 }
@@ -73,18 +73,18 @@ pub(crate) fn ports(allowed: impl Fn(&str) -> bool) -> Vec<Arc<Port>> {
 impl Port {
     /// False in a forked child.
     pub(crate) fn is_ours(&self) -> bool {
-        self.card.is_ours()
+        self.nic.is_ours()
     }
 }
 
-/// The library is not even loaded on a machine that has no card.
+/// The library is not even loaded on a machine that has no NIC.
 fn library() -> Option<&'static Verbs> {
     static LIBRARY: OnceLock<Option<Verbs>> = OnceLock::new();
     let open = || Verbs::open().inspect_err(|error| log::info!("no RDMA: {error}")).ok();
     LIBRARY.get_or_init(|| Path::new("/dev/infiniband").exists().then(open)?).as_ref()
 }
 
-impl Card {
+impl Nic {
     /// # Safety
     /// `device` is in a list that has not been freed.
     unsafe fn open(verbs: &'static Verbs, device: *mut ibv_device) -> Result<Arc<Self>> {
@@ -95,19 +95,19 @@ impl Card {
             let domain = Object::made("making a protection domain", domain)
                 .inspect_err(|_| _ = (verbs.ibv_close_device)(context.raw()))?;
             let (limits, generation) = (Default::default(), fork::watched_generation());
-            let mut card =
+            let mut nic =
                 Self { verbs, context, domain, limits, pages_on_demand: false, generation };
-            let queried = (verbs.ibv_query_device)(card.context.raw(), &mut card.limits);
+            let queried = (verbs.ibv_query_device)(nic.context.raw(), &mut nic.limits);
             checked("asking the RDMA device for its limits", queried)?;
-            if card.limits.max_srq == 0 {
+            if nic.limits.max_srq == 0 {
                 return Err(Error::new(ErrorKind::Unsupported, "it has no shared receive queues"));
             }
             let wanted = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_WRITE;
-            card.pages_on_demand = card.extended_limits().is_some_and(|limits| {
+            nic.pages_on_demand = nic.extended_limits().is_some_and(|limits| {
                 limits.odp_general_caps & IBV_ODP_SUPPORT != 0
                     && limits.rc_odp_caps & wanted == wanted
             });
-            Ok(Arc::new(card))
+            Ok(Arc::new(nic))
         }
     }
 
@@ -142,7 +142,7 @@ impl Card {
         let ports = active.map(|(number, port)| {
             let entries = table.iter().filter(|entry| entry.port_num == u32::from(number));
             Port {
-                card: self.clone(),
+                nic: self.clone(),
                 number,
                 name: format!("{name}:{number}"),
                 index: 0,
@@ -172,7 +172,7 @@ impl Card {
         self.check_owner().map(|()| unsafe { &(*self.context.raw()).ops })
     }
 
-    /// Comes before every use of the card.
+    /// Comes before every use of the NIC.
     #[inline]
     pub(super) fn check_owner(&self) -> Result<()> {
         const INHERITED: Error = Error::new(
@@ -189,10 +189,10 @@ impl Card {
     }
 }
 
-impl Drop for Card {
+impl Drop for Nic {
     fn drop(&mut self) {
         if self.is_ours() {
-            // SAFETY: whatever was made from the card has been dropped, for it held this value.
+            // SAFETY: whatever was made from the NIC has been dropped, for it held this value.
             unsafe {
                 (self.verbs.ibv_dealloc_pd)(self.domain.raw());
                 (self.verbs.ibv_close_device)(self.context.raw());

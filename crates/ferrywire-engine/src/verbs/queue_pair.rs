@@ -20,7 +20,7 @@ pub(crate) const CHAIN: usize = 16;
 /// Marks the ids of send-queue requests: a failed completion does not say which queue it is from.
 pub(super) const SENT: u64 = 1 << 63;
 const DEPTH: i32 = 64;
-/// No attribute tells how much a card takes inline, so these are tried in turn.
+/// No attribute tells how much a NIC takes inline, so these are tried in turn.
 const INLINE_SIZES: [u32; 4] = [QueuePair::MAX_INLINE as u32, 64, 32, 0];
 const TRIES: u8 = 8;
 /// As a count of retries at a peer that has no buffer: it may be paused for any time.
@@ -58,7 +58,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// A write of nothing, which the peer's card acknowledges without looking at the key.
+    /// A write of nothing, which the peer's NIC acknowledges without looking at the key.
     pub(crate) const PROBE: Self =
         Self { operation: Operation::Write { address: 0, key: 0 }, local: Span::EMPTY, key: None };
 }
@@ -91,7 +91,7 @@ impl QueuePair {
         receives: Option<&Arc<SharedReceives>>,
     ) -> Result<Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let (card, depth) = (&port.card, DEPTH.min(port.card.limits.max_qp_wr) as u32);
+        let (nic, depth) = (&port.nic, DEPTH.min(port.nic.limits.max_qp_wr) as u32);
         let room = completions.reserve(depth as usize)?;
         let mut wanted = ibv_qp_init_attr::default();
         (wanted.send_cq, wanted.recv_cq) = (completions.queue.raw(), completions.queue.raw());
@@ -108,7 +108,7 @@ impl QueuePair {
                 max_inline_data,
             };
             // SAFETY: the domain and the queues live, and the result keeps them.
-            queue = unsafe { (card.verbs.ibv_create_qp)(card.domain.raw(), &mut wanted) };
+            queue = unsafe { (nic.verbs.ibv_create_qp)(nic.domain.raw(), &mut wanted) };
             if !queue.is_null() {
                 break;
             }
@@ -163,9 +163,9 @@ impl QueuePair {
     }
 
     fn enter(&self, state: u32, mut at: ibv_qp_attr, mask: i32) -> Result<()> {
-        self.room.0.card.check_owner()?;
+        self.room.0.nic.check_owner()?;
         at.qp_state = state;
-        let modify = self.room.0.card.verbs.ibv_modify_qp;
+        let modify = self.room.0.nic.verbs.ibv_modify_qp;
         // SAFETY: the queue pair lives.
         let code = unsafe { modify(self.queue.raw(), &mut at, mask | IBV_QP_STATE) };
         checked("connecting a queue pair", code)
@@ -215,7 +215,7 @@ impl QueuePair {
             let piece = ibv_sge { addr, length, lkey: request.key.unwrap_or(0) };
             let (work, piece) = entry.write((ibv_send_wr::default(), piece));
             work.wr_id = SENT | u64::from(self.serial) << 32 | u64::from(count);
-            // To some cards a piece of length 0 means 2 GiB.
+            // To some NICs a piece of length 0 means 2 GiB.
             (work.next, work.sg_list, work.num_sge) = (next, piece, (length != 0).into());
             (work.opcode, work.imm_data, work.remote_addr, work.rkey) = match request.operation {
                 Operation::Send { immediate } => (IBV_WR_SEND_WITH_IMM, immediate.to_be(), 0, 0),
@@ -230,7 +230,7 @@ impl QueuePair {
             }
             (next, count) = (work, count.wrapping_sub(1));
         }
-        let post = self.room.0.card.operations()?.post_send;
+        let post = self.room.0.nic.operations()?.post_send;
         // SAFETY: the chain is read only during the call, and the spans are valid by their own rule.
         let code = post.map(|post| unsafe { post(self.queue.raw(), next, &mut null_mut()) });
         checked("posting to the RDMA card", code.unwrap_or(libc::ENOSYS))
@@ -238,12 +238,12 @@ impl QueuePair {
 }
 
 impl Drop for QueuePair {
-    /// Afterwards the card touches no memory on its behalf.
+    /// Afterwards the NIC touches no memory on its behalf.
     fn drop(&mut self) {
-        let card = &self.room.0.card;
-        if card.is_ours() {
+        let nic = &self.room.0.nic;
+        if nic.is_ours() {
             // SAFETY: this value owns it.
-            unsafe { (card.verbs.ibv_destroy_qp)(self.queue.raw()) };
+            unsafe { (nic.verbs.ibv_destroy_qp)(self.queue.raw()) };
         }
     }
 }
@@ -267,7 +267,7 @@ fn first_packet(from: u32, to: u32) -> u32 {
     (from.rotate_left(16) ^ to).wrapping_mul(0x9e37_79b9) >> 8
 }
 
-/// A card waits 4.096 us times two to this power for each try. Below 14, 67 ms, a busy fabric would pass for dead.
+/// A NIC waits 4.096 us times two to this power for each try. Below 14, 67 ms, a busy fabric would pass for dead.
 fn timeout_exponent(patience: Duration) -> u8 {
     (patience.as_nanos() / 4096 / u128::from(TRIES)).max(1).ilog2().clamp(14, 22) as u8
 }

@@ -36,10 +36,10 @@ pub(crate) struct Identity {
     /// Whether it listens for shared-memory peers.
     pub(crate) local: bool,
     /// Whether it has an RDMA port.
-    pub(crate) card: bool,
+    pub(crate) nic: bool,
 }
 
-wire_struct!(Identity { worker, secret, namespace, user, local, card });
+wire_struct!(Identity { worker, secret, namespace, user, local, nic });
 
 impl Address {
     /// How many bytes [`Self::encoded_len`] needs.
@@ -115,7 +115,7 @@ mod tests {
 
     fn sample() -> Address {
         let identity =
-            Identity { worker: 7, secret: [1, 2], namespace: 3, user: 4, local: true, card: true };
+            Identity { worker: 7, secret: [1, 2], namespace: 3, user: 4, local: true, nic: true };
         Address {
             identity,
             sockets: vec!["127.0.0.1:80".parse().unwrap(), "[::1]:81".parse().unwrap()],

@@ -21,8 +21,8 @@ wire_enum! {
         /// `pinned` names the driver that has locked the memory.
         2 Host { address: u64, pinned: Option<Vendor> },
         3 Gpu { address: u64, device: DeviceId, export: Option<Export> },
-        /// Memory of any kind that is registered with the cards of an RDMA link.
-        4 Card { address: u64, keys: PerRail },
+        /// Memory of any kind that is registered with the NICs of an RDMA link.
+        4 Nic { address: u64, keys: PerRail },
     }
 }
 
@@ -31,7 +31,7 @@ impl Exposure {
     pub(crate) fn is_reachable(&self) -> bool {
         matches!(
             self,
-            Self::Host { address: 1.., .. } | Self::Gpu { export: Some(_), .. } | Self::Card { .. }
+            Self::Host { address: 1.., .. } | Self::Gpu { export: Some(_), .. } | Self::Nic { .. }
         )
     }
 

@@ -25,13 +25,13 @@ wire_enum! {
         2 Hello { from: u64, nonce: u64, proof: Proof },
         3 Answer { nonce: u64, proof: Proof },
         /// The dialler has chosen this socket. Frames follow.
-        4 Confirm { proof: Proof, card: bool },
+        4 Confirm { proof: Proof, nic: bool },
         /// Client to listener. The identity's secret opens this channel only.
         5 Knock { client: Identity, channel: u64, client_id: u64 },
         /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
-        6 Welcome { worker: u64, local: bool, card: bool },
+        6 Welcome { worker: u64, local: bool, nic: bool },
         7 Rejected,
-        /// Comes before the frames if both sides have said that they have an RDMA `card`.
+        /// Comes before the frames if both sides have said that they have an RDMA `nic`.
         8 Pairing { note: Note },
         /// The client and the listener do not have the same shared secret.
         9 Denied,

@@ -69,9 +69,9 @@ wire_enum! {
 wire_enum! {
     /// The frames that only an RDMA link carries.
     enum Notice {
-        /// Asks for the card's keys to a registration.
+        /// Asks for the NIC's keys to a registration.
         1 AskKeys { target: Target },
-        /// There are none if it is gone, or if the card refused it.
+        /// There are none if it is gone, or if the NIC refused it.
         2 Keys { target: Target, keys: PerRail },
         /// The sender has destroyed a rail's queue pair. It has made this one instead, or has given the rail up.
         3 Renew { rail: usize, queue: Option<u32> },

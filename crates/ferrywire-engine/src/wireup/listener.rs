@@ -11,8 +11,8 @@ use crate::kinds::Path;
 use crate::os::process;
 use crate::os::tcp_socket::TcpSocket;
 use crate::state::{
-    ConnectionRequest, Door, Endpoint, EndpointId, Engine, Event, ListenerId, Owner, Peer, PeerId,
-    Source, Visitor, VisitorId,
+    Acceptor, ConnectionRequest, Endpoint, EndpointId, Engine, Event, ListenerId, Owner, Peer,
+    PeerId, PendingConnection, PendingId, Source,
 };
 use crate::transport::Link;
 use crate::transport::tcp::{Dial, Greeter};
@@ -24,15 +24,16 @@ impl Engine {
     pub fn listen(&mut self, at: SocketAddr) -> Result<(ListenerId, SocketAddr)> {
         let socket = TcpSocket::listen(at)?;
         let address = socket.local_address()?;
-        let door = |id| self.poller.watch(socket, Source::Door(id).label()).map(Door::Listener);
-        Ok((self.doors.try_insert_with_key(door)?, address))
+        let acceptor =
+            |id| self.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Listener);
+        Ok((self.acceptors.try_insert_with_key(acceptor)?, address))
     }
 
     /// Stops listening, and rejects the clients that the application has not heard of.
     pub fn close_listener(&mut self, id: ListenerId) {
-        if matches!(self.doors.get(id), Some(Door::Listener(_))) {
-            self.doors.remove(id);
-            self.visitors.retain(|_, visitor| !matches!(visitor, Visitor::Tcp { client: Some((listener, _)), .. } if *listener == id));
+        if matches!(self.acceptors.get(id), Some(Acceptor::Listener(_))) {
+            self.acceptors.remove(id);
+            self.pending.retain(|_, connection| !matches!(connection, PendingConnection::Tcp { client: Some((listener, _)), .. } if *listener == id));
             self.events.retain(
                 |event| !matches!(event, Event::ConnectionRequest(listener, _) if *listener == id),
             );
@@ -103,14 +104,14 @@ impl Engine {
             obstacle = error;
         }
         let local = self.peers[id].link.can_write();
-        if !local && self.network_path(request.client.card).is_none() {
+        if !local && self.network_path(request.client.nic).is_none() {
             return Err(obstacle);
         }
         // A client that has its ring may have hung up already, and one that has died is noticed on the link.
-        let Identity { worker, card, .. } = self.address.identity;
-        let _ = greeter.write(&Greeting::Welcome { worker, local, card });
+        let Identity { worker, nic, .. } = self.address.identity;
+        let _ = greeter.write(&Greeting::Welcome { worker, local, nic });
         if !local {
-            self.link_network(id, greeter, request.client.card, false);
+            self.link_network(id, greeter, request.client.nic, false);
         }
         Ok(())
     }
@@ -127,13 +128,13 @@ impl Engine {
 
     pub(super) fn on_knock(
         &mut self,
-        id: VisitorId,
+        id: PendingId,
         listener: ListenerId,
         from: SocketAddr,
         knock: (Identity, u64, u64),
     ) {
-        let (Some(Visitor::Tcp { greeter, .. }), (client, channel, client_id)) =
-            (self.visitors.remove(id), knock)
+        let (Some(PendingConnection::Tcp { greeter, .. }), (client, channel, client_id)) =
+            (self.pending.remove(id), knock)
         else {
             return;
         };
@@ -153,17 +154,17 @@ impl Engine {
         greeter: Greeter,
         worker: u64,
         local: bool,
-        card: bool,
+        nic: bool,
     ) {
         self.name_server(id, worker);
         if local {
-            // Its ring was posted first, and waits at our door.
+            // Its ring was posted first, and waits at our acceptor.
             self.peers[id].link = Link::Down;
             self.peers[id].path = Path::Shm;
             self.pace.poll_at = 0;
             self.expect_link(id);
         } else {
-            self.link_network(id, greeter, card, true);
+            self.link_network(id, greeter, nic, true);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::os::cma::{Guard, GuardWord};
 use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile};
 use crate::os::{host, process};
-use crate::state::{Door, Engine, PeerId, Source, Visitor, VisitorId};
+use crate::state::{Acceptor, Engine, PeerId, PendingConnection, PendingId, Source};
 use crate::transport::{Link, ShmLink, ring_file};
 use crate::wire::address::Identity;
 use crate::wire::frame::Frame;
@@ -89,8 +89,8 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn hear_local_visitor(&mut self, id: VisitorId) -> Result<()> {
-        let Some(Visitor::Local { socket, since }) = self.visitors.get_mut(id) else {
+    pub(super) fn hear_local_connection(&mut self, id: PendingId) -> Result<()> {
+        let Some(PendingConnection::Local { socket, since }) = self.pending.get_mut(id) else {
             return Ok(());
         };
         let mut bytes = [0; Greeting::LEN];
@@ -98,7 +98,7 @@ impl Engine {
             Packet::Nothing => return Ok(()),
             Packet::Starved => {
                 *since = None;
-                self.starve(Source::Visitor(id));
+                self.starve(Source::PendingConnection(id));
                 return Ok(());
             }
             Packet::Closed => return Err(Error::PEER_GONE),
@@ -107,15 +107,17 @@ impl Engine {
         let (Greeting::Ring { from, channel, guard, proof }, Some(file)) =
             (Greeting::decode(&bytes[..len])?, file)
         else {
-            return Err(Error::protocol("a local visitor did not begin with its ring"));
+            return Err(Error::protocol("a local connection did not begin with its ring"));
         };
         let secret = channel_secret(self.address.identity.secret, channel);
         if !same(proof, prove(secret, Purpose::Ring, from, channel)) || from == 0 {
-            return Err(Error::protocol("a local visitor does not know this worker's secret"));
+            return Err(Error::protocol("a local connection does not know this worker's secret"));
         }
         let peer =
             if channel == 0 { self.peer_to_hear(from) } else { self.welcomed(channel, from)? };
-        let Some(Visitor::Local { socket, .. }) = self.visitors.remove(id) else { return Ok(()) };
+        let Some(PendingConnection::Local { socket, .. }) = self.pending.remove(id) else {
+            return Ok(());
+        };
         socket.relabel(Source::Peer(peer).label(), false);
         match &mut self.peers[peer].link {
             Link::Shm(link) => link.add_socket(socket),
@@ -163,18 +165,19 @@ impl Engine {
         self.peer_named(worker, Path::Shm)
     }
 
-    /// If both sides dialled, the ring of a link that is ending may still wait at our door. It must end with this link:
+    /// If both sides dialled, the ring of a link that is ending may still wait at our acceptor. It must end with this link:
     /// it holds the peer's last words, and would fail the next link.
     pub(crate) fn collect_ring(&mut self, id: PeerId) {
         let peer = &self.peers[id];
         if peer.private || peer.link.shm().is_none_or(ShmLink::can_read) {
             return;
         }
-        let door = self.doors.iter().find(|(_, door)| matches!(door, Door::Local(_)));
-        if let Some((door, _)) = door {
-            (0..LAST_ACCEPTS).take_while(|_| self.on_door(door)).count();
+        let acceptor =
+            self.acceptors.iter().find(|(_, acceptor)| matches!(acceptor, Acceptor::Local(_)));
+        if let Some((acceptor, _)) = acceptor {
+            (0..LAST_ACCEPTS).take_while(|_| self.on_acceptor(acceptor)).count();
         }
-        self.tend_visitors();
+        self.tend_pending();
         self.wake_sleeper();
     }
 

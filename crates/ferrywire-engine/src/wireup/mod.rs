@@ -1,10 +1,10 @@
 //! Makes links, at their first use or when a peer dials in.
 //!
 //! Nothing from a socket is acted on before its sender has shown that it knows this worker's secret, or has been
-//! accepted by the application at a listener. Until then it is a visitor, which holds one socket and a few bytes.
+//! accepted by the application at a listener. Until then it is a pending connection, which holds one socket and a few bytes.
 #![forbid(unsafe_code)]
 
-mod doors;
+mod acceptors;
 mod listener;
 mod local;
 mod tcp;
@@ -32,7 +32,7 @@ impl Engine {
         } else if own.local && theirs.local && self.may_be_local(address) {
             Ok(Path::Shm)
         } else {
-            self.network_path(theirs.card)
+            self.network_path(theirs.nic)
                 .filter(|_| !self.sockets_of(address).is_empty())
                 .ok_or(NO_PATH)
         }
@@ -108,11 +108,11 @@ impl Engine {
             if !peer.private {
                 self.try_to_link(*id);
             } else if !self.work.muted.is_empty()
-                || self.pace.now >= *since + 2 * doors::SILENCE_LIMIT
+                || self.pace.now >= *since + 2 * acceptors::SILENCE_LIMIT
             {
-                // The ring may wait at our own door, for descriptors or because we have not been progressing.
+                // The ring may wait at our own acceptor, for descriptors or because we have not been progressing.
                 *since = self.pace.now;
-            } else if self.pace.now >= *since + doors::SILENCE_LIMIT {
+            } else if self.pace.now >= *since + acceptors::SILENCE_LIMIT {
                 let cause = "the server accepted the connection, but its shared memory never came";
                 self.doom(*id, Error::new(ErrorKind::TimedOut, cause), String::new());
             }

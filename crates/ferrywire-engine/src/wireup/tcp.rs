@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::os::{clock, process};
-use crate::state::{Engine, Peer, PeerId, Source, Stage, Visitor, VisitorId};
+use crate::state::{Engine, Peer, PeerId, PendingConnection, PendingId, Source, Stage};
 use crate::transport::Link;
 use crate::transport::tcp::{Dial, Dialled, Greeter, TcpLink};
 use crate::wire::address::Address;
@@ -21,7 +21,7 @@ const DENIED: Error = Error::new(
     "the listener and the client do not share a secret: see FERRYWIRE_SECRET_FILE on both",
 );
 const STRANGER: Error =
-    Error::protocol("a visitor is looking for another worker, or does not know the secret");
+    Error::protocol("a connection is looking for another worker, or does not know the secret");
 
 impl Engine {
     /// The sockets of `address` that may be dialled from here, best first. A peer in this network namespace is dialled
@@ -41,10 +41,10 @@ impl Engine {
     }
 
     pub(super) fn dial_tcp(&mut self, id: PeerId, address: &Address) -> Result<()> {
-        self.peers[id].path = self.network_path(address.identity.card).unwrap_or(Path::Tcp);
+        self.peers[id].path = self.network_path(address.identity.nic).unwrap_or(Path::Tcp);
         // Its own connection is about to be confirmed, or to be dropped.
         if self
-            .visitor_from(address.worker_id(), |stage| matches!(stage, Stage::Answered { .. }))
+            .pending_from(address.worker_id(), |stage| matches!(stage, Stage::Answered { .. }))
             .is_some()
         {
             return Ok(());
@@ -66,9 +66,9 @@ impl Engine {
         Ok(Greeting::Hello { from, nonce, proof: prove(secret, Purpose::Hello, from, nonce) })
     }
 
-    fn visitor_from(&self, worker: u64, wanted: impl Fn(Stage) -> bool) -> Option<VisitorId> {
-        self.visitors.iter().find_map(|(id, visitor)| match *visitor {
-            Visitor::Tcp {
+    fn pending_from(&self, worker: u64, wanted: impl Fn(Stage) -> bool) -> Option<PendingId> {
+        self.pending.iter().find_map(|(id, connection)| match *connection {
+            PendingConnection::Tcp {
                 stage: stage @ (Stage::Parked { from, .. } | Stage::Answered { from, .. }),
                 client: None,
                 ..
@@ -96,9 +96,8 @@ impl Engine {
             Dialled::Pending => return self.keep_dialling(id),
             Dialled::Answered(greeter, Greeting::Answer { nonce, .. }) => {
                 let proof = prove(secret.unwrap_or_default(), Purpose::Confirm, own, nonce);
-                let theirs = peer.address.as_ref().is_some_and(|address| address.identity.card);
-                match greeter.write(&Greeting::Confirm { proof, card: self.address.identity.card })
-                {
+                let theirs = peer.address.as_ref().is_some_and(|address| address.identity.nic);
+                match greeter.write(&Greeting::Confirm { proof, nic: self.address.identity.nic }) {
                     Ok(_) if private => {
                         dial.go_on_to_knock(greeter);
                         return self.advance_dial(id);
@@ -107,8 +106,8 @@ impl Engine {
                     Err(error) => (error, String::new()),
                 }
             }
-            Dialled::Answered(greeter, Greeting::Welcome { worker, local, card }) => {
-                return self.on_welcome(id, greeter, worker, local, card);
+            Dialled::Answered(greeter, Greeting::Welcome { worker, local, nic }) => {
+                return self.on_welcome(id, greeter, worker, local, nic);
             }
             Dialled::Answered(_, Greeting::Denied) => (DENIED, String::new()),
             Dialled::Answered(..) => (
@@ -119,9 +118,9 @@ impl Engine {
         };
         peer.link = Link::Down;
         let worker = peer.worker;
-        match self.visitor_from(worker, |_| true).filter(|_| !private) {
-            Some(visitor) => {
-                self.on_visitor(visitor);
+        match self.pending_from(worker, |_| true).filter(|_| !private) {
+            Some(connection) => {
+                self.on_pending(connection);
                 self.expect_link(id);
             }
             None if error.kind() == ErrorKind::Exhausted && !private => {
@@ -146,8 +145,9 @@ impl Engine {
         self.pace.network_links += 1;
     }
 
-    pub(super) fn hear_tcp_visitor(&mut self, id: VisitorId) -> Result<()> {
-        let Some(Visitor::Tcp { greeter, stage, client, .. }) = self.visitors.get_mut(id) else {
+    pub(super) fn hear_tcp_connection(&mut self, id: PendingId) -> Result<()> {
+        let Some(PendingConnection::Tcp { greeter, stage, client, .. }) = self.pending.get_mut(id)
+        else {
             return Ok(());
         };
         let secret = if client.is_some() {
@@ -172,12 +172,12 @@ impl Engine {
             (Stage::Parked { .. }, None, _) => self.answer_hello(id, secret),
             (
                 Stage::Answered { from, ours, .. },
-                Some(Greeting::Confirm { proof, card }),
+                Some(Greeting::Confirm { proof, nic }),
                 client,
             ) if shows(proof, Purpose::Confirm, from, ours) => {
                 *stage = Stage::Silent { proved: true };
                 if client.is_none() {
-                    self.on_confirm(id, from, card);
+                    self.on_confirm(id, from, nic);
                 }
                 Ok(())
             }
@@ -196,22 +196,23 @@ impl Engine {
     }
 
     fn copies_of_hello(&self, nonce: u64) -> usize {
-        let says_it = |visitor: &&Visitor| match visitor {
-            Visitor::Tcp {
+        let says_it = |connection: &&PendingConnection| match connection {
+            PendingConnection::Tcp {
                 stage: Stage::Parked { theirs, .. } | Stage::Answered { theirs, .. },
                 ..
             } => *theirs == nonce,
             _ => false,
         };
-        self.visitors.values().filter(says_it).count()
+        self.pending.values().filter(says_it).count()
     }
 
     /// Answers a parked hello, unless another connection to that worker is up or takes precedence.
     ///
     /// It is then never timed out. A dialler that was paused would read the answer, and complete sends into a socket
     /// that had been closed.
-    fn answer_hello(&mut self, id: VisitorId, secret: Option<Secret>) -> Result<()> {
-        let Some(Visitor::Tcp { greeter, stage, client, .. }) = self.visitors.get_mut(id) else {
+    fn answer_hello(&mut self, id: PendingId, secret: Option<Secret>) -> Result<()> {
+        let Some(PendingConnection::Tcp { greeter, stage, client, .. }) = self.pending.get_mut(id)
+        else {
             return Ok(());
         };
         let (Stage::Parked { from, theirs }, Some(secret)) = (*stage, secret) else {
@@ -238,16 +239,16 @@ impl Engine {
         Ok(())
     }
 
-    fn on_confirm(&mut self, id: VisitorId, from: u64, card: bool) {
-        let Some(Visitor::Tcp { greeter, .. }) = self.visitors.remove(id) else { return };
+    fn on_confirm(&mut self, id: PendingId, from: u64, nic: bool) {
+        let Some(PendingConnection::Tcp { greeter, .. }) = self.pending.remove(id) else { return };
         let peer = self.peer_named(from, Path::Tcp);
         if matches!(self.peers[peer].link, Link::Down | Link::Dialling(_)) {
-            return self.link_network(peer, greeter, card, false);
+            return self.link_network(peer, greeter, nic, false);
         }
         // The worker has given up one connection and made another, which has overtaken it. What it flushed through the
         // first must still be read.
         let former = self.peers.insert(Peer::new(from, Path::Tcp));
-        self.link_network(former, greeter, card, false);
+        self.link_network(former, greeter, nic, false);
         self.cut(former, Error::PEER_GONE);
     }
 }

@@ -1,4 +1,4 @@
-//! Turns a new TCP connection into an RDMA link where both workers have a card and it works between them.
+//! Turns a new TCP connection into an RDMA link where both workers have a NIC and it works between them.
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ use crate::transport::verbs::{Paired, Pairing, Site};
 use crate::verbs::LOCK_LIMIT;
 
 impl Engine {
-    /// The link that a peer on the network is expected to get, given whether it has a card.
-    pub(super) fn network_path(&self, has_card: bool) -> Option<Path> {
-        if has_card && self.address.identity.card {
+    /// The link that a peer on the network is expected to get, given whether it has a NIC.
+    pub(super) fn network_path(&self, has_nic: bool) -> Option<Path> {
+        if has_nic && self.address.identity.nic {
             Some(Path::Verbs)
         } else {
             self.context.tcp_carries.then_some(Path::Tcp)
@@ -25,11 +25,11 @@ impl Engine {
         &mut self,
         id: PeerId,
         greeter: Greeter,
-        has_card: bool,
+        has_nic: bool,
         leads: bool,
     ) {
         self.summons.call();
-        match self.network_path(has_card) {
+        match self.network_path(has_nic) {
             Some(Path::Verbs) => {}
             Some(_) => return self.link_socket(id, greeter),
             None => return self.doom(id, super::NO_PATH, String::new()),
@@ -41,9 +41,9 @@ impl Engine {
         match Pairing::new(greeter, &self.context.ports, id.word(), leads, patience) {
             Ok(pairing) => {
                 (self.peers[id].link, self.peers[id].path) = (Link::Pairing(pairing), Path::Verbs);
-                self.cards.pairing.push(id);
+                self.nics.pairing.push(id);
                 self.pace.network_links += 1;
-                self.cards.in_use = true;
+                self.nics.in_use = true;
                 self.pace.poll_at = 0;
             }
             Err(error) => self.doom(id, error, String::new()),
@@ -60,7 +60,7 @@ impl Engine {
         let link = &mut self.peers[id].link;
         let Link::Pairing(pairing) = link else { return Ok(Vec::new()) };
         let mut site = Site {
-            stations: &mut self.cards.stations,
+            port_queues: &mut self.nics.port_queues,
             ports: &self.context.ports,
             poller: &self.poller,
             now: crate::os::clock::now(),
@@ -69,7 +69,7 @@ impl Engine {
         if !pairing.advance(&mut site)? {
             return Ok(Vec::new());
         }
-        self.cards.pairing.retain(|&other| other != id);
+        self.nics.pairing.retain(|&other| other != id);
         let Link::Pairing(pairing) = std::mem::take(link) else { return Ok(Vec::new()) };
         self.pace.network_links -= 1;
         match pairing.finish() {

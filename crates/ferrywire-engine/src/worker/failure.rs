@@ -141,7 +141,7 @@ impl Engine {
         let peer = &mut self.peers[id];
         let link = std::mem::take(&mut peer.link);
         self.pace.links -= usize::from(matches!(link, Link::Shm(_) | Link::Tcp(_)));
-        self.pace.network_links -= usize::from(matches!(link, Link::Tcp(_)) || link.uses_cards());
+        self.pace.network_links -= usize::from(matches!(link, Link::Tcp(_)) || link.uses_nics());
         if std::mem::take(&mut peer.hot) {
             self.pace.hot_sockets -= usize::from(peer.path == Path::Tcp);
             self.work.hot.retain(|&other| other != id);
@@ -155,7 +155,7 @@ impl Engine {
     fn fail_operations(&mut self, id: PeerId, error: Error) {
         let peer = &mut self.peers[id];
         let drains = peer.ending == Ending::Draining;
-        // A card's writes have stopped with its rails.
+        // A NIC's writes have stopped with its rails.
         let may_write = drains && peer.link.shm().is_some();
         let marked = peer.unwritten.drain(..).chain(peer.undelivered.drain(..));
         let waiting: Vec<_> = marked

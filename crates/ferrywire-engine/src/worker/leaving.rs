@@ -87,7 +87,7 @@ impl Engine {
     /// pair that ends takes that with it too.
     fn is_delivering(&mut self, id: PeerId) -> bool {
         if matches!(self.peers[id].link, Link::Verbs(_)) {
-            self.poll_cards_at_the_end();
+            self.poll_nics_at_the_end();
         }
         let (peer, patience) = (&mut self.peers[id], self.context.config().keepalive);
         let is_alive = match &mut peer.link {

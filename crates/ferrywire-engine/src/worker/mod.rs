@@ -3,7 +3,7 @@
 
 mod endpoints;
 mod failure;
-mod glance;
+mod fast_path;
 mod leaving;
 mod progress;
 #[cfg(test)]
@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use endpoints::EndpointInfo;
-pub use glance::Glance;
+pub use fast_path::FastPath;
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 pub(crate) use unattended::Revisit;
@@ -32,19 +32,19 @@ impl Engine {
     pub(crate) fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (process::random()?, [process::random()?, process::random()?]);
         let namespace = host::network_namespace();
-        let card = context.ports.first().is_some_and(|port| port.is_ours());
+        let nic = context.ports.first().is_some_and(|port| port.is_ours());
         let user = host::user_word(host::own_user());
-        let identity = Identity { worker, secret, namespace, user, local: false, card };
+        let identity = Identity { worker, secret, namespace, user, local: false, nic };
         let mut engine = Self {
             lanes: Default::default(),
             exports: Default::default(),
             bounce: Default::default(),
             peers: SlotMap::default(),
-            cards: Default::default(),
+            nics: Default::default(),
             directory: HashMap::new(),
             endpoints: SlotMap::default(),
-            doors: SlotMap::default(),
-            visitors: SlotMap::default(),
+            acceptors: SlotMap::default(),
+            pending: SlotMap::default(),
             posted: Default::default(),
             unexpected: Default::default(),
             store: Store::new(context.max_unexpected),
@@ -68,7 +68,7 @@ impl Engine {
             address: Address { identity, sockets: Vec::new() },
             context,
         };
-        engine.open_doors()?;
+        engine.open_acceptors()?;
         Ok(engine)
     }
 }

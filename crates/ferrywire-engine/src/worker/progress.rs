@@ -3,7 +3,7 @@
 //! A turn reads only the links that have been active lately, so an idle one costs the same with any number of peers.
 //! Everything else comes through the poller, which is asked now and then, because asking is a system call.
 
-use super::Glance;
+use super::FastPath;
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
 use crate::state::{Engine, Event, Peer, PeerId, Received, Source};
@@ -24,17 +24,17 @@ impl Engine {
     /// Advances everything once, without waiting. True if anything happened, or is about to.
     #[inline]
     pub fn progress(&mut self) -> bool {
-        match self.glance() {
-            Glance::Unfinished => return self.finish_turn(|_| false),
-            Glance::Idle => return false,
-            Glance::Moved => {}
-            Glance::Received(received) => self.received.push_front(received),
-            Glance::Active(message) => self.events.push_front(Event::ActiveMessage(message)),
+        match self.fast_path() {
+            FastPath::Unfinished => return self.finish_turn(|_| false),
+            FastPath::Idle => return false,
+            FastPath::Moved => {}
+            FastPath::Received(received) => self.received.push_front(received),
+            FastPath::Active(message) => self.events.push_front(Event::ActiveMessage(message)),
         }
         true
     }
 
-    /// The rest of a turn that [`Self::glance`] has begun. Short receives that nothing is ahead of are offered to `take`,
+    /// The rest of a turn that [`Self::fast_path`] has begun. Short receives that nothing is ahead of are offered to `take`,
     /// and get no event if that answers true.
     #[inline(always)]
     pub fn finish_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
@@ -75,7 +75,7 @@ impl Engine {
             | work.streams.len()
             | work.doomed.len()
             | self.ordered.calls.len();
-        listed != 0 || self.lanes.is_busy() | self.cards.in_use
+        listed != 0 || self.lanes.is_busy() | self.nics.in_use
     }
 
     #[inline(never)]
@@ -89,7 +89,7 @@ impl Engine {
             self.advance_pushes();
         }
         moved |= !self.ordered.calls.is_empty() && self.start_ordered();
-        moved |= self.cards.in_use && self.advance_cards();
+        moved |= self.nics.in_use && self.advance_nics();
         while let Some(endpoint) = self.work.streams.pop() {
             self.advance_stream(endpoint);
         }
@@ -123,12 +123,12 @@ impl Engine {
         let (mut moved, events) = (false, self.events.len());
         for label in labels.drain(..) {
             match Source::from_label(label) {
-                Source::Door(door) => {
-                    if self.on_door(door) {
+                Source::Acceptor(acceptor) => {
+                    if self.on_acceptor(acceptor) {
                         self.summons.call();
                     }
                 }
-                Source::Visitor(visitor) => self.on_visitor(visitor),
+                Source::PendingConnection(connection) => self.on_pending(connection),
                 Source::Peer(peer) => moved |= self.on_ready(peer),
             }
         }
@@ -152,10 +152,10 @@ impl Engine {
             self.summons.call();
         }
         let all_polled = self.work.hot.len() == self.pace.links
-            && self.visitors.is_empty()
+            && self.pending.is_empty()
             && self.work.dialling.is_empty()
-            && self.cards.pairing.is_empty();
-        let seldom = all_polled && (self.pace.links != 0 || self.cards.in_use);
+            && self.nics.pairing.is_empty();
+        let seldom = all_polled && (self.pace.links != 0 || self.nics.in_use);
         self.pace.poll_at = self.pace.turn + if seldom { POLL_SELDOM } else { POLL_OFTEN };
         moved || self.events.len() != events
     }
@@ -169,7 +169,7 @@ impl Engine {
                 self.work.woken.retain(|&woken| woken != id);
                 return self.read_link(id);
             }
-            Some(Link::Pairing(_) | Link::Verbs(_)) => self.on_card_socket(id),
+            Some(Link::Pairing(_) | Link::Verbs(_)) => self.on_nic_socket(id),
             Some(Link::Down) | None => {}
         }
         false
@@ -185,7 +185,7 @@ impl Engine {
             }
         }
         self.tend_unlinked();
-        self.tend_visitors();
+        self.tend_pending();
         self.finish_closing();
         if self.pace.now >= self.pace.next_tidy {
             self.pace.next_tidy = self.pace.now + TIDY;
@@ -195,7 +195,7 @@ impl Engine {
                 self.exports.find_freed();
                 self.retire_exports();
             }
-            self.cards.pinner.tidy(self.pace.now);
+            self.nics.pinner.tidy(self.pace.now);
             self.check_hosts();
             self.check_limits();
         }

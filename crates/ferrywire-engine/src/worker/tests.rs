@@ -54,8 +54,8 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
     let _ = receiver.close(first, true, Token(2));
     receiver.connect(&sender.address.clone(), true).unwrap();
     let outward = sender.connect(&receiver.address, true).unwrap();
-    let door = sender.doors.keys().next().unwrap();
-    sender.on_door(door);
+    let acceptor = sender.acceptors.keys().next().unwrap();
+    sender.on_acceptor(acceptor);
     at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
     let message = until(&mut receiver, |engine| engine.probe(1, u64::MAX));
     assert_eq!(message.len, 3);

@@ -29,8 +29,8 @@ impl Engine {
         let linking = work.dialling.len()
             | work.unlinked.len()
             | work.muted.len()
-            | self.visitors.len()
-            | self.cards.pairing.len();
+            | self.pending.len()
+            | self.nics.pairing.len();
         linking != 0 || self.has_operations()
     }
 
@@ -40,7 +40,7 @@ impl Engine {
         let listed = self.sends.len()
             | work.accessing.len()
             | work.closing.len()
-            | self.cards.errands.len()
+            | self.nics.rdma_ops.len()
             | self.ordered.calls.len();
         listed != 0
             || self.lanes.is_busy()

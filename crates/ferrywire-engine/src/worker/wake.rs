@@ -83,7 +83,7 @@ impl Engine {
         for &id in &self.work.busy {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
         }
-        self.cards.arm();
+        self.nics.arm();
         // Room may have been made just before it was asked for.
         self.pace.in_progress = true;
         self.fetch_unwanted();
@@ -129,11 +129,11 @@ impl Engine {
                 time.saturating_duration_since(clock::precise()).as_millis() as Millis + 1
             }),
             self.work.busy.iter().any(undelivered).then_some(TICK),
-            self.cards.needs_time().then_some(TIDY),
+            self.nics.needs_time().then_some(TIDY),
             (dialling || unlinked || !self.work.closing.is_empty()).then_some(TICK),
             (!self.work.offering_streams.is_empty()).then_some(TIDY),
             (!self.work.muted.is_empty() || !self.work.unlinked.is_empty()).then_some(TICK),
-            (tidies_gpu || !self.visitors.is_empty()).then_some(TIDY),
+            (tidies_gpu || !self.pending.is_empty()).then_some(TIDY),
             keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),
         ]
         .into_iter()

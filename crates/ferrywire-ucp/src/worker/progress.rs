@@ -2,7 +2,7 @@
 //! borrowed, so that a callback may start operations, close endpoints or progress again.
 
 use ferrywire_engine::{
-    Completion, Engine, Error, ErrorKind, Event, Glance, Received, Started, Token,
+    Completion, Engine, Error, ErrorKind, Event, FastPath, Received, Started, Token,
 };
 
 use super::Worker;
@@ -41,18 +41,18 @@ impl Worker {
         if !self.backlog.borrow().is_empty() {
             return self.catch_up();
         }
-        let glance = self.engine().glance();
-        match glance {
-            Glance::Received(received) if complete_quietly(received) => 1,
-            Glance::Received(Received { token, tag, len }) => self.announce(token, tag, len),
-            Glance::Active(message) => {
+        let fast_path = self.engine().fast_path();
+        match fast_path {
+            FastPath::Received(received) if complete_quietly(received) => 1,
+            FastPath::Received(Received { token, tag, len }) => self.announce(token, tag, len),
+            FastPath::Active(message) => {
                 self.deliver(message);
                 1
             }
-            Glance::Idle => 0,
-            Glance::Moved if self.engine().has_events() => self.run_callbacks(1),
-            Glance::Moved => 1,
-            Glance::Unfinished => self.finish_turn(),
+            FastPath::Idle => 0,
+            FastPath::Moved if self.engine().has_events() => self.run_callbacks(1),
+            FastPath::Moved => 1,
+            FastPath::Unfinished => self.finish_turn(),
         }
     }
 

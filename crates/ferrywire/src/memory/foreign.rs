@@ -1,4 +1,4 @@
-//! The one unsafe door: memory that the application allocated by its own means.
+//! The one unsafe entry: memory that the application allocated by its own means.
 #![allow(unsafe_code)]
 
 use super::buffer::{Contiguous, ContiguousMut};

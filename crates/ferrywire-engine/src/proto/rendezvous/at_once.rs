@@ -130,9 +130,9 @@ impl Engine {
         position: Position,
         into: Span,
     ) -> Option<()> {
-        let stake = self.peers[peer].link.shm_mut()?.open_claim(len, chunk_of(len, true), true)?;
+        let share = self.peers[peer].link.shm_mut()?.open_claim(len, chunk_of(len, true), true)?;
         let posted = self.posted.remove(position)?;
-        let (id, claim) = (self.matched(posted, tag), stake.claim);
+        let (id, claim) = (self.matched(posted, tag), share.claim);
         self.answer_quickly(
             peer,
             #[inline(always)]
@@ -143,7 +143,7 @@ impl Engine {
             },
         );
         let source = Exposure::Host { address: address as u64, pinned: None };
-        let direct = Direct { remote: source, stake: Some(stake), cursor: 0, delegated: false };
+        let direct = Direct { remote: source, share: Some(share), cursor: 0, delegated: false };
         let receive = &mut self.receives[id];
         receive.meet(peer, len, send);
         (receive.path, receive.life.holds) = (Some(Path::Cma), 1);

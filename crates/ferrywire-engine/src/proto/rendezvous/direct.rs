@@ -22,7 +22,7 @@ impl Engine {
     pub(in crate::proto) fn expose_source(&mut self, id: SendId) -> Exposure {
         let send = &self.sends[id];
         if self.peers[send.peer].path == Path::Verbs {
-            return self.expose_to_card(id);
+            return self.expose_to_nic(id);
         }
         let shown = Shown { buffer: &send.buffer, offset: 0, len: send.len };
         let exposure = shown.expose(
@@ -141,14 +141,14 @@ impl Direct {
     /// Whether both sides take chunks of a copy to or from the other's host memory.
     #[inline]
     pub(super) fn shares_host_copy(&self) -> bool {
-        self.stake.is_some() && matches!(self.remote, Exposure::Host { .. })
+        self.share.is_some() && matches!(self.remote, Exposure::Host { .. })
     }
 
     /// The next bytes of `len` for this side to copy.
     #[inline(always)]
     pub(super) fn next(&mut self, peer: &Peer, len: usize, end: End) -> Option<Range<usize>> {
-        if let Some(stake) = &mut self.stake {
-            return peer.link.shm()?.take_chunk(stake, len, end);
+        if let Some(share) = &mut self.share {
+            return peer.link.shm()?.take_chunk(share, len, end);
         }
         let most = if end == End::All || matches!(self.remote, Exposure::Gpu { .. }) {
             len

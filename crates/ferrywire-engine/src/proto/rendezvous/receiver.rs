@@ -89,7 +89,7 @@ impl Engine {
 
     /// Starts the best plan that has not failed.
     pub(in crate::proto) fn attempt(&mut self, id: ReceiveId) {
-        if self.cards.in_use && self.attempt_by_card(id) {
+        if self.nics.in_use && self.attempt_by_nic(id) {
             return;
         }
         let Some((sink, situation)) = self.situation(id) else { return };
@@ -99,22 +99,22 @@ impl Engine {
         let (Some(transfer), mut plan) = (&mut receive.transfer, select(&situation)) else {
             return;
         };
-        let mut stake = None;
+        let mut share = None;
         if let (Plan::Split | Plan::Delegate, Some(link)) = (plan, self.peers[peer].link.shm_mut())
         {
             let chunk =
                 if plan == Plan::Split { chunk_of(len, self.work.pulling.is_empty()) } else { len };
-            stake = link.open_claim(len, chunk, false);
-            plan = if stake.is_some() { plan } else { Plan::Pull };
+            share = link.open_claim(len, chunk, false);
+            plan = if share.is_some() { plan } else { Plan::Pull };
         }
-        let claim = stake.as_ref().map(|stake| stake.claim);
+        let claim = share.as_ref().map(|share| share.claim);
         let pulls = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate);
         let delegated = plan == Plan::Delegate;
         if delegated {
             self.peers[peer].takeover_at = Some(clock::precise() + PATIENCE);
         }
         transfer.direct =
-            pulls.then_some(Direct { remote: transfer.source, stake, cursor: 0, delegated });
+            pulls.then_some(Direct { remote: transfer.source, share, cursor: 0, delegated });
         transfer.shared = matches!(plan, Plan::Push | Plan::Split | Plan::Delegate);
         transfer.failed = false;
         receive.life.holds += u32::from(transfer.shared);
@@ -154,14 +154,14 @@ impl Engine {
         let shown = Shown { buffer: &receive.buffer, offset: receive.base, len: receive.len };
         let sink = match transfer.source {
             // Such a sender cannot copy into a GPU, and an export that is not used can still pin memory.
-            Exposure::Hidden | Exposure::Card { .. } => Exposure::Hidden,
+            Exposure::Hidden | Exposure::Nic { .. } => Exposure::Hidden,
             Exposure::Host { pinned: None, .. } if receive.buffer.gpu().is_some() => {
                 Exposure::Hidden
             }
             _ => shown.expose(&mut self.lanes, &mut self.exports, receive.peer, peer, config),
         };
         let side = |exposure: Exposure| match exposure {
-            Exposure::Hidden | Exposure::Card { .. } => {
+            Exposure::Hidden | Exposure::Nic { .. } => {
                 Side { memory: Memory::Pageable, visible: false }
             }
             Exposure::Host { address, pinned } => Side {
@@ -358,10 +358,10 @@ impl Engine {
         let Some(transfer) = &mut receive.transfer else { return };
         receive.life.holds -= u32::from(std::mem::take(&mut transfer.shared));
         let link = self.peers.get_mut(receive.peer).and_then(|peer| peer.link.shm_mut());
-        if let Some((stake, link)) =
-            transfer.direct.take().and_then(|direct| direct.stake).zip(link)
+        if let Some((share, link)) =
+            transfer.direct.take().and_then(|direct| direct.share).zip(link)
         {
-            link.close_claim(stake.claim);
+            link.close_claim(share.claim);
         }
     }
 

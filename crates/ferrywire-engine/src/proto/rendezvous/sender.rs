@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::os::cma::Direction;
 use crate::proto::transmit::Step;
 use crate::state::{After, Direct, Engine, PeerId, Phase, SendId, Waiter};
-use crate::transport::{End, Payload, ShmLink, Stake};
+use crate::transport::{End, Payload, Share, ShmLink};
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
 
@@ -41,13 +41,13 @@ impl Engine {
         send.phase = match method {
             Method::Stream => Phase::Streaming,
             Method::Bounce => Phase::Bouncing,
-            Method::Write { sink: Exposure::Card { address, keys }, .. } => {
-                self.write_by_card(id, address, keys);
+            Method::Write { sink: Exposure::Nic { address, keys }, .. } => {
+                self.write_by_nic(id, address, keys);
                 return Ok(());
             }
             Method::Write { sink, claim } => {
-                let stake = claim.map(|claim| Stake::in_claim(claim, len));
-                let direct = Direct { remote: sink, stake, cursor: 0, delegated: false };
+                let share = claim.map(|claim| Share::in_claim(claim, len));
+                let direct = Direct { remote: sink, share, cursor: 0, delegated: false };
                 let shared = direct.shares_host_copy();
                 send.phase = Phase::Writing(Box::new(direct));
                 // A share of a host copy waits for the frames behind this one, if other sends may have any.
@@ -105,7 +105,7 @@ impl Engine {
         };
         // Chunks that this side leaves are the receiver's. The service thread would take its share from the time that
         // the application computes in.
-        if (refused || self.pace.unattended) && direct.stake.is_some() {
+        if (refused || self.pace.unattended) && direct.share.is_some() {
             return false;
         }
         let (mut copied, mut result, mut more) = (0, Ok(()), true);
@@ -130,7 +130,7 @@ impl Engine {
                 Ok(None) => copied += len,
                 Err(error) => {
                     // Without a claim, the rest is given up too.
-                    let rest = if direct.stake.is_none() { send.len - direct.cursor } else { 0 };
+                    let rest = if direct.share.is_none() { send.len - direct.cursor } else { 0 };
                     (copied, result, more) = (copied + len + rest, Err(error), false);
                 }
             }

@@ -25,7 +25,7 @@ impl Engine {
         let (key, id) = (RemoteKey::decode(packed)?, self.peer_of(endpoint)?);
         if self.peers[id].path == Path::Verbs {
             // Asked for now, so that the first access need not wait for the target.
-            self.card_keys(id, key.key().start);
+            self.nic_keys(id, key.key().start);
         }
         self.open_key(id, &key);
         Ok(key)
@@ -80,7 +80,7 @@ impl Engine {
     /// Starts a put or get on the peer's own buffer, or hands it back.
     pub(super) fn access_directly(&mut self, id: PeerId, op: AccessOp) -> Option<AccessOp> {
         if self.peers[id].path == Path::Verbs {
-            return self.access_by_card(id, op);
+            return self.access_by_nic(id, op);
         }
         let allowed = self.context.config().transports;
         if self.peers[id].path != Path::Shm

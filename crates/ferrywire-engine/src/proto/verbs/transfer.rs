@@ -6,7 +6,7 @@ use crate::kinds::{Access, Path};
 use crate::memory::{Buffer, Lease, WORTH_PINNING, Wanted};
 use crate::os::cma::Direction;
 use crate::os::span::Span;
-use crate::state::{Engine, Errand, Id, Receive, ReceiveId, Send, SendId};
+use crate::state::{Engine, Id, RdmaOp, Receive, ReceiveId, Send, SendId};
 use crate::transport::verbs::Job;
 use crate::verbs::Rights;
 use crate::wire::Exposure;
@@ -18,7 +18,7 @@ const WORTH_READING: usize = 32 << 10;
 const READABLE: Rights = Rights::of(Access::READ);
 const WRITABLE: Rights = Rights::of(Access::WRITE);
 
-/// `None` for a buffer that is not for a card: it is in pieces, or the settings say to stream.
+/// `None` for a buffer that is not for a NIC: it is in pieces, or the settings say to stream.
 fn wanted(
     buffer: &Buffer,
     base: usize,
@@ -32,39 +32,34 @@ fn wanted(
 
 impl Engine {
     /// The length from which this send's host buffer goes by rendezvous.
-    pub(in crate::proto) fn card_threshold(&self, send: &Send) -> usize {
+    pub(in crate::proto) fn nic_threshold(&self, send: &Send) -> usize {
         let registered = (WORTH_READING..WORTH_PINNING).contains(&send.len)
             && wanted(&send.buffer, 0, send.len, READABLE, Scheme::Auto)
                 .is_some_and(|wanted| self.context.registry.reusable(&wanted).is_some());
         if registered { WORTH_READING } else { WORTH_PINNING }
     }
 
-    /// Opens a send's buffer to the peer's card until the send ends.
-    pub(in crate::proto) fn expose_to_card(&mut self, id: SendId) -> Exposure {
+    /// Opens a send's buffer to the peer's NIC until the send ends.
+    pub(in crate::proto) fn expose_to_nic(&mut self, id: SendId) -> Exposure {
         let (send, scheme) = (&mut self.sends[id], self.context.config().rendezvous_scheme);
         let Some(wanted) = wanted(&send.buffer, 0, send.len, READABLE, scheme) else {
             return Exposure::Hidden;
         };
         // There is one already if the offer has found the link full.
         let lease = send.lease.get_or_insert_with(|| {
-            Box::new(self.cards.lease(
-                &self.context,
-                &self.peers[send.peer],
-                &wanted,
-                self.pace.now,
-            ))
+            Box::new(self.nics.lease(&self.context, &self.peers[send.peer], &wanted, self.pace.now))
         });
         match lease.is_empty() {
             true => Exposure::Hidden,
-            false => Exposure::Card { address: wanted.span.address() as u64, keys: lease.remote },
+            false => Exposure::Nic { address: wanted.span.address() as u64, keys: lease.remote },
         }
     }
 
     /// Starts a read or a write for a receive, unless neither is left to try.
-    pub(in crate::proto) fn attempt_by_card(&mut self, id: ReceiveId) -> bool {
+    pub(in crate::proto) fn attempt_by_nic(&mut self, id: ReceiveId) -> bool {
         let receive = &mut self.receives[id];
         let Some(transfer) = &mut receive.transfer else { return false };
-        let Exposure::Card { address, keys } = transfer.source else { return false };
+        let Exposure::Nic { address, keys } = transfer.source else { return false };
         // A write that has failed leaves the buffer open to the peer until now.
         transfer.lease = None;
         let reads = !transfer.tried.read;
@@ -77,7 +72,7 @@ impl Engine {
         let (receive, scheme) = (&self.receives[id], self.context.config().rendezvous_scheme);
         let wanted = wanted(&receive.buffer, receive.base, receive.len, rights, scheme)?;
         let peer = &self.peers[receive.peer];
-        Some((wanted.span, self.cards.lease(&self.context, peer, &wanted, self.pace.now)))
+        Some((wanted.span, self.nics.lease(&self.context, peer, &wanted, self.pace.now)))
     }
 
     fn start_read(&mut self, id: ReceiveId, address: u64, remote_keys: PerRail) -> bool {
@@ -93,7 +88,7 @@ impl Engine {
         let (peer, receive) = (*peer, &mut self.receives[id]);
         receive.path = Some(Path::VerbsRdma);
         receive.life.holds += 1;
-        self.start_errand(peer, job, Errand::Read(id), lease);
+        self.start_rdma_op(peer, job, RdmaOp::Read(id), lease);
         true
     }
 
@@ -119,7 +114,7 @@ impl Engine {
         let Some(((span, lease), transfer)) = leased.zip(receive.transfer.as_mut()) else {
             return false;
         };
-        let sink = Exposure::Card { address: span.address() as u64, keys: lease.remote };
+        let sink = Exposure::Nic { address: span.address() as u64, keys: lease.remote };
         (transfer.shared, transfer.failed, transfer.lease) = (true, false, Some(lease));
         (receive.path, receive.cursor) = (Some(Path::VerbsRdma), 0);
         receive.life.holds += 1;
@@ -130,7 +125,7 @@ impl Engine {
     }
 
     /// Writes an accepted send into the peer's buffer.
-    pub(in crate::proto) fn write_by_card(
+    pub(in crate::proto) fn write_by_nic(
         &mut self,
         id: SendId,
         address: u64,
@@ -145,7 +140,7 @@ impl Engine {
         let (peer, job) = (send.peer, job.filter(|job| self.can_carry(send.peer, job)));
         self.sends[id].life.holds += 1;
         match job {
-            Some(job) => self.start_errand(peer, job, Errand::Write(id), Lease::default()),
+            Some(job) => self.start_rdma_op(peer, job, RdmaOp::Write(id), Lease::default()),
             None => self.on_written(id, Err(Error::CANCELED)),
         }
     }

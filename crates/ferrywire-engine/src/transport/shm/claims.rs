@@ -35,7 +35,7 @@ pub(super) struct Slots {
 /// One side's view of a claim. The word's line changes hands at every look, so each look is a single exchange, and
 /// none is made whose answer is known.
 #[derive(Clone, Debug)]
-pub(crate) struct Stake {
+pub(crate) struct Share {
     pub(crate) claim: Claim,
     /// Whether the first chunk was never on offer, and is still to be copied by this side.
     keeps_first: bool,
@@ -52,7 +52,7 @@ impl Slots {
         len: usize,
         chunk: usize,
         keeps_first: bool,
-    ) -> Option<Stake> {
+    ) -> Option<Share> {
         let slot = self.free.pop().or_else(|| {
             let slot = Some(SLOTS.start + self.fresh).filter(|slot| SLOTS.contains(slot))?;
             self.fresh += 1;
@@ -67,7 +67,7 @@ impl Slots {
         let unclaimed = u64::from(keeps_first)..len.div_ceil(claim.chunk) as u64;
         // The frame that names the claim publishes this.
         words[slot as usize].store(pack(&claim, &unclaimed), Relaxed);
-        Some(Stake { claim, keeps_first, unclaimed })
+        Some(Share { claim, keeps_first, unclaimed })
     }
 
     /// The claim has no chunks left.
@@ -76,7 +76,7 @@ impl Slots {
     }
 }
 
-impl Stake {
+impl Share {
     /// The sender's view of a claim on `len` bytes. The claim comes from the peer.
     pub(crate) fn in_claim(claim: Claim, len: usize) -> Self {
         let chunks = (len.div_ceil(claim.chunk.max(1)) as u64).clamp(1, CHUNKS - 1);
@@ -143,7 +143,7 @@ mod tests {
         for keeps_first in [false, true] {
             let words = words();
             let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
-            let mut sender = Stake::in_claim(receiver.claim, 45);
+            let mut sender = Share::in_claim(receiver.claim, 45);
             let taken =
                 [End::Back, End::Front, End::Back, End::All, End::Front, End::Back].map(|end| {
                     if end == End::Back { &mut sender } else { &mut receiver }.take(&words, 45, end)
@@ -157,7 +157,7 @@ mod tests {
         for (keeps_first, kept) in [(false, None), (true, Some(0..10))] {
             let words = words();
             let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
-            let mut sender = Stake::in_claim(receiver.claim, 45);
+            let mut sender = Share::in_claim(receiver.claim, 45);
             let last = std::iter::from_fn(|| sender.take(&words, 45, End::Back)).last();
             assert_eq!(last, Some(if keeps_first { 10..20 } else { 0..10 }));
             assert_eq!(receiver.take(&words, 45, End::All), kept);
@@ -170,7 +170,7 @@ mod tests {
         let claim = slots.open(&words, 45, 10, true).unwrap().claim;
         slots.close(claim);
         assert_eq!(slots.open(&words, 45, 10, true).unwrap().claim.slot, claim.slot);
-        assert_eq!(Stake::in_claim(claim, 45).take(&words, 45, End::Back), None);
+        assert_eq!(Share::in_claim(claim, 45).take(&words, 45, End::Back), None);
     }
 
     #[test]
@@ -180,7 +180,7 @@ mod tests {
                 let words: std::sync::Arc<[loom::sync::atomic::AtomicU64]> =
                     (0..=SLOTS.start).map(|_| Default::default()).collect();
                 let mut receiver = Slots::default().open(&words, 35, 10, true).unwrap();
-                let (mut sender, shared) = (Stake::in_claim(receiver.claim, 35), words.clone());
+                let (mut sender, shared) = (Share::in_claim(receiver.claim, 35), words.clone());
                 let sender = loom::thread::spawn(move || {
                     std::iter::from_fn(|| sender.take(&shared, 35, End::Back)).collect::<Vec<_>>()
                 });

@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use claims::Slots;
-pub(crate) use claims::{End, Stake};
+pub(crate) use claims::{End, Share};
 use distance::Distance;
 pub(crate) use read::Awaited;
 use ring::{Consumer, Producer};
@@ -182,7 +182,7 @@ impl ShmLink {
         len: usize,
         chunk: usize,
         keeps_first: bool,
-    ) -> Option<Stake> {
+    ) -> Option<Share> {
         self.slots.open(self.inbound.as_ref()?.words(), len, chunk, keeps_first)
     }
 
@@ -194,12 +194,12 @@ impl ShmLink {
     #[inline(always)]
     pub(crate) fn take_chunk(
         &self,
-        stake: &mut Stake,
+        share: &mut Share,
         len: usize,
         end: End,
     ) -> Option<Range<usize>> {
         let ring = if end == End::Back { &self.outbound } else { &self.inbound };
-        stake.take(ring.as_ref()?.words(), len, end)
+        share.take(ring.as_ref()?.words(), len, end)
     }
 
     /// A ticket for a message of ours, or 0 if all are taken.

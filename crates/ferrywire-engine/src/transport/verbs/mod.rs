@@ -1,4 +1,4 @@
-//! A link over RDMA cards.
+//! A link over RDMA NICs.
 //!
 //! Frames travel as sends on one queue pair, packed into segments that land in the port's shared receive queue. Each
 //! segment costs a credit, so that one peer cannot take every buffer, and each returns credits as its immediate data.
@@ -6,18 +6,18 @@
 //! stays open and silent: its end is how the peer's death is noticed.
 
 mod pairing;
+mod port_queues;
 mod rails;
 mod routes;
 mod segment;
-mod station;
 
 use std::collections::VecDeque;
 
 pub(crate) use pairing::{Paired, Pairing, Site};
+pub(crate) use port_queues::PortQueues;
 pub(crate) use rails::{Job, Rails};
 use segment::Outbox;
 pub(crate) use segment::{LONGEST_TAGGED, take_frame};
-pub(crate) use station::Station;
 
 use super::link::Outbound;
 use crate::error::{Error, Result};
@@ -32,10 +32,10 @@ const SEGMENT: usize = 8448;
 
 pub(crate) struct VerbsLink {
     queue: QueuePair,
-    station: usize,
+    queues: usize,
     outbox: Outbox,
     written: u64,
-    /// The mark up to which the peer's card is known to have acknowledged.
+    /// The mark up to which the peer's NIC is known to have acknowledged.
     delivered: u64,
     /// A count of requests whose end is awaited, and the mark that it stands for.
     receipt: Option<(u32, u64)>,
@@ -66,9 +66,9 @@ impl VerbsLink {
         self.written
     }
 
-    /// Gives the card as many segments as credits, buffers and the send queue allow.
-    pub(crate) fn transmit(&mut self, stations: &mut [Station]) -> Result<()> {
-        while self.outbox.waiting() != 0 && self.send_chain(&mut stations[self.station])? {}
+    /// Gives the NIC as many segments as credits, buffers and the send queue allow.
+    pub(crate) fn transmit(&mut self, port_queues: &mut [PortQueues]) -> Result<()> {
+        while self.outbox.waiting() != 0 && self.send_chain(&mut port_queues[self.queues])? {}
         if self.owes_credits() && self.queue.room() != 0 {
             let credits = self.segment(Span::EMPTY, None);
             self.queue.post(&[credits], false)?;
@@ -76,14 +76,14 @@ impl VerbsLink {
         Ok(())
     }
 
-    fn send_chain(&mut self, station: &mut Station) -> Result<bool> {
+    fn send_chain(&mut self, queues: &mut PortQueues) -> Result<bool> {
         let (mut chain, mut len, held) = ([Request::PROBE; CHAIN], 0, self.held.len());
         let most = CHAIN.min(self.queue.room()).min(self.credits as usize);
         while len < most && self.outbox.waiting() != 0 {
             let (space, key) = if self.outbox.waiting() <= self.queue.inline {
                 (Span::of_vec(&mut self.short), None)
             } else {
-                let Some((buffer, space, key)) = station.lend(self.held.len()) else { break };
+                let Some((buffer, space, key)) = queues.lend(self.held.len()) else { break };
                 self.held.push_back((self.queue.posted().wrapping_add(len as u32 + 1), buffer));
                 (space, Some(key))
             };
@@ -126,10 +126,10 @@ impl VerbsLink {
         self.queue.serial == serial
     }
 
-    pub(crate) fn on_sent(&mut self, stations: &mut [Station], count: u32) {
+    pub(crate) fn on_sent(&mut self, port_queues: &mut [PortQueues], count: u32) {
         self.queue.note_ended(count);
         while let Some((_, buffer)) = self.held.pop_front_if(|(at, _)| self.queue.has_ended(*at)) {
-            stations[self.station].give_back(buffer);
+            port_queues[self.queues].give_back(buffer);
         }
         if self.is_shut {
             self.hang_up();
@@ -162,7 +162,7 @@ impl VerbsLink {
         self.hang_up();
     }
 
-    /// The peer drops its queue pair when the socket ends, so that waits until its card has everything.
+    /// The peer drops its queue pair when the socket ends, so that waits until its NIC has everything.
     fn hang_up(&mut self) {
         if self.has_delivered(self.written) {
             self.socket.shut_down();
@@ -178,8 +178,8 @@ impl VerbsLink {
     }
 
     /// Gives up the queue pair for frames.
-    pub(crate) fn close(self, stations: &mut [Station], now: Millis) {
+    pub(crate) fn close(self, port_queues: &mut [PortQueues], now: Millis) {
         let buffers = self.held.iter().map(|&(_, buffer)| buffer).collect();
-        stations[self.station].retire(self.queue, buffers, now);
+        port_queues[self.queues].retire(self.queue, buffers, now);
     }
 }

@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::port_queues::PortQueues;
 use super::rails::{Rail, Rails};
 use super::routes::{Choice, choices};
-use super::station::Station;
 use super::{Outbox, VerbsLink};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::clock::Millis;
@@ -29,7 +29,7 @@ const OUT_OF_STEP: Error = Error::protocol("the peer broke the order of RDMA pai
 
 /// What pairing needs from the worker.
 pub(crate) struct Site<'a> {
-    pub(crate) stations: &'a mut Vec<Station>,
+    pub(crate) port_queues: &'a mut Vec<PortQueues>,
     pub(crate) ports: &'a [Arc<Port>],
     pub(crate) poller: &'a Poller,
     pub(crate) now: Millis,
@@ -43,7 +43,7 @@ pub(crate) struct Pairing {
     stage: Stage,
     theirs: Vec<Gid>,
     untried: VecDeque<Choice>,
-    /// The queue pair for segments, and its station. The first rail stands for both.
+    /// The queue pair for segments, and its port's queues. The first rail stands for both.
     frames: Option<(usize, QueuePair)>,
     rails: [Option<Rail>; RAILS],
     /// Ours and the peer's.
@@ -159,18 +159,18 @@ impl Pairing {
 
     /// Makes the queue pairs of the next choice. True if none is left.
     fn try_next(&mut self, site: &mut Site<'_>) -> Result<bool> {
-        self.release(site.stations, site.now);
+        self.release(site.port_queues, site.now);
         let Some(choice) = self.untried.pop_front() else { return Ok(true) };
         for (index, route) in choice.into_iter().enumerate() {
             let Some(route) = route else { continue };
             let port = &site.ports[route.own.port as usize];
-            let rail = Station::open(site.stations, port, site.poller).and_then(|at| {
-                let station = &mut site.stations[at];
+            let rail = PortQueues::open(site.port_queues, port, site.poller).and_then(|at| {
+                let queues = &mut site.port_queues[at];
                 if index == 0 {
-                    self.frames = Some((at, station.frame_queue(self.owner)?));
-                    self.windows.0 = station.pool.as_ref().map_or(0, |pool| pool.window());
+                    self.frames = Some((at, queues.frame_queue(self.owner)?));
+                    self.windows.0 = queues.pool.as_ref().map_or(0, |pool| pool.window());
                 }
-                Ok(Rail::new(at, route, station.rail_queue(self.owner)?))
+                Ok(Rail::new(at, route, queues.rail_queue(self.owner)?))
             });
             self.rails[index] = rail.inspect_err(|&error| self.cause = error).ok();
         }
@@ -194,7 +194,7 @@ impl Pairing {
                 Ok(()) => self.rails[index] = Some(rail),
                 Err(error) => {
                     self.cause = error;
-                    site.stations[rail.station].destroy(rail.queue, std::iter::empty());
+                    site.port_queues[rail.queues].destroy(rail.queue, std::iter::empty());
                 }
             }
         }
@@ -231,13 +231,13 @@ impl Pairing {
     }
 
     pub(crate) fn finish(self) -> Paired {
-        let Some((station, queue)) = self.frames else {
+        let Some((queues, queue)) = self.frames else {
             return Paired::Failed(self.greeter, self.cause);
         };
         let link = VerbsLink {
             short: vec![0; queue.inline],
             queue,
-            station,
+            queues,
             outbox: Outbox::default(),
             written: 0,
             delivered: 0,
@@ -254,12 +254,12 @@ impl Pairing {
     }
 
     /// Gives up the queue pairs that have been made.
-    pub(crate) fn release(&mut self, stations: &mut [Station], now: Millis) {
-        if let Some((station, queue)) = self.frames.take() {
-            stations[station].retire(queue, Vec::new(), now);
+    pub(crate) fn release(&mut self, port_queues: &mut [PortQueues], now: Millis) {
+        if let Some((queues, queue)) = self.frames.take() {
+            port_queues[queues].retire(queue, Vec::new(), now);
         }
         for rail in self.rails.iter_mut().filter_map(Option::take) {
-            stations[rail.station].destroy(rail.queue, std::iter::empty());
+            port_queues[rail.queues].destroy(rail.queue, std::iter::empty());
         }
     }
 

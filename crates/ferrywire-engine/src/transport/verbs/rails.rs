@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use slotmap::{DefaultKey, SlotMap};
 
-use super::station::Station;
+use super::port_queues::PortQueues;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::cma::Direction;
 use crate::os::span::Span;
@@ -33,7 +33,7 @@ pub(crate) struct Job {
 
 struct Progress {
     job: Job,
-    /// Bytes given to the card, and requests that have not ended.
+    /// Bytes given to the NIC, and requests that have not ended.
     cursor: usize,
     pieces: usize,
     result: Result<()>,
@@ -50,7 +50,7 @@ struct Piece {
 }
 
 pub(super) struct Rail {
-    pub(super) station: usize,
+    pub(super) queues: usize,
     pub(super) route: Route,
     pub(super) queue: QueuePair,
     stage: Stage,
@@ -75,7 +75,7 @@ pub(crate) struct Rails {
     owner: u64,
     patience: Duration,
     jobs: SlotMap<DefaultKey, Progress>,
-    /// Jobs with bytes that the card has not been given.
+    /// Jobs with bytes that the NIC has not been given.
     waiting: VecDeque<DefaultKey>,
     finished: VecDeque<(u64, Result<()>)>,
     /// To be sent to the peer, before anything is done about the jobs that have finished.
@@ -83,25 +83,25 @@ pub(crate) struct Rails {
 }
 
 impl Rail {
-    pub(super) fn new(station: usize, route: Route, queue: QueuePair) -> Self {
+    pub(super) fn new(queues: usize, route: Route, queue: QueuePair) -> Self {
         let (pieces, chain) = Default::default();
-        Self { station, route, queue, stage: Stage::Ready, pieces, chain, load: 0, copies: 0 }
+        Self { queues, route, queue, stage: Stage::Ready, pieces, chain, load: 0, copies: 0 }
     }
 
     /// Adds a request for the next bytes of a job. False if there is no buffer for it.
     fn add(
         &mut self,
         index: usize,
-        station: &mut Station,
+        queues: &mut PortQueues,
         id: DefaultKey,
         at: &mut Progress,
     ) -> bool {
         let Job { direction, local, local_keys, address, remote_keys, .. } = at.job;
         let rest = local.len() - at.cursor;
-        let mut local = local.part(at.cursor, rest.min(STRIPE).min(station.port.max_message));
+        let mut local = local.part(at.cursor, rest.min(STRIPE).min(queues.port.max_message));
         let (mut key, mut copy) = (local_keys.0[index], None);
         if key.is_none() && (direction == Direction::Read || rest > self.queue.inline) {
-            let Some((buffer, space, buffer_key)) = station.lend(self.copies) else { return false };
+            let Some((buffer, space, buffer_key)) = queues.lend(self.copies) else { return false };
             local = local.part(0, local.len().min(space.len()));
             if direction == Direction::Write {
                 space.write(local.bytes());
@@ -137,8 +137,8 @@ impl Rails {
     }
 
     /// The port of each rail that has not been given up.
-    pub(crate) fn ports<'a>(&self, stations: &'a [Station]) -> [Option<&'a Port>; RAILS] {
-        self.rails.each_ref().map(|rail| Some(&*stations[rail.as_ref()?.station].port))
+    pub(crate) fn ports<'a>(&self, port_queues: &'a [PortQueues]) -> [Option<&'a Port>; RAILS] {
+        self.rails.each_ref().map(|rail| Some(&*port_queues[rail.as_ref()?.queues].port))
     }
 
     /// The rails that could carry `job` now.
@@ -178,8 +178,8 @@ impl Rails {
         self.finished.pop_front()
     }
 
-    /// Gives the card as much of the waiting jobs as it takes, each stripe to the rail with the least to do.
-    pub(crate) fn issue(&mut self, stations: &mut [Station]) {
+    /// Gives the NIC as much of the waiting jobs as it takes, each stripe to the rail with the least to do.
+    pub(crate) fn issue(&mut self, port_queues: &mut [PortQueues]) {
         while let Some(&id) = self.waiting.front() {
             let job = &self.jobs[id].job;
             let open = self.usable(job).filter(|(_, rail)| rail.queue.room() > rail.chain.len());
@@ -191,30 +191,30 @@ impl Rails {
                 continue;
             };
             let (Some(rail), at) = (&mut self.rails[index], &mut self.jobs[id]) else { break };
-            if !rail.add(index, &mut stations[rail.station], id, at) {
+            if !rail.add(index, &mut port_queues[rail.queues], id, at) {
                 break;
             }
             self.waiting.pop_front_if(|_| at.cursor == at.job.local.len());
             if rail.is_due() {
-                self.post(stations, index);
+                self.post(port_queues, index);
             }
         }
-        (0..RAILS).for_each(|index| self.post(stations, index));
+        (0..RAILS).for_each(|index| self.post(port_queues, index));
     }
 
-    fn post(&mut self, stations: &mut [Station], index: usize) {
+    fn post(&mut self, port_queues: &mut [PortQueues], index: usize) {
         let Some(rail) = self.rails[index].as_mut().filter(|rail| !rail.chain.is_empty()) else {
             return;
         };
         let posted = rail.queue.post(&rail.chain, true);
         rail.chain.clear();
-        posted.unwrap_or_else(|error| self.renew(stations, index, error));
+        posted.unwrap_or_else(|error| self.renew(port_queues, index, error));
     }
 
     /// Acts on a completion. One from a queue pair that has been replaced finds nothing.
     pub(crate) fn on_ended(
         &mut self,
-        stations: &mut [Station],
+        port_queues: &mut [PortQueues],
         serial: u32,
         count: u32,
         result: Result<()>,
@@ -222,7 +222,7 @@ impl Rails {
         let named = |rail: &Option<Rail>| rail.as_ref().is_some_and(|at| at.queue.serial == serial);
         let Some(index) = self.rails.iter().position(named) else { return };
         if let Err(error) = result {
-            return self.renew(stations, index, error);
+            return self.renew(port_queues, index, error);
         }
         while let Some(rail) = &mut self.rails[index] {
             rail.queue.note_ended(count);
@@ -234,7 +234,7 @@ impl Rails {
                     piece.local.write(copy.bytes());
                 }
                 rail.copies -= 1;
-                stations[rail.station].give_back(buffer);
+                port_queues[rail.queues].give_back(buffer);
             }
             self.jobs[piece.job].pieces -= 1;
             self.settle(piece.job);
@@ -261,47 +261,52 @@ impl Rails {
     /// Destroys a rail's queue pair and fails the jobs that had a part in it. Returns where it ran.
     fn cut(
         &mut self,
-        stations: &mut [Station],
+        port_queues: &mut [PortQueues],
         index: usize,
         error: Error,
     ) -> Option<(usize, Route)> {
-        let Rail { station, route, queue, pieces, .. } = self.rails[index].take()?;
-        stations[station].destroy(queue, pieces.iter().filter_map(|piece| Some(piece.copy?.0)));
+        let Rail { queues, route, queue, pieces, .. } = self.rails[index].take()?;
+        port_queues[queues].destroy(queue, pieces.iter().filter_map(|piece| Some(piece.copy?.0)));
         for piece in pieces {
             self.jobs[piece.job].pieces -= 1;
             self.fail(piece.job, error);
         }
-        Some((station, route))
+        Some((queues, route))
     }
 
     /// Replaces a rail's queue pair, or gives the rail up if its far end has gone silent.
-    fn renew(&mut self, stations: &mut [Station], index: usize, error: Error) {
+    fn renew(&mut self, port_queues: &mut [PortQueues], index: usize, error: Error) {
         let place =
-            self.cut(stations, index, error).filter(|_| error.kind() != ErrorKind::TimedOut);
-        self.rails[index] = place.and_then(|(station, route)| {
-            let queue = stations[station].rail_queue(self.owner).ok()?;
-            Some(Rail { stage: Stage::Offered, ..Rail::new(station, route, queue) })
+            self.cut(port_queues, index, error).filter(|_| error.kind() != ErrorKind::TimedOut);
+        self.rails[index] = place.and_then(|(queues, route)| {
+            let queue = port_queues[queues].rail_queue(self.owner).ok()?;
+            Some(Rail { stage: Stage::Offered, ..Rail::new(queues, route, queue) })
         });
         let queue = self.rails[index].as_ref().map(|rail| rail.queue.number);
         self.notices.push_back(Notice::Renew { rail: index, queue });
     }
 
     /// The peer has replaced its end of a rail with queue pair number `theirs`, or given it up.
-    pub(crate) fn on_renew(&mut self, stations: &mut [Station], index: usize, theirs: Option<u32>) {
+    pub(crate) fn on_renew(
+        &mut self,
+        port_queues: &mut [PortQueues],
+        index: usize,
+        theirs: Option<u32>,
+    ) {
         let Some(Some(Rail { stage, .. })) = self.rails.get(index) else { return };
         let Some(theirs) = theirs else {
-            self.cut(stations, index, BROKEN);
+            self.cut(port_queues, index, BROKEN);
             return;
         };
         if *stage != Stage::Offered {
-            self.renew(stations, index, BROKEN);
+            self.renew(port_queues, index, BROKEN);
         }
         let Some(rail) = &mut self.rails[index] else { return };
         rail.stage = Stage::Connected;
         let notice = match rail.queue.connect(&rail.route, theirs, self.patience) {
             Ok(()) => Notice::Renewed { rail: index },
             Err(error) => {
-                self.cut(stations, index, error);
+                self.cut(port_queues, index, error);
                 Notice::Renew { rail: index, queue: None }
             }
         };
@@ -315,8 +320,8 @@ impl Rails {
         }
     }
 
-    pub(crate) fn close(&mut self, stations: &mut [Station], error: Error) {
-        (0..RAILS).for_each(|index| _ = self.cut(stations, index, error));
+    pub(crate) fn close(&mut self, port_queues: &mut [PortQueues], error: Error) {
+        (0..RAILS).for_each(|index| _ = self.cut(port_queues, index, error));
         while let Some(&id) = self.waiting.front() {
             self.fail(id, error);
         }

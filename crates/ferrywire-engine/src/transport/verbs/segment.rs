@@ -1,7 +1,7 @@
 //! Packs frames into segments, and finds them there again.
 //!
 //! A segment is a run of records: four bytes of length and kind, then a frame. No header is ever cut, so the receiver
-//! reads each frame where the card put it. A long payload continues in `More` records.
+//! reads each frame where the NIC put it. A long payload continues in `More` records.
 
 use std::collections::VecDeque;
 
@@ -21,7 +21,7 @@ const LIMIT: u64 = 256 << 10;
 pub(crate) const LONGEST_TAGGED: usize = SEGMENT - HEADER - 8;
 const _: () = assert!(HEADER + (MAX_FRAME - MAX_PAYLOAD) + COPIED <= SEGMENT);
 
-/// Frames that the card has not been given.
+/// Frames that the NIC has not been given.
 #[derive(Default)]
 pub(super) struct Outbox {
     /// Headers and copied payloads. Those before `start` are packed.
@@ -56,7 +56,7 @@ impl Outbox {
         const MORE: Outbound<'_> =
             Outbound { kind: Kind::More, head: &[], extra: &[], payload: None };
         let mut head = Outbound { payload: None, ..*frame };
-        // Memory that a peer is getting is not lent, for the application may unmap it before the card has room.
+        // Memory that a peer is getting is not lent, for the application may unmap it before the NIC has room.
         if payload.buffer.region().is_some() {
             self.append(&head, Span::EMPTY);
             for done in (0..payload.len).step_by(SEGMENT - HEADER) {

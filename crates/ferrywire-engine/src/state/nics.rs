@@ -9,27 +9,27 @@ use crate::context::Context;
 use crate::memory::{Lease, Pinner, Wanted};
 use crate::os::clock::Millis;
 use crate::transport::Link;
-use crate::transport::verbs::Station;
+use crate::transport::verbs::PortQueues;
 use crate::verbs::Completion;
 use crate::wire::verbs::PerRail;
 
 #[derive(Default)]
-pub(crate) struct Cards {
+pub(crate) struct Nics {
     /// Whether RDMA has been tried with any peer, so that a worker without it pays one branch.
     pub(crate) in_use: bool,
     /// Whether the worker is being dropped.
     pub(crate) ending: bool,
-    pub(crate) stations: Vec<Station>,
+    pub(crate) port_queues: Vec<PortQueues>,
     /// Peers that are being paired.
     pub(crate) pairing: Vec<PeerId>,
     /// Reads and writes under way, with the registrations made for them.
-    pub(crate) errands: SlotMap<DefaultKey, (Errand, Lease)>,
+    pub(crate) rdma_ops: SlotMap<DefaultKey, (RdmaOp, Lease)>,
     pub(crate) pinner: Pinner,
     /// An emptied list, kept for its memory.
     pub(crate) completions: Vec<Completion>,
 }
 
-impl Cards {
+impl Nics {
     /// Keys to a local buffer on `peer`'s rails.
     pub(crate) fn lease(
         &mut self,
@@ -39,29 +39,29 @@ impl Cards {
         now: Millis,
     ) -> Lease {
         let Link::Verbs(link) = &peer.link else { return Lease::default() };
-        let ports = link.rails.ports(&self.stations);
+        let ports = link.rails.ports(&self.port_queues);
         self.pinner.lease(&context.registry, ports, wanted, &peer.ledger, now)
     }
 
     /// Has the next completion on any port end a sleep.
     pub(crate) fn arm(&self) {
-        self.stations.iter().for_each(|station| station.completions.arm());
+        self.port_queues.iter().for_each(|queues| queues.completions.arm());
     }
 
     /// Whether time alone will give the worker something to do.
     pub(crate) fn needs_time(&self) -> bool {
         !self.pairing.is_empty()
             || self.pinner.remembers_any()
-            || self.stations.iter().any(Station::has_resting)
+            || self.port_queues.iter().any(PortQueues::has_resting)
     }
 }
 
 /// What a read or write is for.
-pub(crate) enum Errand {
+pub(crate) enum RdmaOp {
     Read(ReceiveId),
     Write(SendId),
     Access(AccessOp),
 }
 
-/// The card's keys to a peer's registrations: by slot, the secret and the keys. There are none until it has answered.
-pub(crate) type CardKeys = HashMap<u32, (u64, PerRail)>;
+/// The NIC's keys to a peer's registrations: by slot, the secret and the keys. There are none until it has answered.
+pub(crate) type NicKeys = HashMap<u32, (u64, PerRail)>;

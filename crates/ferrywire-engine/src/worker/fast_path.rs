@@ -6,9 +6,9 @@ use crate::os::span::Span;
 use crate::state::{ActiveMessage, Engine, PeerId, Received};
 use crate::wire::frame::Kind;
 
-/// What came of [`Engine::glance`]. What it gives is older than any event.
+/// What came of [`Engine::fast_path`]. What it gives is older than any event.
 #[must_use]
-pub enum Glance {
+pub enum FastPath {
     /// Call [`Engine::finish_turn`].
     Unfinished,
     /// Nothing has happened.
@@ -24,23 +24,23 @@ pub enum Glance {
 impl Engine {
     /// Begins a turn.
     #[inline(always)]
-    pub fn glance(&mut self) -> Glance {
+    pub fn fast_path(&mut self) -> FastPath {
         self.pace.turn += 1;
         self.summons.note_progress();
         if self.pace.turn >= self.pace.poll_at || self.has_work() || self.has_events() {
-            return Glance::Unfinished;
+            return FastPath::Unfinished;
         }
         let Self { peers, work, pace, posted, spare_messages, .. } = self;
         for &id in &work.hot {
-            let Some(peer) = peers.get_mut(id) else { return Glance::Unfinished };
-            let Some(link) = peer.link.shm_mut() else { return Glance::Unfinished };
+            let Some(peer) = peers.get_mut(id) else { return FastPath::Unfinished };
+            let Some(link) = peer.link.shm_mut() else { return FastPath::Unfinished };
             let Some(awaited) = link.poll() else { continue };
             if posted.len() <= 1 {
                 link.prepare_answer(awaited.frame);
             }
             // More may have piled up behind it, and the other links must have their share.
             if peer.read_in_turn + 1 == pace.turn {
-                return Glance::Unfinished;
+                return FastPath::Unfinished;
             }
             if let Some((tag, payload)) = awaited.tagged() {
                 let len = payload.len();
@@ -49,7 +49,7 @@ impl Engine {
                     #[inline(always)]
                     |receive| receive.place(len),
                 ) else {
-                    return Glance::Unfinished;
+                    return FastPath::Unfinished;
                 };
                 into.write(payload);
                 link.pass(awaited.frame);
@@ -57,21 +57,21 @@ impl Engine {
                 if peer.owe(1, len) {
                     self.give_credit(id);
                 }
-                return Glance::Received(Received { token, tag, len });
+                return FastPath::Received(Received { token, tag, len });
             }
             if awaited.kind == Kind::Frame as u8 {
                 return if self.follow_up(id, awaited.frame) {
-                    Glance::Moved
+                    FastPath::Moved
                 } else {
-                    Glance::Unfinished
+                    FastPath::Unfinished
                 };
             }
-            let Some(message) = awaited.active(spare_messages) else { return Glance::Unfinished };
+            let Some(message) = awaited.active(spare_messages) else { return FastPath::Unfinished };
             link.pass(awaited.frame);
             (peer.read_in_turn, peer.active) = (pace.turn, true);
-            return Glance::Active(message);
+            return FastPath::Active(message);
         }
-        if clock::now() == pace.now { Glance::Idle } else { Glance::Unfinished }
+        if clock::now() == pace.now { FastPath::Idle } else { FastPath::Unfinished }
     }
 
     /// A whole turn for the next step of a rendezvous, if the worker has no other operation.

@@ -20,7 +20,7 @@ const POOL_SIZES: [usize; 3] = [512, 64, 4];
 /// For a stopped queue pair to hand back the shared buffer that it was filling.
 const REST: Millis = 100;
 
-pub(crate) struct Station {
+pub(crate) struct PortQueues {
     /// Queue pairs that have been stopped, with the send buffers that they held.
     resting: Vec<(Millis, QueuePair, Vec<u32>)>,
     /// Whose each queue pair is, by its number.
@@ -42,10 +42,10 @@ pub(crate) struct Pool {
     free: Vec<u32>,
 }
 
-impl Station {
-    /// The place in `all` of the station on `port`, which is made if there is none.
+impl PortQueues {
+    /// The place in `all` of the queues on `port`, which are made if there are none.
     pub(crate) fn open(all: &mut Vec<Self>, port: &Arc<Port>, poller: &Poller) -> Result<usize> {
-        if let Some(index) = all.iter().position(|station| station.port.index == port.index) {
+        if let Some(index) = all.iter().position(|queues| queues.port.index == port.index) {
             return Ok(index);
         }
         let completions = poller.watch(Completions::new(port)?, OWN)?;
@@ -132,7 +132,7 @@ impl Pool {
 
     fn sized(port: &Port, completions: &Arc<Completions>, incoming: usize) -> Result<Self> {
         let count = incoming + incoming / 2;
-        // Shared, so that a fork cannot leave the card with pages that this process has stopped using.
+        // Shared, so that a fork cannot leave the NIC with pages that this process has stopped using.
         let memory = SharedFile::create("ferrywire-rdma", count * SEGMENT)?.map_uninherited()?;
         let mut pool = Self {
             pin: Pin::locked(port, memory.span(), Rights::SINK)?,

@@ -1,4 +1,4 @@
-//! Opens a worker's listening sockets, and lets visitors in.
+//! Opens a worker's listening sockets, and lets pending connections in.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,16 +10,16 @@ use crate::os::local_socket::LocalSocket;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::report::warn_once;
-use crate::state::{Door, Engine, ListenerId, Source, Stage, Visitor, VisitorId};
+use crate::state::{Acceptor, Engine, ListenerId, PendingConnection, PendingId, Source, Stage};
 use crate::transport::tcp::Greeter;
 use crate::wire::address::Address;
 
-/// How long a visitor may stay without proving a secret or knocking, and how many such visitors may wait at once.
+/// How long a pending connection may stay without proving a secret or knocking, and how many such pending connections may wait at once.
 pub(super) const SILENCE_LIMIT: Millis = 10_000;
 const MAX_STRANGERS: usize = 256;
 const ACCEPTS_PER_TURN: usize = 64;
 
-impl Visitor {
+impl PendingConnection {
     /// When it came, if it has yet to show that it is no stranger.
     fn silent_since(&self) -> Option<Millis> {
         match *self {
@@ -33,7 +33,7 @@ impl Visitor {
 impl Engine {
     /// Listens wherever the settings allow, and notes that in the worker's address. A worker that cannot listen in
     /// one way still works in the others.
-    pub(crate) fn open_doors(&mut self) -> Result<()> {
+    pub(crate) fn open_acceptors(&mut self) -> Result<()> {
         let allowed = self.context.config().transports;
         let recoverable = |opened: Result<()>| match opened {
             Err(error) if error.kind() == ErrorKind::Exhausted => Err(error),
@@ -43,7 +43,9 @@ impl Engine {
             }
         };
         if allowed.shm {
-            recoverable(self.open_local_door().inspect_err(|&error| warn_once(Path::Shm, error)))?;
+            recoverable(
+                self.open_local_acceptor().inspect_err(|&error| warn_once(Path::Shm, error)),
+            )?;
         }
         let mut ips: Vec<IpAddr> =
             self.context.interfaces.iter().map(|interface| interface.ip).collect();
@@ -57,72 +59,72 @@ impl Engine {
         }
         if self.context.config().net_devices.is_all() && !ips.is_empty() {
             ips.push(loopback);
-            let opened = self.open_tcp_door(Ipv6Addr::UNSPECIFIED.into(), &ips).or_else(|_| {
+            let opened = self.open_tcp_acceptor(Ipv6Addr::UNSPECIFIED.into(), &ips).or_else(|_| {
                 ips.retain(IpAddr::is_ipv4);
-                self.open_tcp_door(Ipv4Addr::UNSPECIFIED.into(), &ips)
+                self.open_tcp_acceptor(Ipv4Addr::UNSPECIFIED.into(), &ips)
             });
             return recoverable(opened);
         }
         ips.into_iter()
             .chain([loopback])
-            .try_for_each(|ip| recoverable(self.open_tcp_door(ip, &[ip])))
+            .try_for_each(|ip| recoverable(self.open_tcp_acceptor(ip, &[ip])))
     }
 
-    fn open_local_door(&mut self) -> Result<()> {
+    fn open_local_acceptor(&mut self) -> Result<()> {
         // Peers are told of shared memory only if this process can make its half of it.
         crate::transport::ring_file()?;
         let socket = LocalSocket::listen(self.address.worker_id())?;
-        self.doors.try_insert_with_key(|id| {
-            self.poller.watch(socket, Source::Door(id).label()).map(Door::Local)
+        self.acceptors.try_insert_with_key(|id| {
+            self.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Local)
         })?;
         self.address.identity.local = true;
         Ok(())
     }
 
-    fn open_tcp_door(&mut self, at: IpAddr, reached_by: &[IpAddr]) -> Result<()> {
+    fn open_tcp_acceptor(&mut self, at: IpAddr, reached_by: &[IpAddr]) -> Result<()> {
         let socket = TcpSocket::listen(SocketAddr::new(at, 0))?;
         let port = socket.local_address()?.port();
-        self.doors.try_insert_with_key(|id| {
-            self.poller.watch(socket, Source::Door(id).label()).map(Door::Tcp)
+        self.acceptors.try_insert_with_key(|id| {
+            self.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Tcp)
         })?;
         self.address.sockets.extend(reached_by.iter().map(|&ip| SocketAddr::new(ip, port)));
         Ok(())
     }
 
     /// The sockets at which peers that have the worker's address dial in.
-    pub(crate) fn door_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.doors.values().filter_map(|door| match door {
-            Door::Local(socket) => Some(socket.as_fd()),
-            Door::Tcp(socket) => Some(socket.as_fd()),
-            Door::Listener(_) => None,
+    pub(crate) fn acceptor_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.acceptors.values().filter_map(|acceptor| match acceptor {
+            Acceptor::Local(socket) => Some(socket.as_fd()),
+            Acceptor::Tcp(socket) => Some(socket.as_fd()),
+            Acceptor::Listener(_) => None,
         })
     }
 
-    /// Accepts the connections that wait at a door. True if more may be waiting.
-    pub(crate) fn on_door(&mut self, door: ListenerId) -> bool {
+    /// Accepts the connections that wait at a acceptor. True if more may be waiting.
+    pub(crate) fn on_acceptor(&mut self, acceptor: ListenerId) -> bool {
         for _ in 0..ACCEPTS_PER_TURN {
-            match self.accept_visitor(door) {
-                Ok(Some(visitor)) => self.on_visitor(visitor),
+            match self.accept_connection(acceptor) {
+                Ok(Some(connection)) => self.on_pending(connection),
                 Ok(None) => return false,
                 Err(_) => {
-                    self.starve(Source::Door(door));
+                    self.starve(Source::Acceptor(acceptor));
                     return false;
                 }
             }
-            if self.visitors.len() > MAX_STRANGERS && self.strangers().count() > MAX_STRANGERS {
+            if self.pending.len() > MAX_STRANGERS && self.strangers().count() > MAX_STRANGERS {
                 self.drop_oldest_stranger(self.pace.now);
             }
         }
         true
     }
 
-    fn strangers(&self) -> impl Iterator<Item = (Millis, VisitorId)> {
-        self.visitors.iter().filter_map(|(id, visitor)| Some((visitor.silent_since()?, id)))
+    fn strangers(&self) -> impl Iterator<Item = (Millis, PendingId)> {
+        self.pending.iter().filter_map(|(id, connection)| Some((connection.silent_since()?, id)))
     }
 
     fn drop_oldest_stranger(&mut self, came_by: Millis) {
         if let Some((_, id)) = self.strangers().min().filter(|&(since, _)| since <= came_by) {
-            self.visitors.remove(id);
+            self.pending.remove(id);
         }
     }
 
@@ -140,13 +142,15 @@ impl Engine {
             if muted { socket.mute() } else { socket.relabel(source.label(), false) }
         }
         match source {
-            Source::Door(id) => match self.doors.get(id) {
-                Some(Door::Local(socket)) => set(socket, source, muted),
-                Some(Door::Tcp(socket) | Door::Listener(socket)) => set(socket, source, muted),
+            Source::Acceptor(id) => match self.acceptors.get(id) {
+                Some(Acceptor::Local(socket)) => set(socket, source, muted),
+                Some(Acceptor::Tcp(socket) | Acceptor::Listener(socket)) => {
+                    set(socket, source, muted)
+                }
                 None => {}
             },
-            Source::Visitor(id) => {
-                if let Some(Visitor::Local { socket, .. }) = self.visitors.get(id) {
+            Source::PendingConnection(id) => {
+                if let Some(PendingConnection::Local { socket, .. }) = self.pending.get(id) {
                     set(socket, source, muted);
                 }
             }
@@ -158,63 +162,63 @@ impl Engine {
         }
     }
 
-    fn accept_visitor(&mut self, door: ListenerId) -> Result<Option<VisitorId>> {
+    fn accept_connection(&mut self, acceptor: ListenerId) -> Result<Option<PendingId>> {
         let (poller, since) = (&self.poller, self.pace.now);
-        let label = |id| Source::Visitor(id).label();
-        let (accepted, is_listener) = match self.doors.get(door) {
+        let label = |id| Source::PendingConnection(id).label();
+        let (accepted, is_listener) = match self.acceptors.get(acceptor) {
             None => return Ok(None),
-            Some(Door::Local(door)) => {
-                let Some(socket) = door.accept()? else { return Ok(None) };
-                let visitor = |id| {
-                    Ok(Visitor::Local {
+            Some(Acceptor::Local(acceptor)) => {
+                let Some(socket) = acceptor.accept()? else { return Ok(None) };
+                let connection = |id| {
+                    Ok(PendingConnection::Local {
                         socket: poller.watch(socket, label(id))?,
                         since: Some(since),
                     })
                 };
-                return self.visitors.try_insert_with_key(visitor).map(Some);
+                return self.pending.try_insert_with_key(connection).map(Some);
             }
-            Some(Door::Tcp(socket)) => (socket.accept()?, false),
-            Some(Door::Listener(socket)) => (socket.accept()?, true),
+            Some(Acceptor::Tcp(socket)) => (socket.accept()?, false),
+            Some(Acceptor::Listener(socket)) => (socket.accept()?, true),
         };
         let Some((socket, from)) = accepted else { return Ok(None) };
         self.context.config().keepalive.inspect(|&limit| socket.keep_alive(limit));
         let (stage, client) =
-            (Stage::Silent { proved: false }, is_listener.then_some((door, from)));
-        let visitor = |id| {
-            Ok(Visitor::Tcp {
+            (Stage::Silent { proved: false }, is_listener.then_some((acceptor, from)));
+        let connection = |id| {
+            Ok(PendingConnection::Tcp {
                 greeter: Greeter::new(poller.watch(socket, label(id))?),
                 since,
                 stage,
                 client,
             })
         };
-        self.visitors.try_insert_with_key(visitor).map(Some)
+        self.pending.try_insert_with_key(connection).map(Some)
     }
 
-    /// Reads what a visitor has said. One that says anything wrong is dropped, and nobody else notices.
-    pub(crate) fn on_visitor(&mut self, id: VisitorId) {
-        let heard = match self.visitors.get(id) {
-            Some(Visitor::Local { .. }) => self.hear_local_visitor(id),
-            Some(Visitor::Tcp { .. }) => self.hear_tcp_visitor(id),
+    /// Reads what a pending connection has said. One that says anything wrong is dropped, and nobody else notices.
+    pub(crate) fn on_pending(&mut self, id: PendingId) {
+        let heard = match self.pending.get(id) {
+            Some(PendingConnection::Local { .. }) => self.hear_local_connection(id),
+            Some(PendingConnection::Tcp { .. }) => self.hear_tcp_connection(id),
             None => Ok(()),
         };
         if let Err(error) = heard {
             log::debug!("dropped a connection: {error}");
-            self.visitors.remove(id);
+            self.pending.remove(id);
         }
     }
 
-    /// Drops the visitors that have been silent for too long, and answers those that no longer need to wait.
-    pub(crate) fn tend_visitors(&mut self) {
+    /// Drops the pending connections that have been silent for too long, and answers those that no longer need to wait.
+    pub(crate) fn tend_pending(&mut self) {
         while let Some(source) = self.work.muted.pop() {
             self.set_muted(source, false);
         }
-        for id in self.visitors.keys().collect::<Vec<_>>() {
+        for id in self.pending.keys().collect::<Vec<_>>() {
             // Heard first, since the silence may have been ours.
-            self.on_visitor(id);
-            let since = self.visitors.get(id).and_then(Visitor::silent_since);
+            self.on_pending(id);
+            let since = self.pending.get(id).and_then(PendingConnection::silent_since);
             if since.is_some_and(|since| self.pace.now >= since + SILENCE_LIMIT) {
-                self.visitors.remove(id);
+                self.pending.remove(id);
             }
         }
     }

@@ -11,12 +11,12 @@ use crate::wire::greeting::Greeting;
 use crate::{Engine, Event};
 
 /// Nothing that the input says may get it a link, or past a listener that has a secret.
-pub fn visitors(input: &[u8]) {
+pub fn connections(input: &[u8]) {
     let mut input = Input(input);
     let secret = input.pick(&[None, Some([1, 2])]);
     let mut engine = worker(&[("TLS", "shm,tcp")], secret);
     let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
-    let (own, door) = (engine.address.worker_id(), engine.address.sockets[0]);
+    let (own, acceptor) = (engine.address.worker_id(), engine.address.sockets[0]);
     let (_, listener) = engine.listen(any_port).expect("a listener");
     let mut sockets: Vec<TcpSocket> = Vec::new();
     for _ in 0..16 {
@@ -31,7 +31,7 @@ pub fn visitors(input: &[u8]) {
         };
         match action {
             0 => break,
-            1 => sockets.extend(TcpSocket::connect(door, None)),
+            1 => sockets.extend(TcpSocket::connect(acceptor, None)),
             2 => sockets.extend(TcpSocket::connect(listener, None)),
             3 => sockets.extend(dialled_by(&mut engine, any_port)),
             4 => {

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::ids::{Id, ListenerId, PeerId, VisitorId};
+use super::ids::{Id, ListenerId, PeerId, PendingId};
 use crate::os::clock::Millis;
 use crate::os::local_socket::LocalSocket;
 use crate::os::poller::Watched;
@@ -11,7 +11,7 @@ use crate::transport::tcp::Greeter;
 use crate::wire::address::Identity;
 use crate::wire::greeting::Greeting;
 
-pub(crate) enum Door {
+pub(crate) enum Acceptor {
     /// For peers that have the worker's address.
     Local(Watched<LocalSocket>),
     Tcp(Watched<TcpSocket>),
@@ -19,7 +19,7 @@ pub(crate) enum Door {
     Listener(Watched<TcpSocket>),
 }
 
-pub(crate) enum Visitor {
+pub(crate) enum PendingConnection {
     Local {
         socket: Watched<LocalSocket>,
         /// Absent once it has spoken, and waits only for room for its descriptor.
@@ -34,7 +34,7 @@ pub(crate) enum Visitor {
     },
 }
 
-/// How far a TCP visitor has come.
+/// How far a TCP pending connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// Has said nothing yet, or is a client that has proved the shared secret and is yet to knock.
@@ -76,8 +76,8 @@ impl Drop for ConnectionRequest {
 /// Whose socket the poller has found ready.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Source {
-    Door(ListenerId),
-    Visitor(VisitorId),
+    Acceptor(ListenerId),
+    PendingConnection(PendingId),
     Peer(PeerId),
 }
 
@@ -87,8 +87,8 @@ const SORT_SHIFT: u32 = 30;
 impl Source {
     pub(crate) fn label(self) -> u64 {
         match self {
-            Self::Door(id) => id.word(),
-            Self::Visitor(id) => id.word() | 1 << SORT_SHIFT,
+            Self::Acceptor(id) => id.word(),
+            Self::PendingConnection(id) => id.word() | 1 << SORT_SHIFT,
             Self::Peer(id) => id.word() | 2 << SORT_SHIFT,
         }
     }
@@ -96,8 +96,8 @@ impl Source {
     pub(crate) fn from_label(label: u64) -> Self {
         let word = label & !(3 << SORT_SHIFT);
         match (label >> SORT_SHIFT) & 3 {
-            0 => Self::Door(Id::from_word(word)),
-            1 => Self::Visitor(Id::from_word(word)),
+            0 => Self::Acceptor(Id::from_word(word)),
+            1 => Self::PendingConnection(Id::from_word(word)),
             _ => Self::Peer(Id::from_word(word)),
         }
     }
