@@ -149,9 +149,10 @@ impl Application {
         self.any_endpoint().into_iter().for_each(|endpoint| self.close(endpoint, forced));
     }
 
-    pub(super) fn close_all(&mut self) {
+    /// Closes those by force that have had a reason to fail, or all.
+    pub(super) fn close_all(&mut self, forced: bool) {
         while let Some((&endpoint, _)) = self.endpoints.first_key_value() {
-            let forced = self.model.borrow().is_disturbed(endpoint);
+            let forced = forced || self.model.borrow().is_disturbed(endpoint);
             self.close(endpoint, forced);
         }
     }

@@ -117,6 +117,8 @@ impl Scheduler {
             application.close_any(false);
         } else if strikes("forced closes", scenario.forced_closes) {
             application.close_any(true);
+        } else if !is_alone() && strikes("forced closes of all", scenario.forced_closes) {
+            application.close_all(true);
         } else if strikes("departures", scenario.departures) {
             self.model.borrow_mut().workers[name].is_gone = true;
             seat.leaving = Some(application.engine.begin_leaving());
@@ -170,7 +172,7 @@ impl Scheduler {
         self.come_to_rest(false);
         self.each(Application::cancel_all);
         let sound = self.model.borrow().sound_endpoints();
-        self.each(Application::close_all);
+        self.each(|application| application.close_all(false));
         self.come_to_rest(true);
         sound.into_iter().for_each(|endpoint| self.model.borrow().check_stream(endpoint));
         self.model.borrow().check_deliveries();

@@ -19,12 +19,14 @@ pub(crate) struct Poller {
     timer: Option<Millis>,
 }
 
-/// By socket: its label unless it is muted, and whether room to write counts.
+/// A socket's label unless it is muted, and whether room to write counts.
+type Interest = (Option<u64>, bool);
+
 #[derive(Clone, Default)]
-struct Watches(Arc<Mutex<BTreeMap<usize, (Option<u64>, bool)>>>);
+struct Watches(Arc<Mutex<BTreeMap<usize, Interest>>>);
 
 impl Watches {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, (Option<u64>, bool)>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<usize, Interest>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -126,7 +128,7 @@ impl<S> std::ops::Deref for Watched<S> {
 }
 
 impl Watch {
-    fn change(&self, to: (Option<u64>, bool)) {
+    fn change(&self, to: Interest) {
         self.watches.lock().entry(self.index).and_modify(|watch| *watch = to);
     }
 }

@@ -53,7 +53,8 @@ pub(crate) fn copy(
     local: &[Span],
     remote: &[Remote],
 ) -> io::Result<usize> {
-    preempt();
+    // Nothing can stop a copy that has got here, so this is the worst place to stand still.
+    (0..8).for_each(|_| preempt());
     let breaks = with(|kernel| match kernel.processes[pid as usize] {
         Process { is_alive: false, .. } => Err(io::Error::from_raw_os_error(libc::ESRCH)),
         Process { is_attachable: false, .. } => Err(io::Error::from_raw_os_error(libc::EPERM)),
