@@ -9,6 +9,7 @@ mod kinds;
 pub mod config;
 mod os;
 
+mod policy;
 mod wire;
 
 mod gpu;

@@ -15,7 +15,7 @@ pub use buffer::Buffer;
 pub use held_allocation::HeldAllocation;
 pub use host_bytes::HostBytes;
 pub(crate) use key_table::{KeyInUse, KeyTableView};
-pub(crate) use pinning::{Lease, Pinner, WORTH_PINNING, Wanted};
+pub(crate) use pinning::{Lease, Pinner, Wanted};
 pub use registry::Registration;
 pub(crate) use registry::{Region, Registry};
 pub use remote_key::RemoteKey;

@@ -13,12 +13,11 @@ use crate::gpu::Location;
 use crate::kinds::{MemoryKind, Path};
 use crate::os::clock::Millis;
 use crate::os::span::Span;
+use crate::policy::tuning::WORTH_PINNING;
 use crate::report::Ledger;
 use crate::verbs::{Keys, Pin, Port, Rights};
 use crate::wire::verbs::{PerRail, RAILS};
 
-/// Registering costs tens of microseconds, which copying at 10 GB/s reaches at about this length.
-pub(crate) const WORTH_PINNING: usize = 256 << 10;
 /// Longer host buffers are copied. Locking one would stall the worker for long, and commit pages that a receive with
 /// less room never asks for.
 const LONGEST_PINNED: usize = 1 << 30;

@@ -6,6 +6,7 @@
 
 use crate::error::Error;
 use crate::kinds::Path;
+use crate::policy::tuning::{NETWORK_WINDOW, RING_WINDOW};
 use crate::report;
 use crate::state::{Engine, Peer, PeerId};
 use crate::wire::frame::Frame;
@@ -18,10 +19,9 @@ pub(super) const MAX_EAGER: usize = 1 << 30;
 const MAX_KEPT: usize = 1 << 23;
 
 impl Peer {
-    /// More than the link can hold in flight, so that credit alone never stalls a receiver that keeps up.
     #[inline]
     fn window(&self) -> usize {
-        if matches!(self.path, Path::Tcp | Path::Verbs) { 8 << 20 } else { 1 << 20 }
+        if matches!(self.path, Path::Tcp | Path::Verbs) { NETWORK_WINDOW } else { RING_WINDOW }
     }
 
     #[inline]

@@ -8,17 +8,12 @@ use crate::error::{Error, Result};
 use crate::memory::Region;
 use crate::os::cma::Remote;
 use crate::os::span::Span;
+use crate::policy::tuning::{FRAMES_READ, SOCKET_READS, WORTH_PLACING};
 use crate::state::{Engine, Id, PeerId, Phase, ReceiveId, Received, SendId, Sink};
 use crate::transport::{Awaited, Link};
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
 use crate::wire::{Envelope, Exposure, MAX_AM_HEADER};
-
-/// The most frames from one ring, and reads from one socket, in one turn.
-const FRAMES_PER_TURN: usize = 64;
-const READS_PER_TURN: usize = 16;
-/// A shorter payload is read through the link's buffer, together with the frames behind it.
-const WORTH_PLACING: usize = 8 << 10;
 
 impl Engine {
     /// One turn of reading. True if anything had arrived.
@@ -69,7 +64,7 @@ impl Engine {
         let was_waiting = previous + 1 != self.pace.turn;
         peer.active = true;
         // Looking at the record behind an awaited one would cost a cache miss before the application hears of that.
-        let most = if was_waiting { 1 } else { FRAMES_PER_TURN };
+        let most = if was_waiting { 1 } else { FRAMES_READ };
         (is_tagged && self.receive_run(id, most, take))
             || self.read_frames(id, |engine, id| engine.dispatch_ring(id, was_waiting))
     }
@@ -87,7 +82,7 @@ impl Engine {
 
     #[inline(always)]
     fn dispatch_ring(&mut self, id: PeerId, was_waiting: bool) -> Result<bool> {
-        for count in 0..FRAMES_PER_TURN {
+        for count in 0..FRAMES_READ {
             let Some(link) = self.peers[id].link.shm_mut() else { break };
             let Some((kind, frame)) = link.next()? else { return Ok(true) };
             let posted = self.posted.len();
@@ -107,7 +102,7 @@ impl Engine {
     }
 
     fn read_socket(&mut self, id: PeerId) -> Result<bool> {
-        for turn in 0..READS_PER_TURN {
+        for turn in 0..SOCKET_READS {
             let (place, region) = self.place_for_payload(id).unzip();
             let entered = region.as_ref().and_then(Option::as_ref).map(|region| region.enter());
             let place = place.filter(|_| !matches!(entered, Some(Err(_))));

@@ -3,15 +3,17 @@
 //! The receiver has the last word, and its buffer is not known here. So the answer is for a receive buffer like the
 //! sender's, and for a peer that behaves as it last did.
 
-use super::rendezvous::WORTH_BOUNCING;
 use crate::config::Scheme;
 use crate::error::Result;
-use crate::gpu::Location;
 use crate::kinds::Path;
 use crate::memory::Buffer;
 use crate::os::clock;
+use crate::policy::plan::{Load, Memory, Reason, Side, Situation, choose};
+use crate::policy::tuning::WORTH_BOUNCING;
 use crate::state::{EndpointId, Engine, Notify, Peer, Send};
 use crate::wire::Envelope;
+
+const STREAMS: &str = "UCX_RNDV_SCHEME asks for streaming";
 
 /// The way that a message would go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,20 +71,43 @@ impl Engine {
     fn obstacle(&self, path: Path, send: &Send, peer: &Peer) -> Option<String> {
         let link =
             if matches!(path, Path::VerbsRdma | Path::Verbs) { Path::Verbs } else { Path::Shm };
-        match (path, send.buffer.gpu()) {
+        match path {
             _ if path == peer.path => None,
-            (Path::Shm, _) => Some(self.against_shm(peer)),
-            (Path::Verbs, _) => Some(self.against_verbs(peer)),
+            Path::Shm => Some(self.against_shm(peer)),
+            Path::Verbs => Some(self.against_verbs(peer)),
             _ if link != peer.path => Some(format!("it needs {}", link.name())),
             _ if self.is_eager(send, peer) => Some(self.against_rendezvous(send, peer)),
-            _ if self.context.config().rendezvous_scheme == Scheme::Stream => {
-                Some("UCX_RNDV_SCHEME asks for streaming".into())
+            Path::VerbsRdma => self.against_rdma(send, peer).or_else(|| declined(path, send, peer)),
+            _ => self.against_plan(path, send, peer),
+        }
+    }
+
+    /// Has the receiver's planner choose, and puts its reason against `path` into words.
+    fn against_plan(&self, path: Path, send: &Send, peer: &Peer) -> Option<String> {
+        let (gpu, hidden) = (send.buffer.gpu(), self.why_hidden(send, peer));
+        let memory = if gpu.is_some() && hidden.is_none() { Memory::Gpu } else { Memory::Pageable };
+        let unreachable = hidden.or_else(|| self.why_unreachable(send, peer));
+        let (side, refused) =
+            (Side { memory, visible: unreachable.is_none() }, why_refused(path, send, peer));
+        let choice = choose(&Situation {
+            source: side,
+            sink: side,
+            len: send.len,
+            scheme: self.context.config().rendezvous_scheme,
+            may_read: refused.is_none(),
+            may_write: refused.is_none(),
+            may_bounce: refused.is_none(),
+            bounces_any_length: gpu.is_some_and(|at| at.driver.exports_are_scarce()),
+            sender_leads: false,
+            load: Load::Alone,
+        });
+        match if path == Path::GpuBounce { choice.against_bounce } else { choice.against_direct }? {
+            Reason::Scheme => Some(STREAMS.into()),
+            Reason::OutOfReach => unreachable,
+            Reason::TooShort => {
+                Some(format!("under {WORTH_BOUNCING} bytes, staging through the host is faster"))
             }
-            (Path::VerbsRdma, _) => {
-                self.against_rdma(send, peer).or_else(|| declined(path, send, peer))
-            }
-            (_, None) => self.against_cma(send, peer).or_else(|| declined(path, send, peer)),
-            (_, Some(location)) => self.against_gpu_path(path, location, send, peer),
+            Reason::Refused => refused,
         }
     }
 
@@ -131,6 +156,9 @@ impl Engine {
     }
 
     fn against_rdma(&self, send: &Send, peer: &Peer) -> Option<String> {
+        if self.context.config().rendezvous_scheme == Scheme::Stream {
+            return Some(STREAMS.into());
+        }
         if send.buffer.contiguous().is_none() {
             return Some("the buffer is in several pieces".into());
         }
@@ -139,51 +167,39 @@ impl Engine {
         Some(cause.map_or(reason.into(), |cause| format!("{reason} ({cause})")))
     }
 
-    fn against_cma(&self, send: &Send, peer: &Peer) -> Option<String> {
-        if !self.context.config().transports.cma {
-            return Some("UCX_TLS leaves it out".into());
-        }
+    /// Why an offer would not even say what memory the buffer is.
+    fn why_hidden(&self, send: &Send, peer: &Peer) -> Option<String> {
+        let allowed = self.context.config().transports;
+        let reason = match send.buffer.gpu() {
+            None if !allowed.cma => "UCX_TLS leaves it out",
+            Some(at) if !allowed.ipc_of(at.driver.vendor()) => "UCX_TLS leaves out GPU IPC",
+            Some(_) if peer.refusals.exports => "the peer's GPU is of another vendor",
+            _ => return None,
+        };
+        Some(reason.into())
+    }
+
+    /// Why the peer could not address the buffer.
+    fn why_unreachable(&self, send: &Send, peer: &Peer) -> Option<String> {
         if send.buffer.contiguous().is_none() {
             return Some("a buffer in several pieces needs a receive buffer in one".into());
         }
-        // This reads a word of the peer's, and so finds a refusal before the first long message does.
-        let refused = peer.link.shm().and_then(|link| link.verify_peer().err());
-        refused
-            .or_else(|| peer.ledger.cause_against(Path::Cma).filter(|_| peer.refusals.cma))
-            .map(|cause| cause.to_string())
+        let location = send.buffer.gpu().filter(|_| !peer.is_in_this_process())?;
+        self.exports.obstacle(location, send.len)
     }
+}
 
-    fn against_gpu_path(
-        &self,
-        path: Path,
-        location: &Location,
-        send: &Send,
-        peer: &Peer,
-    ) -> Option<String> {
-        let (driver, now) = (location.driver, clock::now());
-        if !self.context.config().transports.ipc_of(driver.vendor()) {
-            return Some("UCX_TLS leaves out GPU IPC".into());
+fn why_refused(path: Path, send: &Send, peer: &Peer) -> Option<String> {
+    let noted = |stands: bool| peer.ledger.cause_against(path).filter(|_| stands);
+    let cause = match path {
+        // This reads a word of the peer's, and so finds a refusal before the first long message does.
+        Path::Cma => {
+            (peer.link.shm().and_then(|link| link.verify_peer().err())).or(noted(peer.refusals.cma))
         }
-        if peer.refusals.exports {
-            return Some("the peer's GPU is of another vendor".into());
-        }
-        let own = match path {
-            Path::GpuBounce if send.len < WORTH_BOUNCING && !driver.exports_are_scarce() => {
-                Some(format!("under {WORTH_BOUNCING} bytes, staging through the host is faster"))
-            }
-            Path::GpuBounce => peer
-                .ledger
-                .cause_against(path)
-                .filter(|_| now < peer.refusals.bounce)
-                .map(|cause| cause.to_string()),
-            _ if send.buffer.contiguous().is_none() => {
-                Some("a buffer in several pieces needs a receive buffer in one".into())
-            }
-            _ if peer.is_in_this_process() => None,
-            _ => self.exports.obstacle(location, send.len),
-        };
-        own.or_else(|| declined(path, send, peer))
-    }
+        Path::GpuBounce => noted(clock::now() < peer.refusals.bounce),
+        _ => None,
+    };
+    cause.map(|cause| cause.to_string()).or_else(|| declined(path, send, peer))
 }
 
 fn declined(path: Path, send: &Send, peer: &Peer) -> Option<String> {

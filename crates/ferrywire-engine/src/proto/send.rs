@@ -8,6 +8,10 @@ use crate::error::Result;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Region};
 use crate::os::process;
+use crate::policy::tuning::{
+    FRAGMENT, RENDEZVOUS_FAR_RING, RENDEZVOUS_GPU, RENDEZVOUS_NEAR_RING, RENDEZVOUS_RING,
+    RENDEZVOUS_TCP, STAGED_AHEAD,
+};
 use crate::state::{
     After, EndpointId, Engine, Id, Life, Notify, Op, Outgoing, Peer, PeerId, Phase, Protocol, Send,
     SendId,
@@ -16,23 +20,12 @@ use crate::transport::{Outbound, Payload, ShmLink};
 use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
 use crate::wire::{Envelope, Exposure};
 
-/// The longest payload that crosses a ring in one piece. Of a longer one, the reader copies a piece out while the next
-/// goes in. Each piece costs it a cache miss that nothing hides, so the pieces grow with the payload.
-pub(super) const FRAGMENT: usize = 8 << 10;
-/// The shortest payloads that go by rendezvous. On TCP a round trip must be earned back. Between GPUs one direct copy
-/// beats two staged ones at any size, but programs count on short sends completing before their receive is posted.
-const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
-const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
-/// GPU payloads are staged ahead of their turn for this many messages.
-const STAGED_AHEAD: usize = 256;
-
-/// The same on a ring. Two copies through it keep up with cross-memory attach for longest within an AMD chiplet. Between
-/// chiplets they do so by writing past the caches.
+/// The shortest host payload that goes by rendezvous on a ring.
 pub(super) fn rendezvous_shm(link: Option<&ShmLink>) -> usize {
     match process::is_amd() {
-        true if link.is_some_and(ShmLink::is_far) => 28 << 10,
-        true => 192 << 10,
-        false => 12 << 10,
+        true if link.is_some_and(ShmLink::is_far) => RENDEZVOUS_FAR_RING,
+        true => RENDEZVOUS_NEAR_RING,
+        false => RENDEZVOUS_RING,
     }
 }
 

@@ -2,15 +2,11 @@
 
 use crate::error::{Error, ErrorKind};
 use crate::kinds::MemoryKind;
+use crate::policy::tuning::{FRAMES_WRITTEN, FULL_BURST};
 use crate::state::{After, Engine, Id, Outgoing, Peer, PeerId};
 use crate::transport::{Link, Outbound, Payload};
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Writer;
-
-/// A burst is written to a socket when this much has gathered, without waiting for progress.
-const FULL_BURST: u64 = 32 << 10;
-/// The most frames for one peer in one turn, so that a fast reader cannot keep this worker from its other duties.
-const FRAMES_PER_TURN: usize = 256;
 
 /// What came of trying to write the front of a queue.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -143,7 +139,7 @@ impl Engine {
             Err(error) => self.doom(id, error, String::new()),
         }
         let mut frames = 0;
-        while frames < FRAMES_PER_TURN
+        while frames < FRAMES_WRITTEN
             && self.peers[id].link.can_write()
             && self.write_next(id) == Step::Moved
         {

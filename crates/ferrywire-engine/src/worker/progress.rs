@@ -6,17 +6,10 @@
 use super::FastPath;
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
+use crate::policy::tuning::{ALWAYS_HOT, MAX_HOT_SOCKETS, POLL_OFTEN, POLL_SELDOM};
 use crate::state::{Engine, Event, Peer, PeerId, Received, Source};
 use crate::transport::Link;
 
-/// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
-/// whenever the clock has moved, so that a program that seldom progresses misses nothing.
-const POLL_SELDOM: u64 = 4096;
-const POLL_OFTEN: u64 = 64;
-/// Beyond this many, asking the poller is cheaper than trying each socket.
-const MAX_HOT_SOCKETS: usize = 2;
-/// So many rings stay polled however quiet they are.
-const ALWAYS_HOT: usize = 4;
 pub(super) const TICK: Millis = 20;
 pub(super) const TIDY: Millis = 250;
 

@@ -1,11 +1,11 @@
 //! Sleeping until there is something to do.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
 
 use super::progress::{TICK, TIDY};
 use crate::os::clock::{self, Millis};
 use crate::os::poller::Signal;
+use crate::policy::tuning::DOZE;
 use crate::state::Engine;
 use crate::transport::Link;
 
@@ -13,9 +13,6 @@ use crate::transport::Link;
 const RECHECK: Millis = 10;
 /// How often a sleeper looks whether an application's GPU stream has reached an operation.
 const GPU_STREAM: Millis = 1;
-/// How long a worker is idle before it arms itself. Until then an application that polls needs no doorbells, which cost
-/// its peers a system call for each message.
-const DOZE: Duration = Duration::from_micros(20);
 
 impl Engine {
     /// Becomes readable when there is work, once [`Self::arm`] has answered true. It can be put in an epoll set.

@@ -3,15 +3,14 @@
 //! Planning costs a third as much as a short copy. Whatever goes wrong here is left to the planned way, which starts
 //! afresh and deals with it.
 
-use super::BYTES_PER_TURN;
-use super::receiver::chunk_of;
-use super::select::Load;
 use crate::config::Scheme;
 use crate::kinds::Path;
 use crate::matching::Position;
 use crate::memory::HostBytes;
 use crate::os::cma::{self, Direction, Remote};
 use crate::os::span::Span;
+use crate::policy::plan::{Load, chunk_of};
+use crate::policy::tuning::BYTES_PER_TURN;
 use crate::proto::send::rendezvous_shm;
 use crate::state::{
     Direct, EndpointId, Engine, Id, Notify, PeerId, Phase, Received, Send, SendId, Token, Transfer,
@@ -121,7 +120,7 @@ impl Engine {
         Some(())
     }
 
-    /// Begins what [`super::select::Plan::Split`] would. The sender is asked first, and the books are kept meanwhile.
+    /// Begins what [`crate::policy::plan::Plan::Split`] would. The sender is asked first, and the books are kept meanwhile.
     #[inline(always)]
     fn split_at_once(
         &mut self,

@@ -1,12 +1,12 @@
 //! Between two GPU buffers that cannot be exported: the sender copies into a device buffer of its own that can be,
 //! and the receiver copies out of it.
 
-use super::RETRY_AFTER;
 use super::direct::Crossing;
 use crate::error::{Error, Result};
 use crate::gpu::Route;
 use crate::kinds::Path;
 use crate::os::cma::Direction;
+use crate::policy::tuning::RETRY_AFTER;
 use crate::proto::copy::queue_pieces;
 use crate::proto::transmit::Step;
 use crate::state::{Engine, PeerId, Phase, ReceiveId, SendId, Waiter};

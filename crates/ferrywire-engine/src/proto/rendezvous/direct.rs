@@ -9,6 +9,7 @@ use crate::memory::Buffer;
 use crate::os::clock::Millis;
 use crate::os::cma::{self, Direction, Remote};
 use crate::os::span::Span;
+use crate::policy::tuning::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::proto::copy::queue_pieces;
 use crate::state::{Direct, Engine, Peer, PeerId, SendId, Waiter};
 use crate::transport::End;
@@ -125,7 +126,7 @@ impl Peer {
         // A peer that has died or given the buffer up is no reason to warn.
         let withdrawn = error == Error::REVOKED || error.errno() == Some(libc::ESRCH);
         let path = if let Exposure::Gpu { .. } = remote {
-            self.refusals.gpu_read = now + super::RETRY_AFTER;
+            self.refusals.gpu_read = now + RETRY_AFTER;
             Path::GpuIpc
         } else {
             self.refusals.cma |= error == UNSEEN || cma::is_refusal(&error);
@@ -153,7 +154,7 @@ impl Direct {
         let most = if end == End::All || matches!(self.remote, Exposure::Gpu { .. }) {
             len
         } else {
-            super::BYTES_PER_TURN
+            BYTES_PER_TURN
         };
         let range = self.cursor..len.min(self.cursor + most);
         self.cursor = range.end;

@@ -1,37 +1,17 @@
 //! The receiver's side: it plans the transfer, copies its share, and counts what the sender has done.
 
-use std::time::Duration;
-
 use super::direct::{Crossing, Shown};
-use super::select::{Load, Memory, Plan, Side, Situation, select};
-use super::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::os::clock;
 use crate::os::cma::Direction;
+use crate::policy::plan::{Load, Memory, Plan, Side, Situation, choose, chunk_of};
+use crate::policy::tuning::{BYTES_PER_TURN, RETRY_AFTER, TAKEOVER};
 use crate::proto::copy::copy_buffer;
 use crate::state::{Direct, Engine, Id, PeerId, ReceiveId, SendId, Sink, Transfer, Waiter};
 use crate::transport::End;
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
-
-/// How long after its last offer a leading sender has to start its copies. Taking over costs the GPU two changes of
-/// turn, which is wasted on a sender that is only posting more, or waiting for a short kernel.
-const PATIENCE: Duration = Duration::from_millis(1);
-
-/// The chunks of a split transfer. While a system call is a large part of a copy there are two, or one if this
-/// message is not `alone`. The receiver's is longer by what it copies while the frames go to and fro. Beyond that,
-/// they are short enough that neither side waits long for the other's last.
-pub(super) fn chunk_of(len: usize, alone: bool) -> usize {
-    const LONGEST: usize = 512 << 10;
-    const HEAD_START: usize = 4 << 10;
-    let chunk = match len {
-        ..=LONGEST if alone => (len + HEAD_START) / 2,
-        ..=LONGEST => len,
-        _ => len / 4,
-    };
-    chunk.next_multiple_of(4096).min(LONGEST)
-}
 
 impl Engine {
     /// Starts to fetch the offer that a receive has met.
@@ -96,7 +76,7 @@ impl Engine {
         self.retire_exports();
         let receive = &mut self.receives[id];
         let (peer, len) = (receive.peer, receive.len);
-        let (Some(transfer), mut plan) = (&mut receive.transfer, select(&situation)) else {
+        let (Some(transfer), mut plan) = (&mut receive.transfer, choose(&situation).plan) else {
             return;
         };
         let mut share = None;
@@ -111,7 +91,7 @@ impl Engine {
         let pulls = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate);
         let delegated = plan == Plan::Delegate;
         if delegated {
-            self.peers[peer].takeover_at = Some(clock::precise() + PATIENCE);
+            self.peers[peer].takeover_at = Some(clock::precise() + TAKEOVER);
         }
         transfer.direct =
             pulls.then_some(Direct { remote: transfer.source, share, cursor: 0, delegated });

@@ -1,21 +1,14 @@
 //! The sender's side: it does what the receiver asks.
 
-use super::BYTES_PER_TURN;
 use super::direct::Crossing;
 use crate::error::{Error, Result};
 use crate::os::cma::Direction;
+use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_DATA, SENDS_AHEAD, STAGE, STAGES_AHEAD};
 use crate::proto::transmit::Step;
 use crate::state::{After, Direct, Engine, PeerId, Phase, SendId, Waiter};
 use crate::transport::{End, Payload, Share, ShmLink};
 use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
-
-/// The longest `Data` frame, so that other messages are not held up for long.
-const SEGMENT: usize = 1 << 20;
-/// A GPU payload is downloaded in pieces this long, so many ahead of the link, and for so many sends at a time.
-const STAGE: usize = 256 << 10;
-const STAGES_AHEAD: usize = 8;
-const SENDS_AHEAD: usize = 16;
 
 impl Engine {
     pub(in crate::proto) fn on_accept(
@@ -193,8 +186,10 @@ impl Engine {
             Some(staged) => (&staged.buffer, staged.offset, staged.offset + staged.buffer.len()),
             None => (&send.buffer, 0, send.len),
         };
-        let (offset, len) =
-            (send.cursor - start, (end - send.cursor).min(SEGMENT).min(peer.link.max_payload()));
+        let (offset, len) = (
+            send.cursor - start,
+            (end - send.cursor).min(LONGEST_DATA).min(peer.link.max_payload()),
+        );
         buffer.check(offset, len)?;
         let entered = buffer.enter()?;
         if !peer.write(

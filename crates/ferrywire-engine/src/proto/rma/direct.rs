@@ -1,6 +1,7 @@
 //! Accesses that need nothing from the target: on mapped memory, by cross-memory attach, and by GPU IPC.
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::policy::tuning::{ACCESSES_PER_CALL, WORTH_A_CALL};
 
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyTableView, RemoteKey};
@@ -11,9 +12,6 @@ use crate::proto::copy::queue_pieces;
 use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
 use crate::wire::Exposure;
 
-/// An access this long pays for its own system call.
-const WORTH_A_CALL: usize = 64 << 10;
-const BATCH: usize = 256;
 const NO_TABLE: Error =
     Error::new(ErrorKind::Unreachable, "the peer's table of keys cannot be opened through /proc");
 /// The kernel moves under 2 GiB in one call.
@@ -109,7 +107,7 @@ impl Engine {
                 // As on a socket, a lone access goes at once and those that follow it are gathered.
                 let now = !std::mem::replace(&mut peer.burst, true) || op.len() >= WORTH_A_CALL;
                 peer.rma.batch.push(op);
-                if now || peer.rma.batch.len() >= BATCH {
+                if now || peer.rma.batch.len() >= ACCESSES_PER_CALL {
                     self.run_batch(id);
                 }
                 self.mark_busy(id);

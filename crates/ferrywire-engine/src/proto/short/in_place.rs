@@ -3,13 +3,11 @@
 
 use crate::matching::Posted;
 use crate::os::span::Span;
+use crate::policy::tuning::TINY_RUN;
 use crate::state::{ActiveMessage, Engine, PeerId, PostedReceive, Received, Token};
 use crate::transport::{Awaited, ShmLink};
 use crate::wire::MAX_AM_HEADER;
 use crate::wire::frame::{Kind, ShortActive};
-
-/// The longest run of tiny messages. The application then deals with these while the sender writes more.
-const TINY_RUN: usize = 32;
 
 impl Engine {
     /// Receives a run of tagged messages that each meet a receive. Each is offered to `take`, and gets an event if that

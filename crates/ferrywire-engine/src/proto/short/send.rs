@@ -3,7 +3,7 @@
 use crate::kinds::Path;
 use crate::memory::{Buffer, HostBytes};
 use crate::os::span::Span;
-use crate::proto::send::FRAGMENT;
+use crate::policy::tuning::FRAGMENT;
 use crate::state::{EndpointId, Engine, Peer, PeerId};
 use crate::transport::{Link, Outbound, Payload};
 use crate::wire::frame::{Frame, Kind, ShortActive};

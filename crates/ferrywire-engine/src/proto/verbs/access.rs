@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::kinds::{Access, Path};
 use crate::memory::{Lease, Wanted};
 use crate::os::cma::Direction;
+use crate::policy::tuning::WORTH_A_LOOK;
 use crate::state::{AccessKind, AccessOp, Engine, PeerId, RdmaOp};
 use crate::transport::Link;
 use crate::transport::verbs::Job;
@@ -15,9 +16,6 @@ use crate::verbs::Rights;
 use crate::wire::Target;
 use crate::wire::frame::Frame;
 use crate::wire::verbs::{Notice, PerRail};
-
-/// A shorter host buffer is copied without a look for its registration, which takes a lock.
-const WORTH_A_LOOK: usize = 2 << 10;
 
 impl Engine {
     /// The NIC's keys to a peer's registration, which are asked for the first time.

@@ -9,6 +9,7 @@ mod transfer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Path;
 use crate::memory::Lease;
+use crate::policy::tuning::{FRAGMENT, WORTH_A_DOORBELL};
 use crate::state::{Engine, Id, PeerId, RdmaOp};
 use crate::transport::Link;
 use crate::transport::verbs::{Job, LONGEST_TAGGED, take_frame};
@@ -16,9 +17,7 @@ use crate::verbs::Completion;
 use crate::wire::frame::Frame;
 use crate::wire::verbs::Notice;
 
-/// A job this long is not kept waiting for others to be chained with.
-const WORTH_A_DOORBELL: usize = 64 << 10;
-const _: () = assert!(super::send::FRAGMENT <= LONGEST_TAGGED);
+const _: () = assert!(FRAGMENT <= LONGEST_TAGGED);
 
 impl Engine {
     /// One turn for the NICs. True if anything had completed.

@@ -3,9 +3,10 @@
 use crate::config::Scheme;
 use crate::error::{Error, Result};
 use crate::kinds::{Access, Path};
-use crate::memory::{Buffer, Lease, WORTH_PINNING, Wanted};
+use crate::memory::{Buffer, Lease, Wanted};
 use crate::os::cma::Direction;
 use crate::os::span::Span;
+use crate::policy::tuning::{WORTH_PINNING, WORTH_READING};
 use crate::state::{Engine, Id, RdmaOp, Receive, ReceiveId, Send, SendId};
 use crate::transport::verbs::Job;
 use crate::verbs::Rights;
@@ -13,8 +14,6 @@ use crate::wire::Exposure;
 use crate::wire::frame::{Frame, Method};
 use crate::wire::verbs::PerRail;
 
-/// From here on, a buffer that is registered already is read sooner than it is copied twice, despite the round trip.
-const WORTH_READING: usize = 32 << 10;
 const READABLE: Rights = Rights::of(Access::READ);
 const WRITABLE: Rights = Rights::of(Access::WRITE);
 
