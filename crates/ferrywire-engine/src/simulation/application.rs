@@ -17,9 +17,10 @@ use crate::memory::{Buffer, RemoteKey};
 use crate::os::simulated::{clock, happens, process};
 use crate::proto::{AmOptions, ShortReceive, Tiny};
 use crate::state::{
-    Body, Completion, EndpointId, Engine, Event, MessageId, OpId, Protocol, Started, Token,
+    Body, Completion, EndpointId, Engine, Event, MessageId, Need, OpId, Protocol, Started, Token,
 };
 use crate::transport::Link;
+use crate::worker::Revisit;
 
 pub(super) struct Application {
     pub(super) name: usize,
@@ -37,6 +38,8 @@ pub(super) struct Application {
     /// Whether it sleeps on the descriptor whenever it may, and whether it does now.
     sleeps: bool,
     is_asleep: bool,
+    /// What the service thread was told at its last visit, if that was after the last progress.
+    revisit: Revisit,
 }
 
 impl Application {
@@ -64,6 +67,7 @@ impl Application {
             offers,
             sleeps,
             is_asleep,
+            revisit: Revisit::WhenNeeded,
         };
         application.open_window();
         application
@@ -76,9 +80,19 @@ impl Application {
             return false;
         }
         let moved = self.engine.progress();
+        self.revisit = Revisit::WhenNeeded;
         self.hear();
         self.is_asleep = self.sleeps && !moved && self.engine.arm();
         moved
+    }
+
+    /// A visit of the service thread, if that has a reason to come. True if it has left work undone.
+    pub(super) fn be_served(&mut self) -> bool {
+        let is_woken = self.revisit == Revisit::OnEvent && self.engine.poller.is_readable();
+        if is_woken || self.engine.summons.need() != Need::Never {
+            self.revisit = self.engine.work_unattended(&|| false);
+        }
+        self.revisit == Revisit::AtOnce
     }
 
     /// Starts an operation. If the application is asleep, another of its threads does.

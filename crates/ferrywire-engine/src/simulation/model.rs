@@ -394,19 +394,31 @@ impl Model {
 
 /// What must hold when all has come to rest.
 impl Model {
-    /// An operation that has yet to end. Unless `all`, only one that can do so without being cancelled.
-    pub(super) fn pending(&self, all: bool) -> Option<(usize, &Operation)> {
-        self.operations.iter().enumerate().find(|(_, operation)| {
+    /// What a worker has accepted has moved, although its application has made no call since.
+    pub(super) fn check_unattended(&self, worker: usize) {
+        for (name, operation) in self.operations.iter().enumerate() {
+            let Some(endpoint) = operation.endpoint else { continue };
+            let is_due = operation.worker == worker
+                && self.endpoints[endpoint].peer != worker
+                && !(operation.may_be_taken_back || self.is_disturbed(endpoint));
+            let is_message = matches!(operation.kind, Kind::Tag { .. } | Kind::Active);
+            let has_moved = || if is_message { operation.has_arrived } else { self.has_landed(name) };
+            assert!(!is_due || has_moved(), "{name} waits for its application: {operation:?}");
+        }
+    }
+
+    /// The operations have ended: `all`, or those that can without being cancelled.
+    pub(super) fn check_ended(&self, all: bool) {
+        for (name, operation) in self.operations.iter().enumerate() {
             let may_wait = || match operation.kind {
                 Kind::Receive { .. } | Kind::StreamReceive => true,
                 // Endpoints that were opened around a failure need not be paired.
                 Kind::StreamSend => self.is_disturbed(operation.endpoint.unwrap()),
                 _ => false,
             };
-            operation.result.is_none()
-                && !self.workers[operation.worker].is_gone
-                && (all || !may_wait())
-        })
+            let has_ended = operation.result.is_some() || self.workers[operation.worker].is_gone;
+            assert!(has_ended || (!all && may_wait()), "{name} never ends: {operation:?}");
+        }
     }
 
     /// The endpoints that must have received the whole of their counterparts' streams.

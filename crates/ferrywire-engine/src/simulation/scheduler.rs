@@ -108,7 +108,7 @@ impl Scheduler {
         if strikes("pauses", scenario.pauses) {
             seat.paused_until = self.step.get() + fastrand::usize(..300);
         } else if strikes("visits of the service thread", scenario.visits) {
-            application.engine.work_unattended(&|| false);
+            application.be_served();
         } else if strikes("withdrawals", scenario.withdrawals) {
             application.take_back();
         } else if is_alone() && strikes("revocations", scenario.revocations) {
@@ -169,19 +169,24 @@ impl Scheduler {
     fn wind_down(&self) {
         self.model.borrow().note(format_args!("the faults end"));
         kernel::stop_faults();
-        self.come_to_rest(false);
+        let away = self.seats[0].borrow().application.name;
+        self.come_to_rest(Some(away));
+        self.model.borrow().check_unattended(away);
+        self.come_to_rest(None);
+        self.model.borrow().check_ended(false);
         self.each(Application::cancel_all);
         let sound = self.model.borrow().sound_endpoints();
         self.each(|application| application.close_all(false));
-        self.come_to_rest(true);
+        self.come_to_rest(None);
+        self.model.borrow().check_ended(true);
         sound.into_iter().for_each(|endpoint| self.model.borrow().check_stream(endpoint));
         self.model.borrow().check_deliveries();
         self.each(|application| check_leaks(application.name, &application.engine));
         self.each(|_| process::exit());
     }
 
-    /// Runs everyone until nothing happens any more. By then the operations must have ended: `all`, or all but receives.
-    fn come_to_rest(&self, all: bool) {
+    /// Runs everyone until nothing happens any more. The application that is `away` leaves that to the service thread.
+    fn come_to_rest(&self, away: Option<usize>) {
         let (mut quiet, mut rounds) = (0, 0);
         while quiet < QUIET_ROUNDS {
             rounds += 1;
@@ -192,6 +197,8 @@ impl Scheduler {
                 process::switch_to(seat.application.name as i32);
                 if seat.leaving.is_some() {
                     self.go_on_leaving(seat);
+                } else if away == Some(seat.application.name) {
+                    moved |= seat.application.be_served();
                 } else {
                     moved |= seat.application.progress() | seat.application.receive_all();
                 }
@@ -201,9 +208,6 @@ impl Scheduler {
         }
         let leaving = self.seats.iter().find(|seat| seat.borrow().leaving.is_some());
         assert_eq!(leaving.map(|seat| seat.borrow().application.name), None, "a worker cannot end");
-        if let Some((name, operation)) = self.model.borrow().pending(all) {
-            panic!("{name} never ends: {operation:?}");
-        }
     }
 
     fn each(&self, mut act: impl FnMut(&mut Application)) {
