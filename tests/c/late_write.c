@@ -118,3 +118,34 @@ CASE(late_put_ends_with_its_writer, PAIR | ONCE | BARE, .proves = "cma") {
     EXPECT_BLANK(window.local);
     DROP(window.local);
 }
+
+/* Rank 1 is paused with more gets in flight than a link holds, while rank 0 unmaps the memory and writes over it. */
+CASE(late_read_after_an_unmap, PAIR) {
+    enum { GETS = 96 };
+    pid_t other = swap_number(getpid());
+    buffer_t first = blank(HOST, 256 * KIB), in[GETS];
+    ucs_status_ptr_t getting[GETS];
+    window_t window = open_window(filled(HOST, first.size, mine(0)));
+    OK(landed(get(first, window, 0)));
+    for (int i = 0; i < GETS; i++) in[i] = blank(HOST, rank ? first.size : 1);
+    barrier();
+    if (rank) {
+        for (int i = 0; i < GETS; i++) getting[i] = get(in[i], window, 0);
+        progress();
+        raise(SIGSTOP);
+    } else {
+        await_pause(other);
+        progress_for(0.05);
+    }
+    OK(ucp_mem_unmap(context, window.memory));
+    fill(window.local, 0);
+    if (!rank) CHECK(!kill(other, SIGCONT));
+    for (int i = 0; i < GETS; i++) {
+        if (rank && finish(getting[i]) == UCS_OK) EXPECT(in[i], theirs(0));
+        DROP(in[i]);
+    }
+    flush();
+    exchange(ep, 8);
+    ucp_rkey_destroy(window.key);
+    DROP(window.local), DROP(first);
+}

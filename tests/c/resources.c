@@ -274,31 +274,6 @@ CASE(unmap_waits_for_puts, PAIR | KINDS) {
     DROP(out), DROP(clean);
 }
 
-/* Rank 1 has more gets in flight than a link holds, while rank 0 unmaps the memory and writes over it. */
-CASE(unmap_ends_gets, PAIR) {
-    enum { GETS = 96 };
-    buffer_t clean = blank(HOST, 256 * KIB), in[GETS];
-    ucs_status_ptr_t getting[GETS];
-    window_t window = open_window(filled(HOST, clean.size, mine(0)));
-    OK(landed(get(clean, window, 0)));
-    barrier();
-    for (int i = 0; rank && i < GETS; i++) getting[i] = get(in[i] = blank(HOST, clean.size), window, 0);
-    if (rank) progress();
-    idle_barrier();
-    if (!rank) progress_for(0.02);
-    OK(ucp_mem_unmap(context, window.memory));
-    fill(window.local, 0);
-    idle_barrier();
-    for (int i = 0; rank && i < GETS; i++) {
-        if (finish(getting[i]) == UCS_OK) EXPECT(in[i], theirs(0));
-        DROP(in[i]);
-    }
-    flush();
-    exchange(ep, 8);
-    ucp_rkey_destroy(window.key);
-    DROP(window.local), DROP(clean);
-}
-
 CASE(lengths_around_2_and_4_gib, PAIR | ONCE) {
     if (!options.at_length) skip("the case takes 4 GiB, and runs only with --long");
     const size_t gib = 1024 * MIB, lengths[] = {2 * gib - 1, 2 * gib + 1, 4 * gib - 1, 4 * gib + 1};
