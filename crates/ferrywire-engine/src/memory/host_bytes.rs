@@ -12,6 +12,9 @@ pub struct HostBytes {
 }
 
 impl HostBytes {
+    /// The longest payload that the tiny sends take.
+    pub const TINY: usize = Span::TINY;
+
     /// `None` unless it is ordinary host memory. No driver is asked if it is `known` to be.
     ///
     /// # Safety
@@ -34,9 +37,11 @@ impl HostBytes {
     #[inline(always)]
     #[allow(unsafe_code)]
     pub unsafe fn evident(address: *mut u8, len: usize, known: bool) -> Option<Self> {
-        let plain = known || gpu::is_plainly_plain(address as usize);
+        if !(known || gpu::is_plainly_plain(address as usize)) {
+            return None;
+        }
         // SAFETY: the caller's promise.
-        unsafe { Self::new(address, len, true) }.filter(|_| plain)
+        unsafe { Self::new(address, len, true) }
     }
 
     #[inline(always)]

@@ -402,7 +402,8 @@ impl Model {
                 && self.endpoints[endpoint].peer != worker
                 && !(operation.may_be_taken_back || self.is_disturbed(endpoint));
             let is_message = matches!(operation.kind, Kind::Tag { .. } | Kind::Active);
-            let has_moved = || if is_message { operation.has_arrived } else { self.has_landed(name) };
+            let has_moved =
+                || if is_message { operation.has_arrived } else { self.has_landed(name) };
             assert!(!is_due || has_moved(), "{name} waits for its application: {operation:?}");
         }
     }

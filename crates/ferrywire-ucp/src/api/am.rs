@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use ferrywire_engine::{AmOptions, Buffer, Protocol, Started};
+use ferrywire_engine::{AmOptions, Buffer, HostBytes, Protocol, Started};
 
 use crate::abi::*;
 use crate::datatype::Data;
@@ -50,7 +50,7 @@ pub(super) extern "C" fn ucp_am_send_nbx(
 ) -> Reply {
     if let (Some(to), Ok(id), 0) = (endpoint.peek(), u16::try_from(id), header_len)
         && !param.flag(UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_RNDV)
-        && let Some(bytes) = data.evident(count, param)
+        && let Some(bytes) = data.evident(count, param, HostBytes::TINY)
         && let Some(reply) = Worker::send_tiny(
             to,
             param,

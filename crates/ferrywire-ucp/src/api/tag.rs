@@ -3,7 +3,7 @@
 
 use std::ffi::c_int;
 
-use ferrywire_engine::{EndpointId, MessageId, Started};
+use ferrywire_engine::{EndpointId, HostBytes, MessageId, Started};
 
 use crate::abi::*;
 use crate::datatype::Data;
@@ -24,7 +24,7 @@ pub(super) extern "C" fn ucp_tag_send_nbx(
     param: Param,
 ) -> Reply {
     if let Some(to) = endpoint.peek()
-        && let Some(bytes) = data.evident(count, param)
+        && let Some(bytes) = data.evident(count, param, HostBytes::TINY)
         && let Some(reply) = Worker::send_tiny(
             to,
             param,
@@ -116,7 +116,7 @@ fn post(
     mask: u64,
     param: Param,
 ) -> Option<Reply> {
-    worker.peek()?.post_tag(tag, mask, data.evident(count, param)?, param)
+    worker.peek()?.post_tag(tag, mask, data.evident(count, param, usize::MAX)?, param)
 }
 
 /// See [`send_any`].

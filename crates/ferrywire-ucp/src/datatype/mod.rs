@@ -97,15 +97,16 @@ impl Data {
         unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
-    /// The same for the paths that make no call, and so know no option but a callback and the datatype.
+    /// The same for the paths that make no call, and so know no option but a callback and the datatype. A buffer
+    /// that is longer than `most` is turned down here, which spares it a futile attempt (shm_lat_256).
     #[inline(always)]
-    pub fn evident(self, count: usize, param: Param) -> Option<HostBytes> {
+    pub fn evident(self, count: usize, param: Param, most: usize) -> Option<HostBytes> {
         if param.has(
             UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
         ) {
             return None;
         }
-        let len = Datatype::of(param).contiguous_len(count)?;
+        let len = Datatype::of(param).contiguous_len(count).filter(|&len| len <= most)?;
         // SAFETY: UCP's contract.
         unsafe { HostBytes::evident(self.0.cast(), len, said_to_be_host(param)) }
     }
