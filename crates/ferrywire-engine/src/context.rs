@@ -12,8 +12,8 @@ use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
 use crate::os::cma;
 use crate::os::host::{self, Interface};
-use crate::os::span::Span;
 use crate::report;
+use crate::span::Span;
 use crate::verbs::{self, Port};
 use crate::wire::greeting::{Secret, derive_secret};
 

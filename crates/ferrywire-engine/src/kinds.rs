@@ -64,6 +64,13 @@ impl Vendor {
     }
 }
 
+/// Which way bytes move, seen from this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Read,
+    Write,
+}
+
 /// How bytes travelled. GPU memory over a link (loopback, shm or TCP) is staged through pinned host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

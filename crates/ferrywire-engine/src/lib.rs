@@ -5,6 +5,7 @@
 
 mod error;
 mod kinds;
+mod span;
 
 pub mod config;
 mod os;

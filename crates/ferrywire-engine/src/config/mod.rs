@@ -16,9 +16,8 @@ use std::time::Duration;
 pub use devices::Devices;
 use log::LevelFilter;
 pub use transports::Transports;
-pub use values::size as parse_size;
-
-const DEFAULT_KEEPALIVE: Duration = Duration::from_secs(20);
+use values::DEFAULT_KEEPALIVE;
+pub use values::{Scheme, size as parse_size};
 
 /// The settings of one context. The default allows every path.
 #[derive(Clone, Debug)]
@@ -38,20 +37,6 @@ pub struct Config {
     pub log_level: LevelFilter,
     /// Each accepted value as it was typed, because clients expect to read back their own words.
     pub(crate) typed: BTreeMap<String, String>,
-}
-
-/// How the payload of a rendezvous moves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Scheme {
-    /// Chosen for each message.
-    #[default]
-    Auto,
-    /// The receiver copies.
-    Get,
-    /// The sender copies.
-    Put,
-    /// In fragments over the link that carries messages.
-    Stream,
 }
 
 /// A setting that was refused. It names the variable, the value and what is allowed.

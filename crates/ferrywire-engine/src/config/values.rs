@@ -4,7 +4,21 @@ use std::time::Duration;
 
 use log::LevelFilter;
 
-use super::{DEFAULT_KEEPALIVE, Scheme};
+pub(super) const DEFAULT_KEEPALIVE: Duration = Duration::from_secs(20);
+
+/// How the payload of a rendezvous moves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scheme {
+    /// Chosen for each message.
+    #[default]
+    Auto,
+    /// The receiver copies.
+    Get,
+    /// The sender copies.
+    Put,
+    /// In fragments over the link that carries messages.
+    Stream,
+}
 
 /// A comma-separated list, which a leading `^` turns into a list of exclusions.
 pub(super) struct List<'a> {

@@ -10,7 +10,7 @@ use super::exports::Exports;
 use super::memory::GpuMemory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::{Export, Exposure};
 
 const SMALLEST: usize = 2 << 20;

@@ -7,7 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::DeviceId;
 
 const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was reset or destroyed");

@@ -11,7 +11,7 @@ use ferrywire_sys::cuda::*;
 use super::driver::{Driver, Handle, KERNEL_PIECES, Location, NO_SETTING, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::DeviceId;
 
 const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::DeviceId;
 
 /// A context, stream, event or kernel of the driver that made it. It is used only while its context lives.

@@ -13,7 +13,7 @@ use super::context::{GpuContext, Hold};
 use super::driver::Handle;
 use super::stream::GpuStream;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::span::Span;
+use crate::span::Span;
 
 const CAPTURING: Error =
     Error::new(ErrorKind::Unsupported, "a send or receive cannot be captured in a GPU graph");

@@ -12,7 +12,7 @@ use super::context::GpuContext;
 use super::release::{self, Leftover};
 use crate::error::{Error, Result};
 use crate::os::clock::Millis;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::Export;
 
 /// How long a mapping outlasts its last use when its key has ended. Some programs make a new key for each transfer.

@@ -107,7 +107,7 @@ impl Queue {
 #[allow(unsafe_code)]
 fn upload_as_rows(driver: &dyn Driver, stream: Handle, piece: Piece, rows: &Chunk) -> Result<()> {
     // SAFETY: an upload's source is staging that the batch holds.
-    let source = unsafe { crate::os::span::Span::new(piece.from, piece.len) };
+    let source = unsafe { crate::span::Span::new(piece.from, piece.len) };
     let mut used = 0;
     for (start, half) in [(0, piece.len / 2), (piece.len - 2, piece.len % 2)] {
         if half > 0 {

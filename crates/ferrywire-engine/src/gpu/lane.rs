@@ -14,7 +14,7 @@ use super::issue::{Queue, Route};
 use super::staging::{Chunk, Staging};
 use crate::error::Result;
 use crate::os::clock::Millis;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::Export;
 
 /// A batch goes out by itself at this size, so that the GPU works while the caller posts more.

@@ -5,13 +5,15 @@ use std::sync::Weak;
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location};
 use super::imports::Revocable;
+use super::installed::installed;
 use super::issue::Route;
 use super::lane::Lane;
+use super::locate::span_at;
 use super::release;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
 use crate::os::clock::Millis;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::Export;
 
 /// Bytes in another worker's GPU memory.
@@ -59,8 +61,7 @@ impl<W> Lanes<W> {
 
     /// A lane for copies between pageable memory and a peer's GPU, if the application has a context to run them in.
     fn any(&mut self, vendor: Vendor) -> Result<&mut Lane<W>> {
-        let mut drivers =
-            super::installed().drivers.iter().filter(|driver| driver.vendor() == vendor);
+        let mut drivers = installed().drivers.iter().filter(|driver| driver.vendor() == vendor);
         let current =
             drivers.find_map(|&driver| self.context(driver, driver.current_context()?).ok());
         let context = current
@@ -81,7 +82,7 @@ impl<W> Lanes<W> {
         }
         .context();
         let Some((owner, export)) = &foreign.export else {
-            let (span, theirs) = super::span_at(foreign.address as usize, foreign.len)?;
+            let (span, theirs) = span_at(foreign.address as usize, foreign.len)?;
             return Ok((self.of(own)?, span, Route::between(local, Some(&theirs))));
         };
         // A driver lets only one context of a device map a process's memory. That one then copies for the others.

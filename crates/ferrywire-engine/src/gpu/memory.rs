@@ -2,10 +2,11 @@
 
 use super::context::GpuContext;
 use super::driver::{Location, Piece};
+use super::installed::start;
 use super::release::{self, Leftover};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::span::Span;
+use crate::span::Span;
 
 /// Dropping it frees it once the context's kernels have ended, since they may be using it.
 pub(crate) struct GpuMemory {
@@ -22,7 +23,7 @@ impl GpuMemory {
         device: Option<u32>,
         len: usize,
     ) -> Result<Self> {
-        let driver = super::start(vendor)?;
+        let driver = start(vendor)?;
         let handle = match device {
             Some(device) => driver.primary_context(device, true)?,
             None => driver

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
 use super::driver::{Handle, Location};
+use super::installed::installed;
 use crate::error::Result;
 use crate::kinds::MemoryKind;
 
@@ -24,7 +25,7 @@ static PREPARED: RwLock<Vec<(GpuContext, Option<Handle>)>> = RwLock::new(Vec::ne
 
 /// Opens the drivers, and prepares the calling thread's context if it has one.
 pub(crate) fn prepare_current_context() {
-    for &driver in super::installed().drivers.iter().filter(|driver| driver.needs_preparation()) {
+    for &driver in installed().drivers.iter().filter(|driver| driver.needs_preparation()) {
         if let Some(Ok(context)) = driver.current_context().map(|at| GpuContext::new(driver, at)) {
             let _ = context.prepare();
         }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::context::GpuContext;
 use crate::kinds::MemoryKind;
-use crate::os::span::Span;
+use crate::span::Span;
 
 static PUT_OFF: Mutex<Vec<(GpuContext, Leftover)>> = Mutex::new(Vec::new());
 /// Whether that holds anything, so that workers otherwise share no lock.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::context::GpuContext;
 use crate::error::Result;
 use crate::os::mapping::Mapping;
-use crate::os::span::Span;
+use crate::span::Span;
 
 /// The longest pinned chunk.
 pub(crate) const BLOCK: usize = 1 << 20;

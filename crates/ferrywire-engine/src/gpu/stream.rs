@@ -5,6 +5,7 @@ use std::ffi::c_void;
 
 use super::context::GpuContext;
 use super::driver::{Handle, Location};
+use super::installed::installed;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
 
@@ -26,7 +27,7 @@ impl GpuStream {
 
     /// A default stream belongs to the current context, or to that of `buffer` if the thread has none.
     pub(crate) fn context(&self, buffer: Option<&Location>) -> Result<GpuContext> {
-        let mut drivers = super::installed().drivers.iter();
+        let mut drivers = installed().drivers.iter();
         let missing = Error::new(ErrorKind::NoDevice, "the stream's vendor has no driver here");
         let &driver = drivers.find(|driver| driver.vendor() == self.vendor).ok_or(missing)?;
         let buffer = buffer.filter(|at| at.driver.vendor() == self.vendor && self.is_default());

@@ -10,6 +10,9 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::queue::Position;
 
+/// How many entries are tried in order before the index is used.
+pub(super) const SCAN: usize = 2;
+
 const NONE: u32 = u32::MAX;
 
 #[derive(Default)]

@@ -14,6 +14,3 @@ mod unexpected;
 pub(crate) use posted::Posted;
 pub(crate) use queue::Position;
 pub(crate) use unexpected::Unexpected;
-
-/// How many entries are tried in order before the index is used.
-const SCAN: usize = 2;

@@ -1,6 +1,6 @@
 //! Receives that wait for a message.
 
-use super::SCAN;
+use super::index::SCAN;
 use super::index::{Index, is_mostly_stale};
 use super::queue::{Position, Queue};
 

@@ -1,6 +1,6 @@
 //! Messages that wait for a receive.
 
-use super::SCAN;
+use super::index::SCAN;
 use super::index::{Index, is_mostly_stale};
 use super::queue::{Position, Queue};
 

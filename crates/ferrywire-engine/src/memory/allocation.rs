@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuMemory, Piece};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::os::mapping::Mapping;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::key::Place;
 
 /// Zeroed memory that is freed on drop.

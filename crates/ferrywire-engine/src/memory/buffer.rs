@@ -7,7 +7,7 @@ use super::registry::{Entered, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, Chunk, Location};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::span::Span;
+use crate::span::Span;
 
 /// The bytes that an operation reads or writes. Making one asks the GPU drivers what the memory is, and the answer
 /// stays with the operation.

@@ -3,7 +3,7 @@
 use super::buffer::Buffer;
 use crate::gpu::Location;
 use crate::kinds::MemoryKind;
-use crate::os::span::Span;
+use crate::span::Span;
 
 /// Valid only while that operation is pending.
 pub struct HeldAllocation(Location);

@@ -2,7 +2,7 @@
 
 use crate::gpu;
 use crate::kinds::MemoryKind;
-use crate::os::span::Span;
+use crate::span::Span;
 
 /// One piece of memory that the CPU may touch. Unlike a [`super::Buffer`], it stays in registers.
 #[derive(Clone, Copy, Debug)]

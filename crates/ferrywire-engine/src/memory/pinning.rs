@@ -12,9 +12,9 @@ use crate::error::{Error, Result};
 use crate::gpu::Location;
 use crate::kinds::{MemoryKind, Path};
 use crate::os::clock::Millis;
-use crate::os::span::Span;
 use crate::policy::tuning::WORTH_PINNING;
 use crate::report::Ledger;
+use crate::span::Span;
 use crate::verbs::{Keys, Pin, Port, Rights};
 use crate::wire::verbs::{PerRail, RAILS};
 

@@ -15,9 +15,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
 use crate::os::revocable;
-use crate::os::span::Span;
 use crate::os::unwind::abort_on_panic;
 use crate::os::{fork, process};
+use crate::span::Span;
 use crate::wire::key::Key;
 use crate::wire::{Exposure, Target};
 

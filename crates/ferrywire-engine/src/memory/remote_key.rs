@@ -8,7 +8,7 @@ use crate::gpu::{Foreign, Revocable};
 use crate::kinds::Access;
 use crate::os::cma::Guard;
 use crate::os::mapping::{Mapping, SharedFile};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::Target;
 use crate::wire::key::{Key, Place};
 

@@ -3,10 +3,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-pub(crate) use super::linux::process::{Direction, Remote};
+pub(crate) use super::linux::process::Remote;
 use super::process;
-use super::span::Span;
 use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Direction;
+use crate::span::Span;
 
 /// The most spans on either side of one call (the kernel's `IOV_MAX`).
 pub(crate) const MAX_SPANS: usize = 1024;

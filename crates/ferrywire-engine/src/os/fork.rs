@@ -13,7 +13,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
-use super::span::Span;
+use crate::span::Span;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static LISTED: Mutex<Listed> =

@@ -10,9 +10,9 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use super::span::Span;
 use super::{fork, process};
 use crate::error::{Error, ErrorKind, Result};
+use crate::span::Span;
 
 /// A mapping of a shared file, or of fresh private pages.
 #[derive(Debug)]

@@ -12,7 +12,6 @@ pub(crate) mod mapping;
 pub(crate) mod revocable;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
-pub(crate) mod span;
 pub(crate) mod thread;
 pub(crate) mod unwind;
 pub(crate) mod word;

@@ -2,9 +2,9 @@
 
 use crate::error::Result;
 use crate::gpu::{Lane, Lanes, Piece, Route, STAGING_BLOCK};
+use crate::kinds::Direction;
 use crate::memory::Buffer;
-use crate::os::cma::Direction;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::state::{Completion, Engine, Op, ReceiveId, SendId, Staged, Started, Token, Waiter};
 
 impl Engine {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use crate::context::Context;
 use crate::kinds::{Access, MemoryKind};
 use crate::memory::{Allocation, Buffer, Registration};
-use crate::os::span::Span;
+use crate::span::Span;
 
 const PERIOD: usize = 1_000_003;
 const LONGEST: usize = 1 << 20;

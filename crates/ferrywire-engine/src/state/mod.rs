@@ -52,7 +52,7 @@ use crate::memory::Region;
 use crate::os::clock::Millis;
 use crate::os::cma::Remote;
 use crate::os::poller::Poller;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::address::Address;
 
 /// One worker. It never calls application code and never waits for a peer: a front end calls [`Engine::progress`],

@@ -5,7 +5,7 @@ use super::tcp::{Dial, TcpLink};
 use super::verbs::{Pairing, VerbsLink};
 use crate::error::Result;
 use crate::memory::Buffer;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::frame::{Kind, MAX_PAYLOAD};
 
 #[derive(Default)]

@@ -8,11 +8,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrywire_sys::verbs::*;
 
+use super::object::{Object, checked};
 use super::port::{Nic, Port};
 use super::queue_pair::{CHAIN, SENT};
-use super::{Object, checked};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::span::Span;
+use crate::span::Span;
 
 const FIRST_SIZE: i32 = 1024;
 const PER_POLL: usize = 16;

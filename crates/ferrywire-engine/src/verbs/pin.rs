@@ -6,12 +6,12 @@ use std::sync::Arc;
 use ferrywire_sys::verbs::*;
 use rustix::process::{Resource, getrlimit};
 
-use super::Object;
+use super::object::Object;
 use super::port::{Nic, Port};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuContext, Location};
 use crate::kinds::Access;
-use crate::os::span::Span;
+use crate::span::Span;
 
 pub(crate) const LOCK_LIMIT: Error = Error::new(
     ErrorKind::Exhausted,

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use ferrywire_sys::verbs::*;
 
-use super::{Object, checked};
+use super::object::{Object, checked};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::fork;
 use crate::wire::verbs::{Fabric, Gid};

@@ -9,10 +9,10 @@ use std::time::Duration;
 use ferrywire_sys::verbs::*;
 
 use super::completions::{Completions, Room, SharedReceives};
+use super::object::{Object, checked};
 use super::port::Port;
-use super::{Object, checked};
 use crate::error::Result;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::verbs::{Fabric, Gid};
 
 /// The most requests for one ring of the doorbell.

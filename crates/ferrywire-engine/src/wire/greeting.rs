@@ -3,9 +3,9 @@
 //! No lasting secret crosses a connection: each side shows a keyed hash instead. On TCP the dialler's first hash only
 //! keeps strangers from holding a socket, for it can be replayed. The two that follow answer fresh nonces.
 
-use super::VERSION;
 use super::address::Identity;
 use super::verbs::Note;
+use super::words::VERSION;
 use super::words::{Reader, Writer, wire_enum};
 use crate::error::{Error, Result};
 use crate::os::cma::Guard;

@@ -14,6 +14,3 @@ pub(crate) mod words;
 pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, Target};
 pub(crate) use exposure::{DeviceId, Export, Exposure};
-
-/// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
-const VERSION: u8 = 3;

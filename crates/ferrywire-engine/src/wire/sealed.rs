@@ -3,7 +3,7 @@
 //! Eight bytes come first: three of magic, the version, the whole length in two bytes, and two that check those six.
 //! C callers pass no length, so it must be proved before the rest is read. A four-byte checksum comes last.
 
-use super::VERSION;
+use super::words::VERSION;
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) const PREFIX_LEN: usize = 8;

@@ -7,6 +7,9 @@ use crate::os::cma::Guard;
 use crate::os::hint::loaded_once;
 use crate::os::mapping::FileName;
 
+/// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
+pub(super) const VERSION: u8 = 3;
+
 const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
 
 /// A value with a form on the wire.

@@ -2,7 +2,7 @@
 //! was waiting for has arrived. Between cores that share a cache, these instructions are half of the latency.
 
 use crate::os::clock;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::state::{ActiveMessage, Engine, PeerId, Received};
 use crate::wire::frame::Kind;
 

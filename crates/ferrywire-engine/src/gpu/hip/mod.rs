@@ -14,7 +14,7 @@ use ferrywire_sys::hip::*;
 use super::driver::{Driver, Handle, Location, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::DeviceId;
 use runtime::Runtime;
 

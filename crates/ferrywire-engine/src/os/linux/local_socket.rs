@@ -55,7 +55,7 @@ impl LocalSocket {
     /// An error means that descriptors or memory have run out, and that the connection stays queued.
     pub(crate) fn accept(&self) -> Result<Option<Self>> {
         let accepted = Uninherited::open(|| Ok(net::accept_with(&self.0, FLAGS)?));
-        Ok(super::accepted(accepted)?.map(Self))
+        Ok(super::accept::accepted(accepted)?.map(Self))
     }
 
     /// The other process's id as the kernel attests it, unless it lies outside our PID namespace.

@@ -6,14 +6,8 @@ use std::io;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::error::{Error, Result};
-use crate::os::span::Span;
-
-/// Which way bytes move, seen from this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Direction {
-    Read,
-    Write,
-}
+use crate::kinds::Direction;
+use crate::span::Span;
 
 /// A range in another process, laid out as an `iovec`. Only the kernel follows it.
 #[derive(Clone, Copy, Debug)]

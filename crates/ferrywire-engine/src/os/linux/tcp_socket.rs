@@ -10,7 +10,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::error::{Error, Result};
 use crate::os::fork::Uninherited;
-use crate::os::span::Span;
+use crate::span::Span;
 
 #[derive(Debug)]
 pub(crate) struct TcpSocket(Uninherited<Socket>);
@@ -53,7 +53,7 @@ impl TcpSocket {
             from = address.as_socket().map(canonical);
             Ok(socket)
         });
-        Ok(super::accepted(accepted)?.map(Self).zip(from))
+        Ok(super::accept::accepted(accepted)?.map(Self).zip(from))
     }
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {

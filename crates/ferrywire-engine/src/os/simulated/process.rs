@@ -4,8 +4,9 @@ use std::io;
 
 use super::{happens, preempt, with};
 use crate::error::Result;
-use crate::os::linux::process::{self as linux, Direction, Remote};
-use crate::os::span::Span;
+use crate::kinds::Direction;
+use crate::os::linux::process::{self as linux, Remote};
+use crate::span::Span;
 
 pub(super) struct Process {
     is_alive: bool,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::socket::{Handle, Name, Socket, failure};
 use super::{Kernel, preempt, with};
 use crate::error::{Error, Result};
-use crate::os::span::Span;
+use crate::span::Span;
 
 #[derive(Debug)]
 pub(crate) struct TcpSocket(Handle);

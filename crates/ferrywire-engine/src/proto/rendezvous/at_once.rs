@@ -4,14 +4,15 @@
 //! afresh and deals with it.
 
 use crate::config::Scheme;
+use crate::kinds::Direction;
 use crate::kinds::Path;
 use crate::matching::Position;
 use crate::memory::HostBytes;
-use crate::os::cma::{self, Direction, Remote};
-use crate::os::span::Span;
+use crate::os::cma::{self, Remote};
 use crate::policy::plan::{Load, chunk_of};
 use crate::policy::tuning::BYTES_PER_TURN;
 use crate::proto::send::rendezvous_shm;
+use crate::span::Span;
 use crate::state::{
     Direct, EndpointId, Engine, Id, Notify, PeerId, Phase, Received, Send, SendId, Token, Transfer,
 };

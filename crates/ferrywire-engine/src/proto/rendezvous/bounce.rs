@@ -4,8 +4,8 @@
 use super::direct::Crossing;
 use crate::error::{Error, Result};
 use crate::gpu::Route;
+use crate::kinds::Direction;
 use crate::kinds::Path;
-use crate::os::cma::Direction;
 use crate::policy::tuning::RETRY_AFTER;
 use crate::proto::copy::queue_pieces;
 use crate::proto::transmit::Step;

@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{Exports, Foreign, Lane, Lanes};
+use crate::kinds::Direction;
 use crate::kinds::Path;
 use crate::memory::Buffer;
 use crate::os::clock::Millis;
-use crate::os::cma::{self, Direction, Remote};
-use crate::os::span::Span;
+use crate::os::cma::{self, Remote};
 use crate::policy::tuning::{BYTES_PER_TURN, RETRY_AFTER};
 use crate::proto::copy::queue_pieces;
+use crate::span::Span;
 use crate::state::{Direct, Engine, Peer, PeerId, SendId, Waiter};
 use crate::transport::End;
 use crate::wire::Exposure;

@@ -2,9 +2,9 @@
 
 use super::direct::{Crossing, Shown};
 use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Direction;
 use crate::kinds::Path;
 use crate::os::clock;
-use crate::os::cma::Direction;
 use crate::policy::plan::{Load, Memory, Plan, Side, Situation, choose, chunk_of};
 use crate::policy::tuning::{BYTES_PER_TURN, RETRY_AFTER, TAKEOVER};
 use crate::proto::copy::copy_buffer;

@@ -2,7 +2,7 @@
 
 use super::direct::Crossing;
 use crate::error::{Error, Result};
-use crate::os::cma::Direction;
+use crate::kinds::Direction;
 use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_DATA, SENDS_AHEAD, STAGE, STAGES_AHEAD};
 use crate::proto::transmit::Step;
 use crate::state::{After, Direct, Engine, PeerId, Phase, SendId, Waiter};

@@ -3,12 +3,13 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::policy::tuning::{ACCESSES_PER_CALL, WORTH_A_CALL};
 
+use crate::kinds::Direction;
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, KeyTableView, RemoteKey};
-use crate::os::cma::{self, Direction, Remote};
-use crate::os::span::Span;
+use crate::os::cma::{self, Remote};
 use crate::os::{clock, process};
 use crate::proto::copy::queue_pieces;
+use crate::span::Span;
 use crate::state::{AccessKind, AccessOp, EndpointId, Engine, PeerId, Token, Waiter};
 use crate::wire::Exposure;
 

@@ -2,8 +2,8 @@
 //! simple is left there.
 
 use crate::matching::Posted;
-use crate::os::span::Span;
 use crate::policy::tuning::TINY_RUN;
+use crate::span::Span;
 use crate::state::{ActiveMessage, Engine, PeerId, PostedReceive, Received, Token};
 use crate::transport::{Awaited, ShmLink};
 use crate::wire::MAX_AM_HEADER;

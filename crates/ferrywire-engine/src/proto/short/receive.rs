@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::memory::HostBytes;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::state::{
     Completion, Engine, Event, MessageId, Op, OpId, PeerId, PostedReceive, Received, Token,
 };

@@ -2,8 +2,8 @@
 
 use crate::kinds::Path;
 use crate::memory::{Buffer, HostBytes};
-use crate::os::span::Span;
 use crate::policy::tuning::FRAGMENT;
+use crate::span::Span;
 use crate::state::{EndpointId, Engine, Peer, PeerId};
 use crate::transport::{Link, Outbound, Payload};
 use crate::wire::frame::{Frame, Kind, ShortActive};

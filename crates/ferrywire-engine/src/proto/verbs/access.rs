@@ -5,9 +5,9 @@
 //! of the target's CPU, which serves the other paths.
 
 use crate::error::{Error, Result};
+use crate::kinds::Direction;
 use crate::kinds::{Access, Path};
 use crate::memory::{Lease, Wanted};
-use crate::os::cma::Direction;
 use crate::policy::tuning::WORTH_A_LOOK;
 use crate::state::{AccessKind, AccessOp, Engine, PeerId, RdmaOp};
 use crate::transport::Link;

@@ -2,11 +2,11 @@
 
 use crate::config::Scheme;
 use crate::error::{Error, Result};
+use crate::kinds::Direction;
 use crate::kinds::{Access, Path};
 use crate::memory::{Buffer, Lease, Wanted};
-use crate::os::cma::Direction;
-use crate::os::span::Span;
 use crate::policy::tuning::{WORTH_PINNING, WORTH_READING};
+use crate::span::Span;
 use crate::state::{Engine, Id, RdmaOp, Receive, ReceiveId, Send, SendId};
 use crate::transport::verbs::Job;
 use crate::verbs::Rights;

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
-use super::ShmLink;
 use super::ring::{self, Consumer, LINE, LOOK_AHEAD, Record, SHORT};
+use super::rings::ShmLink;
 use crate::error::Result;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::wire::frame::Kind;
 
 /// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
@@ -175,12 +175,12 @@ impl ShmLink {
         }
     }
 
-    /// See [`super::Consumer::keep_polling`].
+    /// See [`Consumer::keep_polling`].
     pub(crate) fn keep_polling(&self) {
         self.inbound.iter().for_each(|ring| self.consumer.keep_polling(ring.words()));
     }
 
-    /// See [`super::Consumer::look_away`].
+    /// See [`Consumer::look_away`].
     pub(crate) fn look_away(&self) -> bool {
         self.is_loopback()
             || self.inbound.as_ref().is_none_or(|ring| self.consumer.look_away(ring.words()))

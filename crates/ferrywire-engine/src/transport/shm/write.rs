@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::ShmLink;
 use super::ring::{LOOK_AHEAD, ONE_LINE, OVER_HALF_A_LINE, SHORT, TINY};
+use super::rings::ShmLink;
 use crate::os::process;
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::transport::link::Outbound;
 use crate::wire::frame::Kind;
 

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use super::greeter::Greeter;
+use super::greeter::{Greeter, SILENT_HOST};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::clock::Millis;
 use crate::os::poller::Poller;
@@ -177,7 +177,7 @@ impl Attempt {
         let Some(deadline) = self.deadline else {
             // The kernel's keepalive does not run while the greeting is unacknowledged.
             let silent = self.greeter.socket.silence() >= Duration::from_millis(CONNECT_LIMIT);
-            return if silent { Err(super::SILENT_HOST) } else { self.greeter.read() };
+            return if silent { Err(SILENT_HOST) } else { self.greeter.read() };
         };
         if self.greeter.write(greeting)? {
             self.greeter.socket.relabel(label, false);

@@ -5,6 +5,9 @@ use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::wire::greeting::Greeting;
 
+pub(super) const SILENT_HOST: Error =
+    Error::new(ErrorKind::TimedOut, "the peer's host stopped answering");
+
 pub(crate) struct Greeter {
     pub(crate) socket: Watched<TcpSocket>,
     bytes: [u8; Greeting::LEN],

@@ -1,11 +1,11 @@
 //! Cuts a socket's bytes into frames. A `More` frame is handed on in whatever pieces it arrives.
 
-use super::KIND_SHIFT;
 use crate::error::{Error, Result};
-use crate::os::span::Span;
 use crate::os::tcp_socket::TcpSocket;
+use crate::span::Span;
 use crate::wire::frame::{Kind, MAX_FRAME};
 
+pub(super) const KIND_SHIFT: u32 = 56;
 const CAPACITY: usize = 64 << 10;
 const _: () = assert!(CAPACITY >= 8 + MAX_FRAME);
 /// After a payload that was read into place, another is likely. Reading little more than its header leaves the rest

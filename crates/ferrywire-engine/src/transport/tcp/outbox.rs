@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::KIND_SHIFT;
+use super::inbox::KIND_SHIFT;
 use crate::error::Result;
 use crate::memory::Region;
-use crate::os::span::Span;
 use crate::os::tcp_socket::TcpSocket;
+use crate::span::Span;
 use crate::transport::link::{Outbound, Payload};
 use crate::wire::frame::Kind;
 

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::link::VerbsLink;
 use super::port_queues::PortQueues;
 use super::rails::{Rail, Rails};
 use super::routes::{Choice, choices};
-use super::{Outbox, VerbsLink};
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::clock::Millis;
 use crate::os::poller::Poller;
@@ -234,22 +234,8 @@ impl Pairing {
         let Some((queues, queue)) = self.frames else {
             return Paired::Failed(self.greeter, self.cause);
         };
-        let link = VerbsLink {
-            short: vec![0; queue.inline],
-            queue,
-            queues,
-            outbox: Outbox::default(),
-            written: 0,
-            delivered: 0,
-            receipt: None,
-            is_shut: false,
-            held: VecDeque::new(),
-            credits: self.windows.1,
-            owed: 0,
-            most_owed: self.windows.0 / 2,
-            rails: Rails::new(self.rails, self.owner, self.patience),
-            socket: self.greeter.socket,
-        };
+        let rails = Rails::new(self.rails, self.owner, self.patience);
+        let link = VerbsLink::new((queues, queue), self.windows, rails, self.greeter.socket);
         Paired::Linked(Box::new(link), self.early)
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::SEGMENT;
+use super::segment::SEGMENT;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::os::clock::Millis;
 use crate::os::mapping::{Mapping, SharedFile};
 use crate::os::poller::{OWN, Poller, Watched};
-use crate::os::span::Span;
 use crate::report::warn_once;
+use crate::span::Span;
 use crate::verbs::{CHAIN, Completions, Pin, Port, QueuePair, Rights, SharedReceives};
 
 /// Buffers to receive into, from what keeps a fast link busy down to what a lock limit of 64 KiB allows. There are

@@ -10,8 +10,8 @@ use slotmap::{DefaultKey, SlotMap};
 
 use super::port_queues::PortQueues;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::cma::Direction;
-use crate::os::span::Span;
+use crate::kinds::Direction;
+use crate::span::Span;
 use crate::verbs::{CHAIN, Operation, Port, QueuePair, Request, Route};
 use crate::wire::verbs::{Notice, PerRail, RAILS};
 

@@ -5,14 +5,15 @@
 
 use std::collections::VecDeque;
 
-use super::SEGMENT;
 use crate::error::{Error, Result};
-use crate::os::span::Span;
+use crate::span::Span;
 use crate::transport::link::{Outbound, Payload};
 use crate::wire::frame::{Kind, MAX_FRAME, MAX_PAYLOAD};
 
 const HEADER: usize = 4;
 const KIND_SHIFT: u32 = 24;
+/// The longest send: room for the longest header, in whole cache lines.
+pub(super) const SEGMENT: usize = 8448;
 /// A payload up to this long is copied at once, and never cut.
 const COPIED: usize = 64;
 /// No frame is taken while this much waits, so that an urgent one is never far from the front.
