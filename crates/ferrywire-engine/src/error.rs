@@ -70,6 +70,8 @@ impl Error {
         Self::new(ErrorKind::ConnectionReset, "the peer closed the connection or died");
     pub(crate) const MISPAIRED: Self =
         Self::new(ErrorKind::ConnectionReset, "the peer answers a link that has been closed");
+    pub(crate) const UNSEEN: Self =
+        Self::new(ErrorKind::Unreachable, "the peer's process is outside this PID namespace");
     pub(crate) const CLOSED: Self = Self::new(ErrorKind::ConnectionReset, "the endpoint is closed");
     pub(crate) const REVOKED: Self =
         Self::new(ErrorKind::InvalidKey, "the key was revoked, or belongs to another peer");

@@ -4,6 +4,7 @@
 //! `docs/architecture.md` describes the layers.
 
 mod error;
+mod ids;
 mod kinds;
 mod span;
 
@@ -23,15 +24,15 @@ mod context;
 mod matching;
 mod transport;
 
-mod state;
-
-mod wireup;
+mod mover;
 
 mod proto;
 
 mod worker;
 
 mod service;
+
+mod front;
 
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
@@ -40,17 +41,18 @@ pub mod simulation;
 
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
+pub use front::Callbacks;
 pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
+pub use ids::{EndpointId, ListenerId, MessageId, Token};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::{AmOptions, Explanation, Obstacle, ShortReceive, Shortcut, Tiny};
+pub use proto::{
+    ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Received, Started,
+};
 pub use report::Traffic;
 pub use service::{EngineGuard, Worker};
-pub use state::{
-    ActiveMessage, Completion, ConnectionRequest, EndpointId, Engine, Event, ListenerId, MessageId,
-    OpId, Probed, Protocol, Received, Started, Token,
-};
+pub use transport::ConnectionRequest;
 pub use wire::MAX_AM_HEADER;
 pub use wire::address::Address;
-pub use worker::{EndpointInfo, FastPath};
+pub use worker::{EndpointInfo, Engine, Explanation, Obstacle, ShortReceive, Tiny};

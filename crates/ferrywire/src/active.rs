@@ -143,7 +143,7 @@ impl<M: Mode> Drop for Inbox<M> {
     fn drop(&mut self) {
         self.driver.act(|state| {
             let unread = state.inboxes.remove(&self.id).unwrap_or_default();
-            unread.into_iter().for_each(|message| state.discard(message));
+            unread.into_iter().for_each(|message| state.engine().recycle(message));
         });
     }
 }
@@ -199,7 +199,7 @@ impl<M: Mode> ActiveMessage<M> {
 impl<M: Mode> Drop for ActiveMessage<M> {
     fn drop(&mut self) {
         if let Some(inner) = self.inner.take() {
-            self.driver.act(|state| state.discard(inner));
+            self.driver.act(|state| state.engine().recycle(inner));
         }
     }
 }

@@ -130,13 +130,7 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
     /// for the answer.
     pub fn cancel(&mut self) {
         let Stage::Pending { driver, key, id } = &self.stage else { return };
-        driver.act(|state| {
-            let canceled = state.engine().cancel(*id);
-            match canceled {
-                Some(completion) => state.operations[*key].completion = Some(completion),
-                None => state.engine().withdraw(*id),
-            }
-        });
+        driver.act(|state| state.cancel(*id, *key));
     }
 
     /// Has a send or receive taken back if it has not been matched by `deadline`.

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Input, turn, worker};
 use crate::os::local_socket::LocalSocket;
 use crate::os::tcp_socket::TcpSocket;
-use crate::transport::{Link, ring_file};
+use crate::transport::ring_file;
 use crate::wire::address::Address;
 use crate::wire::greeting::Greeting;
 use crate::{Engine, Event};
@@ -16,7 +16,7 @@ pub fn connections(input: &[u8]) {
     let secret = input.pick(&[None, Some([1, 2])]);
     let mut engine = worker(&[("TLS", "shm,tcp")], secret);
     let any_port = SocketAddr::from(([127, 0, 0, 1], 0));
-    let (own, acceptor) = (engine.address.worker_id(), engine.address.sockets[0]);
+    let (own, acceptor) = (engine.address().worker_id(), engine.address().sockets[0]);
     let (_, listener) = engine.listen(any_port).expect("a listener");
     let mut sockets: Vec<TcpSocket> = Vec::new();
     for _ in 0..16 {
@@ -49,8 +49,7 @@ pub fn connections(input: &[u8]) {
         while let Some(event) = engine.next_event() {
             assert!(secret.is_none() || !matches!(event, Event::ConnectionRequest(..)));
         }
-        let is_shut = |link: &Link| matches!(link, Link::Down | Link::Dialling(_));
-        assert!(engine.peers.values().all(|peer| is_shut(&peer.link)));
+        assert!(engine.proto.io.links.peers.values().all(|peer| !peer.link.is_connected()));
     }
 }
 
@@ -58,7 +57,7 @@ pub fn connections(input: &[u8]) {
 fn dialled_by(engine: &mut Engine, at: SocketAddr) -> Option<TcpSocket> {
     let impostor = TcpSocket::listen(at).ok()?;
     let mut address =
-        Address { sockets: vec![impostor.local_address().ok()?], ..engine.address.clone() };
+        Address { sockets: vec![impostor.local_address().ok()?], ..engine.address().clone() };
     address.identity.worker = crate::os::process::random().ok()?;
     engine.connect(&address, true).ok()?;
     impostor.accept().ok()?.map(|(socket, _)| socket)

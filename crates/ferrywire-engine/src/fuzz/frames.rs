@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::forgery::Forger;
 use super::{Input, SIZES, turn, worker};
-use crate::transport::{Link, Outbound};
+use crate::transport::Outbound;
 use crate::wire::Target;
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::{Reader, Writer};
@@ -51,7 +51,7 @@ fn run(mut input: Input<'_>) -> Vec<u8> {
         ("RNDV_SCHEME", input.pick(&["auto", "get_zcopy", "am"])),
     ];
     let mut sides = [(); 2].map(|()| Side::new(&settings, is_forged));
-    let addresses = sides.each_ref().map(|side| side.engine.address.clone());
+    let addresses = sides.each_ref().map(|side| side.engine.address().clone());
     let keys = sides.each_ref().map(|side| side.key.clone());
     let target = crate::wire::key::Key::unpack(&keys[0]).expect("a key").start;
     for (side, other) in sides.iter_mut().zip(addresses.iter().rev()) {
@@ -94,7 +94,8 @@ impl Side {
     fn new(settings: &[(&str, &str)], is_forged: bool) -> Self {
         let engine = worker(settings, None);
         let memory = Arc::new(Allocation::new(MemoryKind::Host, None, WINDOW + 1).expect("memory"));
-        let registration = engine.context.register_part(memory, 0, WINDOW, Access::BOTH).ok();
+        let registration =
+            engine.proto.io.links.context.register_part(memory, 0, WINDOW, Access::BOTH).ok();
         let key = registration.as_ref().expect("a registration").pack();
         Self { engine, endpoints: Vec::new(), operations: Vec::new(), registration, key, is_forged }
     }
@@ -123,7 +124,9 @@ impl Side {
 
     /// A forged frame may name any address of its sender's, which here is this very process.
     fn distrust(&mut self) {
-        for link in self.engine.peers.values_mut().filter_map(|peer| peer.link.shm_mut()) {
+        for link in
+            self.engine.proto.io.links.peers.values_mut().filter_map(|peer| peer.link.rings_mut())
+        {
             link.peer_guard.take_if(|_| self.is_forged);
         }
     }
@@ -230,7 +233,13 @@ impl Side {
     }
 
     fn is_linked(&self) -> bool {
-        self.engine.peers.values().any(|peer| peer.failure.is_none() && peer.link.can_write())
+        self.engine
+            .proto
+            .io
+            .links
+            .peers
+            .values()
+            .any(|peer| peer.failure.is_none() && peer.link.can_write())
     }
 
     /// Answers the frame's number, if one that can be decoded was written.
@@ -247,16 +256,14 @@ impl Side {
             head.truncate(input.below(256));
         }
         let mut written = false;
-        for peer in self.engine.peers.values_mut() {
+        for peer in self.engine.proto.io.links.peers.values_mut() {
             if is_raw {
                 peer.link.scribble(&head);
             } else {
                 written |=
                     peer.link.write(&Outbound { kind, head: &head, extra: &extra, payload: None });
             }
-            if let Link::Tcp(link) = &mut peer.link {
-                let _ = link.transmit();
-            }
+            let _ = peer.link.transmit();
         }
         (written && kind == Framed && Reader(&head).take::<Frame>().is_ok()).then(|| head[0])
     }

@@ -60,7 +60,7 @@ fn worker(settings: &[(&str, &str)], shared_secret: Option<Secret>) -> Engine {
 
 /// A turn that does not wait for the clock before it looks at sockets and timers.
 fn turn(engine: &mut Engine) {
-    engine.pace.hasten();
+    engine.proto.io.links.pace.hasten();
     engine.progress();
 }
 

@@ -21,7 +21,7 @@ const KEPT_FOR_PEER: usize = 4;
 
 /// `P` names a peer.
 pub(crate) struct BouncePool<P> {
-    /// Indexed by lease.
+    /// Indexed by slot.
     buffers: Vec<Option<Bounce<P>>>,
 }
 
@@ -42,7 +42,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
     /// The longest piece of a message that one buffer takes.
     pub(crate) const LARGEST: usize = 64 << 20;
 
-    /// Lends `peer` a buffer for as much of `len` bytes as possible, and returns the lease and the bytes to fill.
+    /// Lends `peer` a buffer for as much of `len` bytes as possible, and returns the slot and the bytes to fill.
     /// `None` means to wait for one that this peer will return. `exports` will notice if it is freed after all.
     pub(crate) fn lend(
         &mut self,
@@ -61,35 +61,32 @@ impl<P: Copy + PartialEq> BouncePool<P> {
             .filter(|(_, bounce)| size(bounce) >= wanted)
             .min_by_key(|(_, bounce)| size(bounce));
         let (fitting, largest) = (
-            fitting.map(|(lease, _)| lease),
-            free().max_by_key(|(_, bounce)| size(bounce)).map(|(lease, _)| lease),
+            fitting.map(|(slot, _)| slot),
+            free().max_by_key(|(_, bounce)| size(bounce)).map(|(slot, _)| slot),
         );
         let borrowed = || self.iter().filter(|(_, bounce)| bounce.lent_to == Some(peer)).count();
         if fitting.is_none() && context.driver.exports_are_scarce() && borrowed() >= KEPT_FOR_PEER {
             return Ok(None);
         }
-        let lease = match fitting.map_or_else(|| self.grow(context, wanted), Ok) {
-            Ok(lease) => lease,
+        let slot = match fitting.map_or_else(|| self.grow(context, wanted), Ok) {
+            Ok(slot) => slot,
             Err(error) => match largest {
-                Some(lease) => lease,
+                Some(slot) => slot,
                 None if self.iter().any(|(_, bounce)| bounce.lent_to == Some(peer)) => {
                     return Ok(None);
                 }
                 None => return Err(error),
             },
         };
-        Ok(self.buffers[lease].as_mut().map(|bounce| {
+        Ok(self.buffers[slot].as_mut().map(|bounce| {
             bounce.lent_to = Some(peer);
             exports.watch(bounce.location, bounce.export, peer);
-            (lease as u32, bounce.memory.span().part(0, len.min(size(bounce))))
+            (slot as u32, bounce.memory.span().part(0, len.min(size(bounce))))
         }))
     }
 
     fn iter(&self) -> impl Iterator<Item = (usize, &Bounce<P>)> {
-        self.buffers
-            .iter()
-            .enumerate()
-            .filter_map(|(lease, bounce)| Some((lease, bounce.as_ref()?)))
+        self.buffers.iter().enumerate().filter_map(|(slot, bounce)| Some((slot, bounce.as_ref()?)))
     }
 
     fn grow(&mut self, context: &GpuContext, size: usize) -> Result<usize> {
@@ -104,12 +101,12 @@ impl<P: Copy + PartialEq> BouncePool<P> {
             .location()
             .ok_or(Error::new(ErrorKind::Gpu, "the driver does not know its own allocation"))?;
         let export = context.export(&location)?;
-        let lease = self.buffers.iter().position(Option::is_none).unwrap_or_else(|| {
+        let slot = self.buffers.iter().position(Option::is_none).unwrap_or_else(|| {
             self.buffers.push(None);
             self.buffers.len() - 1
         });
-        self.buffers[lease] = Some(Bounce { memory, location, export, lent_to: None });
-        Ok(lease)
+        self.buffers[slot] = Some(Bounce { memory, location, export, lent_to: None });
+        Ok(slot)
     }
 
     /// Whether the budget allows `size` more bytes. Other contexts give way for a context's first buffer.
@@ -131,19 +128,19 @@ impl<P: Copy + PartialEq> BouncePool<P> {
     }
 
     /// How the borrower finds the buffer.
-    pub(crate) fn exposure(&self, lease: u32) -> Exposure {
-        self.buffers[lease as usize].as_ref().map_or(Exposure::Hidden, |bounce| Exposure::Gpu {
+    pub(crate) fn exposure(&self, slot: u32) -> Exposure {
+        self.buffers[slot as usize].as_ref().map_or(Exposure::Hidden, |bounce| Exposure::Gpu {
             address: bounce.memory.span().address() as u64,
             device: bounce.memory.context.device,
             export: Some(bounce.export),
         })
     }
 
-    /// Takes back one buffer from `peer`, or all. A lease that is not this peer's is ignored.
-    pub(crate) fn take_back(&mut self, peer: P, lease: Option<u32>) {
+    /// Takes back one buffer from `peer`, or all. A slot that is not this peer's is ignored.
+    pub(crate) fn take_back(&mut self, peer: P, slot: Option<u32>) {
         for (index, bounce) in self.buffers.iter_mut().enumerate() {
             if let Some(bounce) = bounce.as_mut().filter(|bounce| bounce.lent_to == Some(peer))
-                && lease.is_none_or(|lease| lease as usize == index)
+                && slot.is_none_or(|slot| slot as usize == index)
             {
                 bounce.lent_to = None;
             }

@@ -144,8 +144,8 @@ impl<W> Lane<W> {
         self.running.back().and_then(|batch| batch.ended).unwrap_or(Ok(()))
     }
 
-    /// Moves the waiters of finished batches to `done`.
-    pub(super) fn poll(&mut self, done: &mut Vec<(W, Result<()>)>) {
+    /// Gives `done` the waiters of the batches that have finished.
+    pub(super) fn poll(&mut self, mut done: impl FnMut(W, Result<()>)) {
         while let Some(batch) = self.running.front_mut() {
             let result = match (batch.ended.take(), batch.event) {
                 (None, Some(event)) => {
@@ -156,7 +156,7 @@ impl<W> Lane<W> {
                 }
                 (ended, _) => ended.unwrap_or(Ok(())),
             };
-            done.extend(batch.waiters.drain(..).map(|waiter| (waiter, result)));
+            batch.waiters.drain(..).for_each(|waiter| done(waiter, result));
             batch.chunks.clear();
             self.spare.extend(self.running.pop_front());
         }

@@ -144,8 +144,8 @@ impl<W> Lanes<W> {
     }
 
     /// Collects the waiters of the batches that have finished.
-    pub(crate) fn poll(&mut self, done: &mut Vec<(W, Result<()>)>) {
-        self.lanes.iter_mut().for_each(|lane| lane.poll(done));
+    pub(crate) fn poll(&mut self, mut done: impl FnMut(W, Result<()>)) {
+        self.lanes.iter_mut().for_each(|lane| lane.poll(&mut done));
         self.maybe_busy = self.lanes.iter().any(Lane::is_busy);
     }
 

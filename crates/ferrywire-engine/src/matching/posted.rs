@@ -1,7 +1,6 @@
 //! Receives that wait for a message.
 
-use super::index::SCAN;
-use super::index::{Index, is_mostly_stale};
+use super::index::{Index, SCAN, is_mostly_stale};
 use super::queue::{Position, Queue};
 
 pub(crate) struct Posted<T> {
@@ -19,7 +18,7 @@ struct Receive<T> {
 
 /// The tags that a receive takes.
 #[derive(Clone, Copy)]
-pub(crate) struct Pattern {
+struct Pattern {
     /// Already masked.
     tag: u64,
     mask: u64,
@@ -27,7 +26,7 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     #[inline(always)]
-    pub(crate) fn fits(self, tag: u64) -> bool {
+    fn fits(self, tag: u64) -> bool {
         tag & self.mask == self.tag
     }
 }
@@ -86,20 +85,6 @@ impl<T> Posted<T> {
             #[inline(always)]
             |receive| receive.pattern.fits(tag).then(|| take(&receive.value))?,
         )
-    }
-
-    /// See [`Queue::forget_while`]. It suits receives that own nothing.
-    #[inline(always)]
-    pub(crate) fn forget_while(
-        &mut self,
-        most: usize,
-        mut take: impl FnMut(&T, Pattern) -> Option<bool>,
-    ) {
-        self.queue.forget_while(
-            most,
-            #[inline(always)]
-            |receive| take(&receive.value, receive.pattern),
-        );
     }
 
     /// [`Self::take`], if `take` makes something of that receive.

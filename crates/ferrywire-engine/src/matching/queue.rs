@@ -135,30 +135,6 @@ impl<T> Queue<T> {
         Some(taken)
     }
 
-    /// Removes up to `most` of the oldest entries, without dropping them. `take` answers `None` to leave one, and otherwise
-    /// whether to go on.
-    #[inline(always)]
-    pub(super) fn forget_while(&mut self, most: usize, mut take: impl FnMut(&T) -> Option<bool>) {
-        let (slots, mut first, mut len) = (&mut self.slots[..], self.first, self.len);
-        let least = len.saturating_sub(most);
-        while len > least
-            && let Some(slot) = slots.get_mut(first as usize)
-            && let Some(goes_on) = slot.value.as_ref().and_then(&mut take)
-        {
-            std::mem::forget(slot.value.take());
-            (first, len) = (slot.next, len - 1);
-            if !goes_on {
-                break;
-            }
-        }
-        // See `pop_with`.
-        if len == 0 {
-            (self.end, self.len) = (self.first, 0);
-        } else {
-            (self.first, self.len) = (first, len);
-        }
-    }
-
     /// Oldest first.
     #[inline(always)]
     pub(super) fn iter(&self) -> impl Iterator<Item = (Position, &T)> {

@@ -11,8 +11,6 @@ enum Step {
     Probe(u64, u64),
     /// Names one of the receives ever posted, which may have matched since.
     Cancel(prop::sample::Index),
-    /// Takes at most so many of the oldest receives, and stops after the one with this index.
-    Run(usize, usize),
 }
 
 /// Runs in which one sort of step prevails, so that both queues grow long, drain, and leave stale indexes behind.
@@ -23,7 +21,6 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
             arrivals => (0u64..64).prop_map(Step::Arrive),
             receives => (0u64..64, mask()).prop_map(|(tag, mask)| Step::Receive(tag, mask)),
             2 => (0u64..64, mask()).prop_map(|(tag, mask)| Step::Probe(tag, mask)),
-            1 => (0usize..4, 0usize..4).prop_map(|(most, last)| Step::Run(most, last)),
             1 => any::<prop::sample::Index>().prop_map(Step::Cancel),
         ];
         prop::collection::vec(step, 0..400)
@@ -44,11 +41,7 @@ proptest! {
             match step {
                 Step::Arrive(tag) => {
                     let at = model_posted.iter().position(|&(wanted, mask, _)| (wanted ^ tag) & mask == 0);
-                    let mut first = None;
-                    posted.forget_while(1, |&id, pattern| {
-                        first = (id % 3 == 0 && pattern.fits(tag)).then_some(id);
-                        first.map(|_| true)
-                    });
+                    let first = posted.take_first(tag, |&id| (id % 3 == 0).then_some(id));
                     let oldest = first.or_else(|| posted.take_if(tag, |&id| (id % 2 == 0).then_some(id)));
                     prop_assert_eq!(oldest.or_else(|| posted.take(tag)), at.map(|at| model_posted.remove(at).2));
                     if at.is_none() {
@@ -78,15 +71,6 @@ proptest! {
                     prop_assert_eq!(posted.remove(position), at.map(|at| model_posted.remove(at).2));
                 }
                 Step::Cancel(_) => {}
-                Step::Run(most, last) => {
-                    let mut taken = Vec::new();
-                    posted.forget_while(most, |&id, _| {
-                        taken.push(id);
-                        Some(taken.len() <= last)
-                    });
-                    let run = model_posted.drain(..most.min(last + 1).min(model_posted.len()));
-                    prop_assert_eq!(taken, run.map(|(.., id)| id).collect::<Vec<_>>());
-                }
             }
         }
     }

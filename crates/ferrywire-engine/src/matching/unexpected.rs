@@ -1,7 +1,6 @@
 //! Messages that wait for a receive.
 
-use super::index::SCAN;
-use super::index::{Index, is_mostly_stale};
+use super::index::{Index, SCAN, is_mostly_stale};
 use super::queue::{Position, Queue};
 
 /// Each index costs memory for every waiting message. MPI uses four masks.

@@ -18,6 +18,23 @@ pub struct Buffer {
     detail: Option<Box<Detail>>,
 }
 
+/// A range of a buffer.
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    pub(crate) buffer: &'a Buffer,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+impl Part<'_> {
+    /// What a peer on this machine may be told of where it lies, or 0. Nothing could stop that peer's copy if a
+    /// registration were revoked.
+    pub(crate) fn shown_address(&self) -> u64 {
+        let whole = self.buffer.contiguous().filter(|_| self.buffer.region().is_none());
+        whole.map_or(0, |span| (span.address() + self.offset) as u64)
+    }
+}
+
 #[derive(Default)]
 struct Detail {
     /// Of the first piece on a GPU if there is one, or else of pinned memory in one piece.
@@ -28,7 +45,7 @@ struct Detail {
     scattered: bool,
     /// Whether some pieces are out of reach of kernels in `location`'s context.
     mixed: bool,
-    /// Whether its operation must end through `Engine::complete`.
+    /// Whether its operation must end in an ordinary event.
     watched: bool,
     owner: Owner,
 }
@@ -242,6 +259,11 @@ impl Buffer {
     #[inline]
     pub(crate) fn gpu(&self) -> Option<&Location> {
         self.location().filter(|location| location.kind.on_gpu())
+    }
+
+    #[inline]
+    pub(crate) fn part(&self, offset: usize, len: usize) -> Part<'_> {
+        Part { buffer: self, offset, len }
     }
 
     /// The whole buffer, if it is in one piece.

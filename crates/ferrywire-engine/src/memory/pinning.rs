@@ -30,13 +30,13 @@ const MAX_ALLOCATIONS: usize = 64;
 
 /// The keys to one buffer on each rail. They work while this lives, unless the application's registration ends.
 #[derive(Default)]
-pub(crate) struct Lease {
+pub(crate) struct Pinned {
     pub(crate) local: PerRail,
     pub(crate) remote: PerRail,
     pins: [Option<Arc<Pin>>; RAILS],
 }
 
-impl Lease {
+impl Pinned {
     pub(crate) fn is_empty(&self) -> bool {
         self.local == PerRail::default()
     }
@@ -115,23 +115,23 @@ struct Remembered {
 
 impl Pinner {
     /// Keys on as many of `ports` as are worth having and can be had. Refusals go in `ledger`.
-    pub(crate) fn lease(
+    pub(crate) fn keys(
         &mut self,
         registry: &Registry,
         ports: [Option<&Port>; RAILS],
         wanted: &Wanted<'_>,
         ledger: &Ledger,
         now: Millis,
-    ) -> Lease {
-        let (mut lease, kind, len) = (Lease::default(), wanted.buffer.kind(), wanted.span.len());
+    ) -> Pinned {
+        let (mut held, kind, len) = (Pinned::default(), wanted.buffer.kind(), wanted.span.len());
         if kind == MemoryKind::Managed {
-            return lease;
+            return held;
         }
         let region = registry.reusable(wanted);
         for (rail, port) in ports.into_iter().enumerate() {
             let Some(port) = port else { continue };
             let mut keys = region.as_ref().map(|region| region.keys(port));
-            let worth = match lease.is_empty() {
+            let worth = match held.is_empty() {
                 true => len >= WORTH_PINNING || wanted.forced || kind.on_gpu(),
                 false => len >= WORTH_STRIPING,
             };
@@ -141,11 +141,11 @@ impl Pinner {
             if !matches!(keys, Some(Ok(_))) && worth && may && bounded {
                 let pinned = self.pin(port, wanted, now);
                 self.paused[kind as usize] = if pinned.is_ok() { 0 } else { now + PAUSE };
-                keys = Some(pinned.map(|pin| lease.pins[rail].insert(pin).keys));
+                keys = Some(pinned.map(|pin| held.pins[rail].insert(pin).keys));
             }
             match keys {
                 Some(Ok(keys)) => {
-                    (lease.local.0[rail], lease.remote.0[rail]) =
+                    (held.local.0[rail], held.remote.0[rail]) =
                         (Some(keys.local), Some(keys.remote));
                 }
                 Some(Err(error)) if error != Error::REVOKED => {
@@ -154,10 +154,10 @@ impl Pinner {
                 _ => {}
             }
         }
-        lease
+        held
     }
 
-    /// Why [`Self::lease`] is not expected to register `len` bytes of this kind.
+    /// Why [`Self::keys`] is not expected to register `len` bytes of this kind.
     pub(crate) fn obstacle(&self, kind: MemoryKind, len: usize) -> Option<&'static str> {
         match kind {
             MemoryKind::Managed => Some("managed memory cannot be registered with a card"),

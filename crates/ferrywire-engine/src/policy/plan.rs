@@ -1,9 +1,10 @@
-//! Chooses how an offered payload moves between two processes on one machine, and says why not by a faster way.
+//! Chooses how an offered payload moves, and says why not by a faster way.
 
 use super::tuning::{
     HEAD_START, LONGEST_CHUNK, SPLIT_ALONE, SPLIT_RECEIVING, SPLIT_SENDING, WORTH_BOUNCING,
 };
 use crate::config::Scheme;
+use crate::kinds::Path;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Plan {
@@ -34,6 +35,8 @@ pub(crate) enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Choice {
     pub(crate) plan: Plan,
+    /// Absent for the link itself.
+    pub(crate) path: Option<Path>,
     /// Against one copy between the two buffers, and against bounce buffers.
     pub(crate) against_direct: Option<Reason>,
     pub(crate) against_bounce: Option<Reason>,
@@ -52,6 +55,8 @@ pub(crate) enum Memory {
     Pageable,
     Pinned,
     Gpu,
+    /// Of any kind, and for RDMA NICs to move.
+    Registered,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -83,9 +88,36 @@ pub(crate) enum Load {
     Sending,
 }
 
+impl Situation {
+    /// One in which nothing has failed, and the receiver has nothing else to do.
+    pub(crate) fn between(source: Side, sink: Side, len: usize, scheme: Scheme) -> Self {
+        Self {
+            source,
+            sink,
+            len,
+            scheme,
+            may_read: true,
+            may_write: true,
+            may_bounce: true,
+            bounces_any_length: false,
+            sender_leads: false,
+            load: Load::Alone,
+        }
+    }
+
+    /// The path of one copy between the two buffers.
+    pub(crate) fn direct_path(&self) -> Path {
+        match (self.source.memory, self.sink.memory) {
+            (Memory::Registered, _) => Path::VerbsRdma,
+            (Memory::Gpu, _) | (_, Memory::Gpu) => Path::GpuIpc,
+            _ => Path::Cma,
+        }
+    }
+}
+
 impl Load {
     /// The length from which two cores finish sooner than one.
-    pub(crate) fn worth_splitting(self) -> usize {
+    fn worth_splitting(self) -> usize {
         match self {
             Self::Alone => SPLIT_ALONE,
             Self::Receiving => SPLIT_RECEIVING,
@@ -116,11 +148,16 @@ pub(crate) fn choose(at: &Situation) -> Choice {
         _ if !push => Plan::Pull,
         Scheme::Get => Plan::Pull,
         Scheme::Put => Plan::Push,
-        _ if on_gpus == 0 && at.len >= at.load.worth_splitting() => Plan::Split,
+        _ if at.direct_path() == Path::Cma && at.len >= at.load.worth_splitting() => Plan::Split,
         _ if on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ => Plan::Pull,
     };
-    Choice { plan, against_direct, against_bounce }
+    let path = match plan {
+        Plan::Stream => None,
+        Plan::Bounce => Some(Path::GpuBounce),
+        _ => Some(at.direct_path()),
+    };
+    Choice { plan, path, against_direct, against_bounce }
 }
 
 /// The chunks of a split transfer. While a system call is a large part of a copy there are two, or one if this
@@ -139,6 +176,7 @@ pub(crate) fn chunk_of(len: usize, alone: bool) -> usize {
 fn can_copy(own: Side, other: Side) -> bool {
     other.visible
         && match other.memory {
+            Memory::Registered => true,
             Memory::Gpu => own.memory != Memory::Pageable,
             Memory::Pageable | Memory::Pinned => own.memory != Memory::Gpu,
         }
@@ -151,19 +189,7 @@ mod tests {
 
     fn between(source: (Memory, bool), sink: (Memory, bool), len: usize) -> Situation {
         let side = |(memory, visible)| Side { memory, visible };
-        let (source, sink) = (side(source), side(sink));
-        Situation {
-            source,
-            sink,
-            len,
-            scheme: Scheme::Auto,
-            may_read: true,
-            may_write: true,
-            may_bounce: true,
-            bounces_any_length: false,
-            sender_leads: false,
-            load: Load::Alone,
-        }
+        Situation::between(side(source), side(sink), len, Scheme::Auto)
     }
 
     fn select(at: &Situation) -> Plan {
@@ -192,6 +218,7 @@ mod tests {
         assert_eq!(plan((Gpu, false), (Gpu, false)), Plan::Bounce);
         assert_eq!(plan((Pinned, true), (Gpu, true)), Plan::Push);
         assert_eq!(plan((Pageable, true), (Gpu, true)), Plan::Stream);
+        assert_eq!(plan((Registered, true), (Registered, false)), Plan::Pull);
     }
 
     #[test]

@@ -8,9 +8,8 @@ use std::time::Duration;
 
 /// Cross-memory attach overtakes two copies through a ring here, on a Xeon (sweep/shm_reused).
 pub(crate) const RENDEZVOUS_RING: usize = 12 << 10;
-/// The same on an EPYC, within a chiplet and between two. Between two the ring keeps up by writing past the caches.
-pub(crate) const RENDEZVOUS_NEAR_RING: usize = 192 << 10;
-pub(crate) const RENDEZVOUS_FAR_RING: usize = 28 << 10;
+/// The same between an EPYC's chiplets. Within one the ring would keep up for longer, but virtual cores hide their chiplets.
+pub(crate) const RENDEZVOUS_AMD_RING: usize = 28 << 10;
 /// A round trip must be earned back (sweep/tcp_reused).
 pub(crate) const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
 /// One direct copy beats two staged ones at any size, but programs count on short sends completing before their receive
@@ -82,8 +81,6 @@ pub(crate) const FRAMES_READ: usize = 64;
 pub(crate) const SOCKET_READS: usize = 16;
 /// What one transfer copies with the CPU.
 pub(crate) const BYTES_PER_TURN: usize = 2 << 20;
-/// The longest run of tiny messages. The application then deals with these while the sender writes more (shm_rate_8).
-pub(crate) const TINY_RUN: usize = 32;
 /// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
 /// whenever the clock has moved, so that a program that seldom progresses misses nothing (scale/shm_idle).
 pub(crate) const POLL_SELDOM: u64 = 4096;
@@ -95,3 +92,6 @@ pub(crate) const ALWAYS_HOT: usize = 4;
 /// How long a worker is idle before it arms itself. Until then an application that polls needs no doorbells, which cost
 /// its peers a system call for each message.
 pub(crate) const DOZE: Duration = Duration::from_micros(20);
+/// The milliseconds between two looks at dials, quiet links and closes, and between two rounds of tidying.
+pub(crate) const TICK: u64 = 20;
+pub(crate) const TIDY: u64 = 250;

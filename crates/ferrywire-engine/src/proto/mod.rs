@@ -4,26 +4,33 @@
 //! sent at once (eager) or offered and then fetched (rendezvous). Tags, active messages, streams and one-sided access
 //! differ only in how the receiver turns an envelope into a buffer, so every one of them works on every path and with
 //! every kind of memory.
+//!
+//! Each protocol owns its state. It acts through [`io::Io`], calls the protocols below it, and leaves a [`io::Step`] for
+//! those above. None reads a clock or makes a system call of its own.
 #![forbid(unsafe_code)]
 
-mod active;
-mod cancel;
-mod copy;
+mod closing;
 mod credit;
 mod dispatch;
-mod explain;
+mod endpoints;
+mod event;
+mod io;
 mod ordered;
-mod receive;
-mod rendezvous;
+mod protocols;
+mod receiver;
 mod rma;
-mod send;
-mod settle;
-mod short;
+mod sender;
+mod store;
 mod stream;
 mod tag;
-mod transmit;
-mod verbs;
 
-pub use active::AmOptions;
-pub use explain::{Explanation, Obstacle};
-pub use short::{ShortReceive, Shortcut, Tiny};
+pub(crate) use endpoints::Owner;
+pub(crate) use event::Op;
+pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Received, Started};
+pub(crate) use io::Io;
+pub(crate) use ordered::Call;
+pub(crate) use protocols::Protocols;
+pub use sender::{AmOptions, Protocol};
+pub(crate) use sender::{Message, Sender};
+#[cfg(feature = "simulation")]
+pub(crate) use store::Body;

@@ -1,166 +1,116 @@
 //! Tagged messages.
 
-use super::receive::Arrival;
-use crate::kinds::Path;
-use crate::matching::Position;
+use super::event::{Completion, Op, Probed, Received};
+use super::io::{Io, Notify};
+use super::receiver::{Arrival, Receive, Receiver, Sink};
+use super::store::{Body, Held};
+use crate::ids::{MessageId, PeerId, Token};
+use crate::matching::Posted;
 use crate::memory::Buffer;
-use crate::state::{
-    After, Body, EndpointId, Engine, Held, MessageId, Notify, Op, OpId, PeerId, PostedReceive,
-    Probed, Receive, ReceiveId, Send, Sink, Started, Token,
-};
+use crate::span::Span;
 use crate::transport::Ticket;
-use crate::wire::Envelope;
 
-impl Engine {
-    /// Completes when the buffer is free, and if `synchronous`, not before a receive has matched.
-    pub fn send_tag(
-        &mut self,
-        endpoint: EndpointId,
-        tag: u64,
-        buffer: Buffer,
-        synchronous: bool,
-        token: Token,
-    ) -> Started {
-        if !synchronous
-            && buffer.host_bytes().is_some_and(|bytes| self.try_send_tag(endpoint, tag, bytes))
-        {
-            return Started::OK;
-        }
-        let plain = buffer.host_bytes().filter(|_| !synchronous && buffer.plain().is_some());
-        if let Some(id) = plain.and_then(|bytes| self.offer_at_once(endpoint, tag, bytes, token)) {
-            self.wake_sleeper();
-            self.summons.call();
-            return Started::Pending(OpId(Op::Send(id)));
-        }
-        if !synchronous && let Some(id) = self.queue_on_socket(endpoint, tag, &buffer) {
-            self.wake_sleeper();
-            let (peer, memory, len) = (&mut self.peers[id], buffer.kind(), buffer.len());
-            if peer.is_written() {
-                peer.ledger.count(Path::Tcp, memory, len);
-                return Started::OK;
-            }
-            peer.unwritten.push_back((peer.last_payload, After::Short { token, memory, len }));
-            return Started::Pending(OpId(Op::Other));
-        }
-        self.started(token, |engine| {
-            let send = Send::new(
-                engine.peer_of(endpoint)?,
-                Some(endpoint),
-                Envelope::Tag { tag, ticket: 0 },
-                buffer,
-                Notify::Application(token),
-            );
-            engine.start_send(Send { synchronous, ..send })
-        })
-    }
+#[derive(Default)]
+pub(crate) struct Tags {
+    pub(crate) posted: Posted<PostedReceive>,
+}
 
-    /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
-    #[inline]
-    pub fn receive_tag(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Started {
-        match self.find_waiting(tag, mask, true) {
-            Some((_, _, message)) => self.receive_message(message, buffer, token),
-            None => Started::Pending(OpId(Op::Posted(self.posted.post(
-                tag,
-                mask,
-                PostedReceive { buffer, token },
-            )))),
-        }
-    }
+pub(crate) struct PostedReceive {
+    buffer: Buffer,
+    token: Token,
+}
 
-    /// The message that such a receive would get.
-    pub fn probe(&mut self, tag: u64, mask: u64) -> Option<Probed> {
-        let (_, tag, message) = self.find_waiting(tag, mask, false)?;
-        Some(Probed { tag, len: self.store.get_mut(message)?.len })
-    }
-
-    /// Probes, and keeps the message for [`Self::receive_message`].
-    pub fn claim(&mut self, tag: u64, mask: u64) -> Option<(MessageId, Probed)> {
-        let (position, tag, message) = self.find_waiting(tag, mask, true)?;
-        self.unexpected.remove(position);
-        let held = self.store.get_mut(message)?;
-        held.position = None;
-        Some((message, Probed { tag, len: held.len }))
-    }
-
-    /// The oldest waiting message that fits and has not been taken back. With `keep`, it no longer can be.
-    #[inline]
-    fn find_waiting(
-        &mut self,
-        tag: u64,
-        mask: u64,
-        keep: bool,
-    ) -> Option<(Position, u64, MessageId)> {
-        loop {
-            let found @ (_, _, message) = self.unexpected.find(tag, mask)?;
-            let &mut Held { peer, send, ticket, .. } = self.store.get_mut(message)?;
-            let stands =
-                |ticket: Ticket| if keep { ticket.redeem(send) } else { !ticket.is_revoked() };
-            if self.ticket(peer, ticket).is_none_or(stands) {
-                return Some(found);
-            }
-            self.take_held(message);
-        }
-    }
-
-    #[inline]
-    pub(super) fn ticket(&self, peer: PeerId, ticket: u32) -> Option<Ticket<'_>> {
-        self.peers.get(peer).filter(|_| ticket != 0)?.link.shm()?.peer_ticket(ticket)
-    }
-
-    #[inline(never)]
-    pub(super) fn hold_whole(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
-        let message = self.hold_unexpected(
-            &Arrival { peer, len: payload.len(), send: 0, source: None },
-            tag,
-            0,
-        );
-        if let Some(Body::Eager(bytes)) = self.store.get_mut(message).map(|held| &mut held.body) {
-            bytes.extend_from_slice(payload);
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn land_whole(
-        &mut self,
-        peer: PeerId,
-        posted: PostedReceive,
-        tag: u64,
-        payload: &[u8],
-    ) {
-        let id = self.matched(posted, tag);
-        self.receives[id].meet(peer, payload.len(), 0);
-        self.land(id, payload);
-    }
-
-    pub(super) fn route_tag(&mut self, arrival: &Arrival, tag: u64, ticket: u32) -> Sink {
-        // One that has been taken back waits for the `Withdraw` behind it.
-        let stands = self.posted.find(tag).filter(|_| {
-            self.ticket(arrival.peer, ticket).is_none_or(|ticket| ticket.redeem(arrival.send))
-        });
-        match stands.and_then(|position| self.posted.remove(position)) {
-            Some(posted) => {
-                let id = self.matched(posted, tag);
-                self.begin_receive(id, arrival)
-            }
-            None => Sink::Held(self.hold_unexpected(arrival, tag, ticket), None),
-        }
-    }
-
+impl PostedReceive {
+    /// Where `len` bytes go and whom to tell, if the buffer is plain memory with enough room.
     #[inline(always)]
-    pub(super) fn matched(&mut self, posted: PostedReceive, tag: u64) -> ReceiveId {
-        self.receives.insert(Receive {
-            tag,
-            ..Receive::new(posted.buffer, Notify::Application(posted.token))
-        })
+    pub(crate) fn place(&self, len: usize) -> Option<(Span, Token)> {
+        self.buffer.plain().filter(|span| len <= span.len()).map(|span| (span, self.token))
     }
 
+    fn into_receive(self) -> Receive {
+        Receive::new(self.buffer, 0, Notify::Application(self.token))
+    }
+}
+
+/// The word through which `peer` can take a message back by itself.
+#[inline]
+pub(super) fn ticket(io: &Io, peer: PeerId, ticket: u32) -> Option<Ticket<'_>> {
+    io.links.peers.get(peer).filter(|_| ticket != 0)?.link.rings()?.peer_ticket(ticket)
+}
+
+impl Tags {
+    #[inline(always)]
+    pub(crate) fn post(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Op {
+        Op::Posted(self.posted.post(tag, mask, PostedReceive { buffer, token }))
+    }
+
+    /// The oldest waiting message that fits and has not been taken back. If it is to be `claimed`, it no longer can be,
+    /// and no other receive finds it.
     #[inline]
-    fn hold_unexpected(&mut self, arrival: &Arrival, tag: u64, ticket: u32) -> MessageId {
-        let message = self.hold(arrival, tag);
-        let position = self.unexpected.push(tag, message);
-        if let Some(held) = self.store.get_mut(message) {
-            (held.position, held.ticket) = (Some(position), ticket);
+    pub(crate) fn find(
+        io: &mut Io,
+        receiver: &mut Receiver,
+        (tag, mask): (u64, u64),
+        claimed: bool,
+    ) -> Option<(MessageId, Probed)> {
+        loop {
+            let id = receiver.store.find(tag, mask)?;
+            let &mut Held { peer, send, tag, len, ticket: number, .. } =
+                receiver.store.get_mut(id)?;
+            let stands = |at: Ticket| if claimed { at.redeem(send) } else { !at.is_revoked() };
+            if ticket(io, peer, number).is_none_or(stands) {
+                claimed.then(|| receiver.store.claim(id));
+                return Some((id, Probed { tag, len }));
+            }
+            receiver.take_held(io, id);
         }
-        message
+    }
+
+    /// A whole tagged message in one frame.
+    #[inline(always)]
+    pub(super) fn on_whole(
+        &mut self,
+        io: &mut Io,
+        receiver: &mut Receiver,
+        peer: PeerId,
+        (tag, payload): (u64, &[u8]),
+    ) {
+        let (len, arrival) =
+            (payload.len(), Arrival { peer, len: payload.len(), send: 0, source: None });
+        receiver.owe(io, peer, 1, len);
+        let Some(posted) = self.posted.take(tag) else {
+            let id = receiver.hold(&arrival, Some((tag, 0)));
+            if let Some(Held { body: Body::Eager(bytes), .. }) = receiver.store.get_mut(id) {
+                bytes.extend_from_slice(payload);
+            }
+            return;
+        };
+        let (token, Some(span)) = (posted.token, posted.buffer.simple()) else {
+            let id = receiver.begin(io, posted.into_receive(), &arrival, tag);
+            return receiver.land(io, id, payload);
+        };
+        span.write(&payload[..len.min(span.len())]);
+        if len <= span.len() && io.events.queue.is_empty() {
+            io.events.received.push_back(Received { token, tag, len });
+        } else {
+            io.events.complete(token, Completion::received(tag, len, span.len()));
+        }
+    }
+
+    pub(super) fn route(
+        &mut self,
+        io: &mut Io,
+        receiver: &mut Receiver,
+        arrival: &Arrival,
+        (tag, number): (u64, u32),
+    ) -> Sink {
+        // One that has been taken back waits for the `Withdraw` behind it.
+        let stands =
+            |_: &_| ticket(io, arrival.peer, number).is_none_or(|at| at.redeem(arrival.send));
+        match self.posted.find(tag).filter(stands).and_then(|position| self.posted.remove(position))
+        {
+            Some(posted) => Sink::Receive(receiver.begin(io, posted.into_receive(), arrival, tag)),
+            None => Sink::Held(receiver.hold(arrival, Some((tag, number))), None),
+        }
     }
 }

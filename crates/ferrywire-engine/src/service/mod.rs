@@ -15,7 +15,7 @@ use thread::{Service, WardId};
 use crate::context::Context;
 use crate::error::Result;
 use crate::os::biased::{Guard, Owner};
-use crate::state::Engine;
+use crate::worker::Engine;
 
 /// Keeps the service thread away from an engine, and gives the application access to it.
 pub type EngineGuard<'a> = Guard<'a, Engine>;

@@ -12,10 +12,11 @@ use slotmap::{SlotMap, new_key_type};
 
 use super::ward::Ward;
 use crate::error::Result;
+use crate::ids::Id;
 use crate::os::alarm::Alarm;
 use crate::os::biased::{self, Owner};
 use crate::os::{fork, host, thread};
-use crate::state::{Engine, Id, Summons};
+use crate::worker::{Engine, Summons};
 
 new_key_type! {
     pub(super) struct WardId;
@@ -66,8 +67,7 @@ impl Service {
         let mut engine = owner.lock();
         engine.summons = Arc::new(Summons::by(alarm.clone()));
         lock(&self.shared.wards).try_insert_with_key(|id| {
-            engine
-                .acceptor_descriptors()
+            (engine.proto.io.wireup.acceptor_descriptors())
                 .try_for_each(|acceptor| alarm.watch(acceptor, id.word() | DIALLED))?;
             Ok(Ward::new(owner.borrower(), &engine, id.word()))
         })

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use crate::os::alarm::Alarm;
 use crate::os::biased::Borrower;
 use crate::os::fork::Descriptor;
-use crate::state::{Engine, Need, Summons};
-use crate::worker::Revisit;
+use crate::worker::{Engine, Need, Revisit, Summons};
 
 /// How long an application may go without progress before its worker is visited, if the need is [`Need::Soon`]. A look at
 /// one that does progress takes about 10 us from its core, which at the shortest period is 2% of shm_lat_64k. So the
@@ -32,7 +31,8 @@ pub(super) struct Ward {
 
 impl Ward {
     pub(super) fn new(borrower: Borrower<Engine>, engine: &Engine, label: u64) -> Self {
-        let (summons, events) = (engine.summons.clone(), engine.poller.shared_descriptor());
+        let (summons, events) =
+            (engine.summons.clone(), engine.proto.io.links.poller.shared_descriptor());
         Self {
             engine: borrower,
             summons,

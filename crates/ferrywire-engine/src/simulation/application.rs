@@ -12,15 +12,12 @@ use super::memory::Window;
 use super::model::{self, CLASS_BITS, Kind, Model};
 use super::scenario::{Scenario, any};
 use crate::context::Context;
+use crate::ids::{EndpointId, MessageId, Token};
 use crate::kinds::{Atomic, AtomicOp};
 use crate::memory::{Buffer, RemoteKey};
 use crate::os::simulated::{clock, happens, process};
-use crate::proto::{AmOptions, ShortReceive, Tiny};
-use crate::state::{
-    Body, Completion, EndpointId, Engine, Event, MessageId, Need, OpId, Protocol, Started, Token,
-};
-use crate::transport::Link;
-use crate::worker::Revisit;
+use crate::proto::{AmOptions, Body, Completion, Event, OpId, Protocol, Started};
+use crate::worker::{Engine, Need, Revisit, ShortReceive, Tiny};
 
 pub(super) struct Application {
     pub(super) name: usize,
@@ -50,7 +47,7 @@ impl Application {
         model.borrow().note(format_args!("worker {name} sleeps: {sleeps}, {:?}", config.entries()));
         let mut engine = Engine::new(Context::bare(config, None)).expect("nothing is short yet");
         let (_, listener) = engine.listen((Ipv4Addr::LOCALHOST, 0).into()).expect("nor is this");
-        let (address, to_open) = (engine.address.clone(), Default::default());
+        let (address, to_open) = (engine.address().clone(), Default::default());
         let (is_gone, has_flushed) = (false, false);
         let worker = model::Worker { address, listener, window: 0, to_open, is_gone, has_flushed };
         model.borrow_mut().workers.push(worker);
@@ -76,7 +73,7 @@ impl Application {
     /// One call of progress, if it is awake or has been woken. True if that had work.
     pub(super) fn progress(&mut self) -> bool {
         self.open_endpoints();
-        if self.is_asleep && !self.engine.poller.is_readable() {
+        if self.is_asleep && !self.engine.proto.io.links.poller.is_readable() {
             return false;
         }
         let moved = self.engine.progress();
@@ -88,7 +85,8 @@ impl Application {
 
     /// A visit of the service thread, if that has a reason to come. True if it has left work undone.
     pub(super) fn be_served(&mut self) -> bool {
-        let is_woken = self.revisit == Revisit::OnEvent && self.engine.poller.is_readable();
+        let is_woken =
+            self.revisit == Revisit::OnEvent && self.engine.proto.io.links.poller.is_readable();
         if is_woken || self.engine.summons.need() != Need::Never {
             self.revisit = self.engine.work_unattended(&|| false);
         }
@@ -187,7 +185,7 @@ impl Application {
     fn open_window(&self) {
         let mut model = self.model.borrow_mut();
         let name = model.windows.len();
-        model.windows.push(Window::new(&self.engine.context, name));
+        model.windows.push(Window::new(&self.engine.proto.io.links.context, name));
         model.workers[self.name].window = name;
     }
 
@@ -209,9 +207,9 @@ impl Application {
 
     /// A message that was lost stays at the front, so that every later receive fails.
     fn has_unread_stream(&mut self, id: EndpointId) -> bool {
-        let stream = &self.engine.endpoints[id].stream;
-        let next = stream.arrivals.front().filter(|_| stream.receives.is_empty());
-        let next = next.and_then(|&message| self.engine.store.get_mut(message));
+        let stream = &self.engine.proto.streams.streams[id];
+        let next = stream.arrivals.front().filter(|_| !stream.is_awaited());
+        let next = next.and_then(|&message| self.engine.proto.receiver.store.get_mut(message));
         next.is_some_and(|held| !matches!(held.body, Body::Lost(_)))
     }
 
@@ -257,11 +255,11 @@ impl Application {
                     self.pending.remove(&name);
                     self.model.borrow_mut().on_done(name, completion);
                 }
-                Event::ActiveMessage(message) => {
+                Event::ActiveMessage(mut message) => {
                     let name = usize::from_le_bytes(*message.header.first_chunk().unwrap());
                     let payload = message.rendezvous.is_none().then_some(&message.data[..]);
                     self.model.borrow_mut().on_active(name, self.name, payload);
-                    self.offers.extend(message.rendezvous.map(|(id, len)| (id, name, len)));
+                    self.offers.extend(message.rendezvous.take().map(|(id, len)| (id, name, len)));
                     self.engine.recycle(message);
                 }
                 Event::EndpointFailed(id, error) => {
@@ -288,7 +286,7 @@ impl Application {
         self.start(Some(endpoint), Kind::Tag { class }, len, |engine, id, buffer, token| {
             let tag = (token.0 as u64 + 1) << CLASS_BITS | class;
             let bytes = buffer.host_bytes().filter(|_| !synchronous && fastrand::bool());
-            match bytes.map(|bytes| engine.send_tiny_tag(engine.shortcut(id), tag, bytes)) {
+            match bytes.map(|bytes| engine.send_tiny_tag(id, tag, bytes)) {
                 Some(Tiny::Sent) => {}
                 Some(Tiny::Unannounced) => engine.announce(id),
                 _ => return engine.send_tag(id, tag, buffer, synchronous, token),
@@ -392,8 +390,9 @@ impl Application {
         for traffic in self.engine.endpoint_info(self.endpoints[&endpoint]).unwrap().traffic {
             self.model.borrow_mut().summary.count(traffic.path.name(), 1);
         }
-        let peer = &self.engine.peers[self.engine.endpoints[self.endpoints[&endpoint]].peer];
-        if forced && peer.private && matches!(peer.link, Link::Down | Link::Dialling(_)) {
+        let proto = &self.engine.proto;
+        let peer = &proto.io.links[proto.endpoints.all[self.endpoints[&endpoint]].peer];
+        if forced && peer.private && !peer.link.is_connected() {
             self.model.borrow_mut().abandon(endpoint);
         }
         let close = |engine: &mut Engine, id, _, token| engine.close(id, forced, token);

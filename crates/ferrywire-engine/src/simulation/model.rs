@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use super::Summary;
 use super::memory::{Lent, Window, pattern};
 use crate::error::{ErrorKind, Result};
-use crate::state::Completion;
+use crate::proto::Completion;
 use crate::wire::address::Address;
 
 /// A tag has two bits that receives choose by, and above them the name of its message.

@@ -9,7 +9,8 @@ use super::application::Application;
 use super::model::Model;
 use super::scenario::{Scenario, any};
 use crate::os::simulated::{self as kernel, clock, happens, process, tcp_socket};
-use crate::state::{Engine, Owner, PeerId};
+use crate::proto::{Owner, Protocols};
+use crate::worker::{Engine, Leaving};
 
 /// Rounds in which nothing happens, 5 ms apart, after which nothing will.
 const QUIET_ROUNDS: usize = 60;
@@ -29,7 +30,7 @@ struct Seat {
     application: Application,
     paused_until: usize,
     /// The peers that its worker's end waits for, once that has begun.
-    leaving: Option<Vec<PeerId>>,
+    leaving: Option<Leaving>,
 }
 
 pub(super) fn run(scenario: Scenario, traces: bool) -> Summary {
@@ -121,7 +122,7 @@ impl Scheduler {
             application.close_all(true);
         } else if strikes("departures", scenario.departures) {
             self.model.borrow_mut().workers[name].is_gone = true;
-            seat.leaving = Some(application.engine.begin_leaving());
+            seat.leaving = Some(Leaving::begin(&mut application.engine.proto));
             self.go_on_leaving(seat);
         } else if strikes("deaths", scenario.deaths * if has_flushed { 30 } else { 1 }) {
             self.model.borrow_mut().workers[name].is_gone = true;
@@ -154,7 +155,7 @@ impl Scheduler {
 
     fn go_on_leaving(&self, seat: &mut Seat) {
         let Seat { application, leaving: Some(awaited), .. } = seat else { return };
-        if application.engine.awaits(awaited).is_none() {
+        if awaited.awaits(&mut application.engine.proto).is_none() {
             let name = application.name;
             let left = std::mem::replace(seat, Seat::new(&self.model, &self.scenario));
             process::switch_to(name as i32);
@@ -221,14 +222,15 @@ impl Scheduler {
 
 /// For a worker whose operations have all ended, and whose endpoints are all closed.
 fn check_leaks(name: usize, engine: &Engine) {
+    let Protocols { io, sender, receiver, tags, initiator, endpoints, .. } = &engine.proto;
     let kept = [
-        ("sends", engine.sends.len()),
-        ("receives", engine.receives.len() + engine.posted.len()),
-        ("flushes", engine.groups.len()),
-        ("connections", engine.pending.len()),
-        ("endpoints", engine.endpoints.values().filter(|at| at.owner != Owner::Engine).count()),
-        ("failed peers", engine.peers.values().filter(|peer| peer.failure.is_some()).count()),
-        ("links", engine.peers.values().filter(|peer| peer.private).count()),
+        ("sends", sender.len()),
+        ("receives", receiver.len() + tags.posted.len()),
+        ("accesses or flushes", initiator.in_hand),
+        ("connections", io.wireup.is_linking(&io.links).into()),
+        ("endpoints", endpoints.all.values().filter(|at| at.owner != Owner::Engine).count()),
+        ("failed peers", io.links.peers.values().filter(|peer| peer.failure.is_some()).count()),
+        ("links", io.links.peers.values().filter(|peer| peer.private).count()),
     ];
     for (what, count) in kept {
         assert_eq!(count, 0, "worker {name} keeps {what}");

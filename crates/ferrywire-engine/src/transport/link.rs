@@ -1,12 +1,19 @@
-//! The link to one peer, whatever carries it. An enum rather than a trait, so that the short path inlines.
+//! The kinds of link. An enum rather than a box, so that the short path inlines. Only this folder can name it.
 
-use super::shm::ShmLink;
+use std::ops::{Deref, DerefMut};
+
+use super::contract::Transport;
+use super::shm::Rings;
 use super::tcp::{Dial, TcpLink};
 use super::verbs::{Pairing, VerbsLink};
-use crate::error::Result;
-use crate::memory::Buffer;
-use crate::span::Span;
-use crate::wire::frame::{Kind, MAX_PAYLOAD};
+use crate::kinds::Path;
+use crate::os::process;
+use crate::policy::capabilities::{Capabilities, Reach};
+use crate::policy::tuning::{
+    NETWORK_WINDOW, RENDEZVOUS_AMD_RING, RENDEZVOUS_GPU, RENDEZVOUS_RING, RENDEZVOUS_TCP,
+    RING_WINDOW, WORTH_PINNING,
+};
+use crate::wire::frame::MAX_PAYLOAD;
 
 #[derive(Default)]
 #[expect(clippy::large_enum_variant, reason = "a box would add a load to every short message")]
@@ -15,165 +22,93 @@ pub(crate) enum Link {
     #[default]
     Down,
     Dialling(Box<Dial>),
-    Shm(ShmLink),
+    Shm(Rings),
     Tcp(Box<TcpLink>),
     /// A TCP connection through which RDMA is being tried.
     Pairing(Box<Pairing>),
     Verbs(Box<VerbsLink>),
 }
 
-/// A frame to write: its header, an active message's header, and a payload.
-pub(crate) struct Outbound<'a> {
-    pub(crate) kind: Kind,
-    pub(crate) head: &'a [u8],
-    pub(crate) extra: &'a [u8],
-    pub(crate) payload: Option<Payload<'a>>,
-}
-
-/// Part of a host buffer.
-#[derive(Clone, Copy)]
-pub(crate) struct Payload<'a> {
-    pub(crate) buffer: &'a Buffer,
-    pub(crate) offset: usize,
-    pub(crate) len: usize,
-}
-
-impl Outbound<'_> {
-    #[inline]
-    pub(super) fn len(&self) -> usize {
-        self.head.len() + self.extra.len() + self.payload.map_or(0, |payload| payload.len)
-    }
-
-    /// The header goes last: it shares the line that the reader is polling, which should change hands only once.
-    #[inline]
-    pub(super) fn copy_to(&self, to: Span, past_caches: bool) {
-        let headers = self.head.len() + self.extra.len();
-        if let Some(Payload { buffer, offset, len }) = self.payload {
-            match buffer.contiguous().filter(|_| past_caches) {
-                Some(whole) => to.part(headers, len).stream(whole.part(offset, len).bytes()),
-                None => buffer.read(offset, to.part(headers, len)),
-            }
-        }
-        to.part(self.head.len(), self.extra.len()).write(self.extra);
-        to.write(self.head);
-    }
+/// What the links that are reported as `path` can do.
+pub(super) fn capabilities(path: Path) -> Capabilities {
+    let ring = if process::is_amd() { RENDEZVOUS_AMD_RING } else { RENDEZVOUS_RING };
+    let (reach, max_payload, window, rendezvous) = match path {
+        Path::Loopback => (Reach::Worker, MAX_PAYLOAD, RING_WINDOW, [ring, RENDEZVOUS_GPU]),
+        Path::Shm => (Reach::Host, MAX_PAYLOAD, RING_WINDOW, [ring, RENDEZVOUS_GPU]),
+        Path::Verbs => (Reach::Nic, usize::MAX, NETWORK_WINDOW, [WORTH_PINNING, RENDEZVOUS_GPU]),
+        _ => (Reach::Nothing, usize::MAX, NETWORK_WINDOW, [RENDEZVOUS_TCP; 2]),
+    };
+    Capabilities { path, reach, max_payload, window, rendezvous }
 }
 
 impl Link {
-    #[inline]
-    pub(crate) fn shm(&self) -> Option<&ShmLink> {
-        if let Self::Shm(link) = self { Some(link) } else { None }
+    /// The memory that the two workers share, if any. Frames can then be read where they lie.
+    #[inline(always)]
+    pub(crate) fn rings(&self) -> Option<&Rings> {
+        if let Self::Shm(rings) = self { Some(rings) } else { None }
     }
 
-    #[inline]
-    pub(crate) fn shm_mut(&mut self) -> Option<&mut ShmLink> {
-        if let Self::Shm(link) = self { Some(link) } else { None }
+    #[inline(always)]
+    pub(crate) fn rings_mut(&mut self) -> Option<&mut Rings> {
+        if let Self::Shm(rings) = self { Some(rings) } else { None }
     }
 
-    #[inline]
-    pub(crate) fn can_write(&self) -> bool {
-        match self {
-            Self::Shm(link) => link.can_write(),
-            Self::Tcp(link) => !link.is_shut,
-            Self::Verbs(link) => !link.is_shut,
-            Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
-        }
+    pub(crate) fn is_down(&self) -> bool {
+        matches!(self, Self::Down)
     }
 
-    /// Whether the poller tells of its bytes.
-    pub(crate) fn is_watched_socket(&self) -> bool {
-        matches!(self, Self::Tcp(link) if link.watched)
+    /// Whether the other end has proved who it is.
+    pub(crate) fn is_connected(&self) -> bool {
+        !matches!(self, Self::Down | Self::Dialling(_))
     }
 
-    pub(crate) fn uses_nics(&self) -> bool {
-        matches!(self, Self::Pairing(_) | Self::Verbs(_))
+    /// Whether its frames are found by reading it, and not a queue that it shares.
+    pub(super) fn is_pollable(&self) -> bool {
+        matches!(self, Self::Shm(_) | Self::Tcp(_))
     }
 
-    /// The longest payload that one `write` takes.
-    pub(crate) fn max_payload(&self) -> usize {
-        if matches!(self, Self::Tcp(_) | Self::Verbs(_)) { usize::MAX } else { MAX_PAYLOAD }
-    }
-
-    /// Takes the whole frame, or nothing if there is no room. The link may read the payload until [`Self::written`]
-    /// reaches what [`Self::queued`] says now.
-    #[inline]
-    pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        match self {
-            Self::Shm(link) => link.write(frame),
-            Self::Tcp(link) => link.write(frame),
-            Self::Verbs(link) => link.write(frame),
-            Self::Down | Self::Dialling(_) | Self::Pairing(_) => false,
-        }
-    }
-
-    /// A mark for everything that `write` has taken.
-    #[inline]
-    pub(crate) fn queued(&self) -> u64 {
-        match self {
-            Self::Tcp(link) => link.queued(),
-            Self::Verbs(link) => link.queued(),
-            _ => 0,
-        }
-    }
-
-    /// The mark up to which the kernel or the NIC has the frames, so that their payloads are free.
-    #[inline]
-    pub(crate) fn written(&self) -> u64 {
-        match self {
-            Self::Tcp(link) => link.written(),
-            Self::Verbs(link) => link.written(),
-            _ => 0,
-        }
-    }
-
-    /// Whether the frames up to `mark` are with the peer's host, and so arrive even if this process exits.
-    pub(crate) fn has_delivered(&mut self, mark: u64) -> bool {
-        match self {
-            Self::Tcp(link) => link.has_delivered(mark),
-            Self::Verbs(link) => link.has_delivered(mark),
-            _ => true,
-        }
-    }
-
-    /// Drops what is not written, takes back the buffers that the peer was shown, and tells it that no more will come.
-    /// Reading goes on. False for a link that has no other end to hear it.
-    pub(crate) fn shut_down(&mut self) -> bool {
-        match self {
-            Self::Shm(link) if !link.is_loopback() => link.shut_down(),
-            Self::Tcp(link) => link.shut_down(),
-            Self::Verbs(link) => link.shut_down(),
-            _ => return false,
-        }
-        true
-    }
-
-    /// The next frame that has arrived. Its bytes stay valid until the link is next read.
-    #[inline]
-    pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
-        match self {
-            Self::Shm(link) => link.next(),
-            Self::Tcp(link) => link.next(),
-            // An RDMA link's frames come through its port's completion queue.
-            Self::Down | Self::Dialling(_) | Self::Pairing(_) | Self::Verbs(_) => Ok(None),
-        }
+    pub(super) fn is_remote(&self) -> bool {
+        self.is_connected() && self.rings().is_none()
     }
 
     /// Writes bytes past the framing, as only a broken peer would.
     #[cfg(any(test, feature = "fuzz"))]
     pub(crate) fn scribble(&self, bytes: &[u8]) {
-        if let Self::Tcp(link) = self {
-            link.scribble(bytes);
-        } else if let Some(link) = self.shm() {
-            link.scribble(bytes);
+        match self {
+            Self::Tcp(link) => link.scribble(bytes),
+            Self::Shm(rings) => rings.scribble(bytes),
+            _ => {}
         }
     }
+}
 
-    /// Has the worker woken when a full link has room again.
-    pub(crate) fn ask_for_room(&mut self) {
+struct NotUp;
+
+impl Transport for NotUp {}
+
+impl Deref for Link {
+    type Target = dyn Transport;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
         match self {
-            Self::Shm(link) => link.ask_for_room(),
-            Self::Tcp(link) => link.ask_for_room(),
-            Self::Down | Self::Dialling(_) | Self::Pairing(_) | Self::Verbs(_) => {}
+            Self::Shm(rings) => rings,
+            Self::Tcp(link) => &**link,
+            Self::Verbs(link) => &**link,
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) => &NotUp,
+        }
+    }
+}
+
+impl DerefMut for Link {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Shm(rings) => rings,
+            Self::Tcp(link) => &mut **link,
+            Self::Verbs(link) => &mut **link,
+            // A box of nothing takes no memory.
+            Self::Down | Self::Dialling(_) | Self::Pairing(_) => Box::leak(Box::new(NotUp)),
         }
     }
 }

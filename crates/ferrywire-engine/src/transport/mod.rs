@@ -1,9 +1,22 @@
 //! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
 
+mod contract;
 mod link;
+mod links;
+mod nics;
+mod peer;
+mod polling;
 mod shm;
-pub(crate) mod tcp;
-pub(crate) mod verbs;
+mod tcp;
+mod verbs;
+mod wireup;
 
-pub(crate) use link::{Link, Outbound, Payload};
-pub(crate) use shm::{Awaited, End, Share, ShmLink, Ticket, ring_file};
+pub(crate) use contract::Outbound;
+pub(crate) use links::Links;
+pub(crate) use peer::{Ending, Peer};
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use shm::ring_file;
+pub(crate) use shm::{Awaited, End, Rings, Share, Ticket};
+pub(crate) use verbs::Job;
+pub use wireup::ConnectionRequest;
+pub(crate) use wireup::{News, Wireup};

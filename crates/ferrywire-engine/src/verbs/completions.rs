@@ -79,7 +79,7 @@ impl Completions {
 
     /// Appends the oldest few completions.
     #[inline]
-    pub(crate) fn poll(&self, into: &mut Vec<Completion>) -> Result<()> {
+    pub(crate) fn poll(&self, mut each: impl FnMut(Completion)) -> Result<()> {
         let mut entries = [MaybeUninit::<ibv_wc>::uninit(); PER_POLL];
         // SAFETY: there is room for so many entries.
         let count = self.nic.operations()?.poll_cq.map_or(-1, |poll| unsafe {
@@ -91,7 +91,7 @@ impl Completions {
             // SAFETY: these three fields are written whatever the status, and the others on success.
             let (id, queue, status) = unsafe { ((*entry).wr_id, (*entry).qp_num, (*entry).status) };
             let result = outcome(status);
-            into.push(if id & SENT != 0 {
+            each(if id & SENT != 0 {
                 Completion::Sent {
                     queue,
                     serial: ((id ^ SENT) >> 32) as u32,

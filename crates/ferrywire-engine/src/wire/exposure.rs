@@ -2,7 +2,7 @@
 
 use super::verbs::PerRail;
 use super::words::{wire_enum, wire_struct};
-use crate::kinds::Vendor;
+use crate::kinds::{Path, Vendor};
 
 /// Names a GPU to other processes, in which its ordinal differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,15 @@ wire_enum! {
 }
 
 impl Exposure {
+    /// The path of a copy to or from it.
+    pub(crate) fn path(&self) -> Path {
+        match self {
+            Self::Hidden | Self::Host { .. } => Path::Cma,
+            Self::Gpu { .. } => Path::GpuIpc,
+            Self::Nic { .. } => Path::VerbsRdma,
+        }
+    }
+
     /// Whether another process is told enough to copy from it.
     pub(crate) fn is_reachable(&self) -> bool {
         matches!(

@@ -82,8 +82,8 @@ wire_enum! {
         /// The sender has dealt with `len` bytes of a `Write` or `Bounce`: written them, or given them up.
         5 Wrote { receive: u64, len: usize, written: bool },
         /// The next `len` bytes wait in the sender's device buffer, lent until `Returned`.
-        6 Bounced { receive: u64, len: usize, lease: u32, buffer: Exposure },
-        7 Returned { lease: u32 },
+        6 Bounced { receive: u64, len: usize, slot: u32, buffer: Exposure },
+        7 Returned { slot: u32 },
         /// The receiver has finished with a send.
         8 Done { send: u64, result: Result<()>, path: Path },
         /// The sender cannot supply what a receive awaits.

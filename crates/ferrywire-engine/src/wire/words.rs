@@ -38,12 +38,6 @@ impl Writer {
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.bytes[..self.len]
     }
-
-    /// The first `N` bytes, which are zero behind the value.
-    #[inline(always)]
-    pub(crate) fn padded<const N: usize>(&self) -> [u8; N] {
-        *self.bytes.first_chunk().expect("a writer is longer than any padding")
-    }
 }
 
 /// The bytes not yet read.

@@ -4,9 +4,8 @@
 use std::time::{Duration, Instant};
 
 use crate::error::Error;
-use crate::os::unwind::abort_on_panic;
-use crate::state::{Engine, Id, PeerId, Receive, ReceiveId};
-use crate::transport::Link;
+use crate::ids::PeerId;
+use crate::proto::Protocols;
 use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
 
@@ -14,20 +13,35 @@ const NAP: Duration = Duration::from_micros(200);
 /// After so long, the user is told what the worker waits for.
 const WORTH_A_WARNING: Duration = Duration::from_secs(5);
 
-impl Drop for Engine {
-    fn drop(&mut self) {
-        if !self.is_inherited() {
-            // Unwinding would free buffers that a peer may be writing.
-            abort_on_panic(|| self.leave());
-        }
-    }
-}
+/// The peers that a worker has yet to wait for.
+pub(crate) struct Leaving(Vec<PeerId>);
 
-impl Engine {
-    fn leave(&mut self) {
-        let mut awaited = self.begin_leaving();
+impl Leaving {
+    /// Lets every GPU stream go on, and shuts every link down.
+    pub(crate) fn begin(proto: &mut Protocols) -> Self {
+        if !proto.ordered.calls.is_empty() {
+            proto.io.movers.gpu.lanes.finish();
+            proto.io.movers.gpu.gates = Default::default();
+        }
+        let peers: Vec<_> = proto.io.links.peers.keys().collect();
+        for &id in &peers {
+            proto.finish_writing(id);
+            proto.io.links.cut(id, Error::CANCELED);
+            proto.io.links[id].link.shut_down();
+            proto.receiver.recall(&mut proto.io, id, Error::CANCELED);
+        }
+        Self(peers)
+    }
+
+    /// Strikes off the peers that need no more waiting for, and names one of the others.
+    pub(crate) fn awaits(&mut self, proto: &mut Protocols) -> Option<u64> {
+        self.0.retain(|&id| is_copying_in(proto, id) || proto.io.links.is_delivering(id));
+        self.0.first().map(|&id| proto.io.links[id].worker)
+    }
+
+    pub(super) fn wait(mut self, proto: &mut Protocols) {
         let mut warn_at = Some(Instant::now() + WORTH_A_WARNING);
-        while let Some(peer) = self.awaits(&mut awaited) {
+        while let Some(peer) = self.awaits(proto) {
             if warn_at.take_if(|time| Instant::now() >= *time).is_some() {
                 log::warn!(
                     "the worker's end waits for peer {peer:016x}, which seems to be paused with \
@@ -37,67 +51,22 @@ impl Engine {
             std::thread::sleep(NAP);
         }
     }
+}
 
-    /// Shuts every link down, and lists the peers to wait for.
-    pub(crate) fn begin_leaving(&mut self) -> Vec<PeerId> {
-        self.release_gpu_streams();
-        let awaited: Vec<_> = self.peers.keys().collect();
-        awaited.iter().for_each(|&id| self.take_leave(id));
-        awaited
+/// Reads a local peer's frames, and ignores all but those that say that it has stopped writing.
+fn is_copying_in(Protocols { io, receiver, .. }: &mut Protocols, id: PeerId) -> bool {
+    if !(io.links[id].may_write_here() && receiver.recall(io, id, Error::CANCELED)) {
+        return false;
     }
-
-    /// Strikes off the peers that need no more waiting for, and names one of the others.
-    pub(crate) fn awaits(&mut self, awaited: &mut Vec<PeerId>) -> Option<u64> {
-        awaited.retain(|&id| self.is_copying_in(id) || self.is_delivering(id));
-        awaited.first().map(|&id| self.peers[id].worker)
-    }
-
-    fn take_leave(&mut self, id: PeerId) {
-        self.finish_writing(id);
-        self.cut(id, Error::CANCELED);
-        self.peers[id].link.shut_down();
-        for receive in self.receives_from(id, Receive::is_shared) {
-            self.end_receive(receive, Err(Error::CANCELED));
+    io.wireup.read_local_sockets(&mut io.links, id);
+    while let Some(Ok(Some((kind, bytes)))) =
+        io.links[id].link.rings_mut().map(|rings| rings.next())
+    {
+        if let (Kind::Frame, Ok(Frame::Wrote { receive, len, written })) =
+            (kind, Reader(bytes.bytes()).take())
+        {
+            let _ = receiver.on_wrote(io, id, receive, (len, written));
         }
     }
-
-    /// Reads a local peer's frames, and ignores all but those that say that it has stopped writing.
-    fn is_copying_in(&mut self, id: PeerId) -> bool {
-        let may_write = |engine: &Self| {
-            engine.peers[id].link.shm().is_some_and(|link| !link.has_hung_up())
-                && !engine.receives_from(id, Receive::is_shared).is_empty()
-        };
-        if !may_write(self) {
-            return false;
-        }
-        self.on_local_sockets(id);
-        while let Ok(Some((kind, bytes))) = self.peers[id].link.next() {
-            if let (Kind::Frame, Ok(Frame::Wrote { receive, len, written })) =
-                (kind, Reader(bytes.bytes()).take())
-                && let receive = ReceiveId::from_word(receive)
-                && self.receives.get(receive).is_some_and(|receive| receive.peer == id)
-            {
-                let _ = self.on_wrote(receive, len, written);
-            }
-        }
-        may_write(self)
-    }
-
-    /// Closing a socket that has unread bytes, or gets more, discards what the other host has not acknowledged. A queue
-    /// pair that ends takes that with it too.
-    fn is_delivering(&mut self, id: PeerId) -> bool {
-        if matches!(self.peers[id].link, Link::Verbs(_)) {
-            self.poll_nics_at_the_end();
-        }
-        let (peer, patience) = (&mut self.peers[id], self.context.config().keepalive);
-        let is_alive = match &mut peer.link {
-            Link::Tcp(link) => {
-                link.discard_input().is_ok()
-                    && patience.is_none_or(|limit| link.check_alive(limit).is_ok())
-            }
-            Link::Verbs(link) => link.check_socket().is_ok(),
-            _ => false,
-        };
-        is_alive && !peer.broken && !peer.link.has_delivered(peer.link.written())
-    }
+    true
 }

@@ -3,237 +3,237 @@
 //! A turn reads only the links that have been active lately, so an idle one costs the same with any number of peers.
 //! Everything else comes through the poller, which is asked now and then, because asking is a system call.
 
-use super::FastPath;
-use crate::kinds::Path;
-use crate::os::clock::{self, Millis};
-use crate::policy::tuning::{ALWAYS_HOT, MAX_HOT_SOCKETS, POLL_OFTEN, POLL_SELDOM};
-use crate::state::{Engine, Event, Peer, PeerId, Received, Source};
-use crate::transport::Link;
+use super::engine::Engine;
+use super::failure::reap;
+use super::reading::{hear_wireup, read_link, read_ring, read_shared_queues};
+use crate::ids::Token;
+use crate::os::clock;
+use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, TICK, TIDY};
+use crate::proto::{ActiveMessage, Completion, Event, Protocols, Received, Started};
+use crate::span::Span;
+use crate::wire::MAX_AM_HEADER;
+use crate::wire::frame::{Kind, ShortActive};
 
-pub(super) const TICK: Millis = 20;
-pub(super) const TIDY: Millis = 250;
+/// What came of [`Engine::fast_path`]. What it gives is older than any event.
+#[must_use]
+pub(crate) enum FastPath {
+    /// Call [`Engine::finish_turn`].
+    Unfinished,
+    /// Nothing has happened.
+    Idle,
+    /// A receive has completed.
+    Received(Received),
+    /// An active message has arrived.
+    Active(Box<ActiveMessage>),
+}
 
 impl Engine {
     /// Advances everything once, without waiting. True if anything happened, or is about to.
     #[inline]
     pub fn progress(&mut self) -> bool {
         match self.fast_path() {
-            FastPath::Unfinished => return self.finish_turn(|_| false),
+            FastPath::Unfinished => return self.finish_turn(&mut |_| false),
             FastPath::Idle => return false,
-            FastPath::Moved => {}
-            FastPath::Received(received) => self.received.push_front(received),
-            FastPath::Active(message) => self.events.push_front(Event::ActiveMessage(message)),
+            FastPath::Received(received) => self.proto.io.events.received.push_back(received),
+            FastPath::Active(message) => {
+                self.proto.io.events.queue.push_back(Event::ActiveMessage(message))
+            }
         }
         true
+    }
+
+    /// Takes turns until the operation that `launch` starts has ended. Other events stay queued.
+    pub fn run(&mut self, launch: impl FnOnce(&mut Self, Token) -> Started) -> Completion {
+        const OWN: Token = Token(usize::MAX);
+        let before = self.proto.io.events.queue.len();
+        if let Started::Done(completion) = launch(self, OWN) {
+            return completion;
+        }
+        loop {
+            self.progress();
+            if let Some(completion) = self.call(|proto| proto.io.events.take_back(before, OWN)) {
+                return completion;
+            }
+        }
+    }
+
+    /// Begins a turn, and takes the two commonest to their end in a few dozen instructions: nothing has happened, or the short
+    /// message that the application was waiting for has arrived. Between cores that share a cache, these instructions are
+    /// half of the latency.
+    #[inline(always)]
+    pub(crate) fn fast_path(&mut self) -> FastPath {
+        self.proto.io.links.pace.turn += 1;
+        self.summons.note_progress();
+        let (turn, poll_at) = (self.proto.io.links.pace.turn, self.proto.io.links.pace.poll_at);
+        if turn >= poll_at || self.has_work() || self.has_events() {
+            return FastPath::Unfinished;
+        }
+        let Protocols { io, tags, receiver, .. } = &mut self.proto;
+        for &id in &io.links.hot {
+            let Some(peer) = io.links.peers.get_mut(id) else { return FastPath::Unfinished };
+            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
+            let Some(awaited) = rings.poll() else { continue };
+            if tags.posted.len() <= 1 {
+                rings.prepare_answer(awaited.frame);
+            }
+            // More may have piled up behind it, and the other links must have their share.
+            if peer.read_in_turn + 1 == turn {
+                return FastPath::Unfinished;
+            }
+            if let Some((tag, payload)) = awaited.split(Kind::Tag) {
+                let len = payload.len();
+                let Some((into, token)) = tags.posted.take_first(
+                    tag,
+                    #[inline(always)]
+                    |at| at.place(len),
+                ) else {
+                    return FastPath::Unfinished;
+                };
+                into.write(payload);
+                rings.pass(awaited.frame);
+                (peer.read_in_turn, peer.active) = (turn, true);
+                receiver.owe(io, id, 1, len);
+                return FastPath::Received(Received { token, tag, len });
+            }
+            let Some((word, bytes)) = awaited.split(Kind::Active) else {
+                return FastPath::Unfinished;
+            };
+            let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
+            let parts = bytes
+                .split_at_checked(header_len)
+                .filter(|_| reply.is_none() && header_len <= MAX_AM_HEADER);
+            let Some((header, payload)) = parts else { return FastPath::Unfinished };
+            let mut message = io.events.new_message(id, None, header, 0);
+            Span::refill(&mut message.data, payload);
+            rings.pass(awaited.frame);
+            (peer.read_in_turn, peer.active) = (turn, true);
+            return FastPath::Active(message);
+        }
+        if clock::now() == io.links.pace.now { FastPath::Idle } else { FastPath::Unfinished }
     }
 
     /// The rest of a turn that [`Self::fast_path`] has begun. Short receives that nothing is ahead of are offered to `take`,
     /// and get no event if that answers true.
     #[inline(always)]
-    pub fn finish_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
+    pub(crate) fn finish_turn(&mut self, take: &mut impl FnMut(Received) -> bool) -> bool {
         // GPU copies end within moments, and a caller that progresses until nothing happens must see them out.
-        self.take_turn(take) | self.lanes.is_busy()
+        self.take_turn(take) | self.proto.io.movers.gpu.lanes.is_busy()
     }
 
     /// True if anything happened.
     #[inline(always)]
-    pub(super) fn take_turn(&mut self, take: impl Fn(Received) -> bool + Copy) -> bool {
-        self.pace.in_progress = true;
-        let by_poller = self.pace.hot_sockets > MAX_HOT_SOCKETS;
-        let (mut moved, mut index) = (false, 0);
-        while let Some(&id) = self.work.hot.get(index) {
-            moved |= match &self.peers[id].link {
-                Link::Shm(_) if self.pace.skips_rings => false,
-                Link::Shm(link) => link.poll().is_some_and(|next| self.read_ring(id, next, take)),
-                link => !(by_poller && link.is_watched_socket()) && self.read_link(id),
+    pub(super) fn take_turn(&mut self, take: &mut impl FnMut(Received) -> bool) -> bool {
+        let proto = &mut self.proto;
+        proto.io.links.pace.in_progress = true;
+        let (by_poller, mut moved, mut index) = (proto.io.links.is_led_by_poller(), false, 0);
+        while let Some(&id) = proto.io.links.hot.get(index) {
+            let link = &proto.io.links[id].link;
+            moved |= match link.rings() {
+                Some(_) if proto.io.links.pace.skips_rings => false,
+                Some(rings) => rings.poll().is_some_and(|next| read_ring(proto, id, next, take)),
+                None => !(by_poller && link.is_watched()) && read_link(proto, id),
             };
             index += 1;
         }
-        if self.pace.turn >= self.pace.poll_at || by_poller || clock::now() != self.pace.now {
+        let pace = &proto.io.links.pace;
+        if pace.turn >= pace.poll_at || by_poller || clock::now() != pace.now {
             moved |= self.poll();
         }
         if self.has_work() {
             moved |= self.do_work();
         }
-        self.pace.in_progress = false;
+        self.proto.io.links.pace.in_progress = false;
         moved
     }
 
     #[inline(always)]
-    pub(super) fn has_work(&self) -> bool {
-        let work = &self.work;
-        let listed = work.busy.len()
-            | work.pulling.len()
-            | work.pushing.len()
-            | work.streams.len()
-            | work.doomed.len()
-            | self.ordered.calls.len();
-        listed != 0 || self.lanes.is_busy() | self.nics.in_use
+    fn has_work(&self) -> bool {
+        let Protocols { io, sender, receiver, ordered, .. } = &self.proto;
+        let listed = io.links.busy.len() | io.links.doomed.len() | ordered.calls.len();
+        listed | receiver.pulling.len() | sender.pushing.len() != 0
+            || io.movers.gpu.lanes.is_busy() | io.links.has_shared_queues()
     }
 
     #[inline(never)]
     pub(super) fn do_work(&mut self) -> bool {
         self.notice_fork();
-        self.run = None;
-        let events = self.events.len();
-        let mut moved = !(self.work.pulling.is_empty() && self.work.pushing.is_empty());
+        let (is_inherited, proto) = (self.is_inherited(), &mut self.proto);
+        let Protocols { io, sender, receiver, .. } = proto;
+        io.movers.gpu.run = None;
+        let events = io.events.queue.len();
+        let mut moved = receiver.pulling.len() | sender.pushing.len() != 0;
         if moved {
-            self.advance_pulls();
-            self.advance_pushes();
+            receiver.advance_pulls(io, sender.len() != 0);
+            sender.advance_pushes(io);
+            proto.route();
         }
-        moved |= !self.ordered.calls.is_empty() && self.start_ordered();
-        moved |= self.nics.in_use && self.advance_nics();
-        while let Some(endpoint) = self.work.streams.pop() {
-            self.advance_stream(endpoint);
+        moved |= !proto.ordered.calls.is_empty() && proto.start_ordered();
+        if proto.io.links.has_shared_queues() {
+            let any = read_shared_queues(proto);
+            proto.io.links.advance_probes(!any);
+            moved |= any;
         }
-        moved |= self.lanes.is_busy() && self.advance_copies();
-        let mut serving =
-            std::mem::replace(&mut self.work.busy, std::mem::take(&mut self.work.serving));
-        for id in serving.drain(..) {
-            moved |= self.serve(id);
-        }
-        self.work.serving = serving;
-        self.lanes.submit();
-        moved |= self.reap();
-        if self.has_work_in_hand() {
-            self.summons.call();
-        }
-        moved || self.events.len() != events
+        proto.io.movers.poll(&mut proto.io.links);
+        moved |= proto.route();
+        std::mem::swap(&mut proto.io.links.busy, &mut self.serving);
+        self.serving.drain(..).for_each(|id| moved |= proto.serve(id));
+        proto.io.movers.gpu.lanes.submit();
+        moved |= reap(proto, is_inherited) || proto.io.events.queue.len() != events;
+        self.summon();
+        moved
     }
 
     #[inline(never)]
-    pub(super) fn poll(&mut self) -> bool {
-        self.pace.now = clock::now();
-        let ticks = self.pace.now >= self.pace.next_tick;
-        if ticks && !self.pace.unattended {
-            self.forget_accessed();
+    fn poll(&mut self) -> bool {
+        let pace = &mut self.proto.io.links.pace;
+        pace.now = clock::now();
+        let ticks = pace.now >= pace.next_tick;
+        if ticks && !pace.unattended {
             // Before the poller is asked, since the service thread raises the need when a peer dials in.
             self.summons.set(self.need());
         }
-        let mut labels = std::mem::take(&mut self.work.labels);
-        self.pace.armed &= !self.poller.ready(&mut labels);
-        self.pace.sockets_ready = !labels.is_empty();
-        let (mut moved, events) = (false, self.events.len());
-        for label in labels.drain(..) {
-            match Source::from_label(label) {
-                Source::Acceptor(acceptor) => {
-                    if self.on_acceptor(acceptor) {
-                        self.summons.call();
-                    }
-                }
-                Source::PendingConnection(connection) => self.on_pending(connection),
-                Source::Peer(peer) => moved |= self.on_ready(peer),
+        let (mut moved, events) = (false, self.proto.io.events.queue.len());
+        self.ready.clear();
+        self.armed &= !self.proto.io.links.poller.ready(&mut self.ready);
+        for &label in &self.ready {
+            if self.proto.io.wireup.on_ready(&mut self.proto.io.links, label) {
+                self.summons.call();
             }
+            hear_wireup(&mut self.proto);
         }
-        self.work.labels = labels;
         if ticks {
             self.tick();
         }
-        // A link that was made or woken just now may hold messages already.
-        while let Some(id) = self.work.woken.pop() {
-            let is_read =
-                |peer: &Peer| peer.hot && !(self.pace.skips_rings && peer.path != Path::Tcp);
-            moved |= self.peers.get(id).is_some_and(is_read) && self.read_link(id);
+        let proto = &mut self.proto;
+        while let Some(id) = proto.io.links.next_woken() {
+            moved |= read_link(proto, id);
         }
-        if !self.work.offering_streams.is_empty() {
-            self.fetch_unwanted();
-        }
-        if self.deadlines.next().is_some() {
-            self.expire();
-        }
-        if self.has_work_in_hand() {
-            self.summons.call();
-        }
-        let all_polled = self.work.hot.len() == self.pace.links
-            && self.pending.is_empty()
-            && self.work.dialling.is_empty()
-            && self.nics.pairing.is_empty();
-        let seldom = all_polled && (self.pace.links != 0 || self.nics.in_use);
-        self.pace.poll_at = self.pace.turn + if seldom { POLL_SELDOM } else { POLL_OFTEN };
-        moved || self.events.len() != events
-    }
-
-    fn on_ready(&mut self, id: PeerId) -> bool {
-        match self.peers.get(id).map(|peer| &peer.link) {
-            Some(Link::Dialling(_)) => self.advance_dial(id),
-            Some(Link::Shm(_)) => self.on_local_sockets(id),
-            Some(Link::Tcp(_)) => {
-                self.heat(id);
-                self.work.woken.retain(|&woken| woken != id);
-                return self.read_link(id);
-            }
-            Some(Link::Pairing(_) | Link::Verbs(_)) => self.on_nic_socket(id),
-            Some(Link::Down) | None => {}
-        }
-        false
+        proto.streams.fetch_unwanted(&mut proto.io, &mut proto.receiver);
+        proto.route();
+        self.deadlines.expire(proto);
+        let io = &mut proto.io;
+        let is_seldom = io.links.are_all_polled() && !io.wireup.is_linking(&io.links);
+        io.links.pace.poll_at =
+            io.links.pace.turn + if is_seldom { POLL_SELDOM } else { POLL_OFTEN };
+        moved |= io.events.queue.len() != events;
+        self.summon();
+        moved
     }
 
     fn tick(&mut self) {
-        self.pace.next_tick = self.pace.now + TICK;
         self.notice_fork();
-        self.cool();
-        for id in std::mem::take(&mut self.work.dialling) {
-            if self.peers.contains_key(id) {
-                self.advance_dial(id);
-            }
+        let (proto, now) = (&mut self.proto, clock::now());
+        proto.io.links.pace.next_tick = now + TICK;
+        proto.io.links.cool();
+        proto.io.wireup.tick(&mut proto.io.links);
+        hear_wireup(proto);
+        proto.finish_closing(0);
+        if now >= self.next_tidy {
+            self.next_tidy = now + TIDY;
+            proto.io.movers.tidy(&proto.io.links);
+            proto.io.retire_exports();
+            proto.io.links.check_hosts();
+            proto.check_limits();
         }
-        self.tend_unlinked();
-        self.tend_pending();
-        self.finish_closing();
-        if self.pace.now >= self.pace.next_tidy {
-            self.pace.next_tidy = self.pace.now + TIDY;
-            // Closing a mapping could meet a capture that the application is just beginning, or hold up its launches.
-            if !self.pace.unattended {
-                self.lanes.tidy(self.pace.now);
-                self.exports.find_freed();
-                self.retire_exports();
-            }
-            self.nics.pinner.tidy(self.pace.now);
-            self.check_hosts();
-            self.check_limits();
-        }
-    }
-
-    /// Stops polling links that have been quiet. A ring is told one tick ahead, and is polled once more after that.
-    fn cool(&mut self) {
-        let crowded = self.work.hot.len() > ALWAYS_HOT;
-        let needs_poller = self.pace.may_sleep() || self.pace.hot_sockets > MAX_HOT_SOCKETS;
-        let Self { peers, work, pace, .. } = self;
-        work.hot.retain(|&id| {
-            let peer = &mut peers[id];
-            let (active, cooling) =
-                (std::mem::take(&mut peer.active), std::mem::take(&mut peer.cooling));
-            peer.hot = match &mut peer.link {
-                Link::Shm(link)
-                    if !(active || link.is_ready() || link.is_loopback()) && crowded =>
-                {
-                    peer.cooling = !cooling;
-                    // It stays, too, if a record has come and gone without a doorbell being asked for again.
-                    !(link.look_away() && cooling && !link.is_ready())
-                }
-                Link::Shm(link) => {
-                    if !pace.needs_doorbells() {
-                        link.keep_polling();
-                    }
-                    true
-                }
-                Link::Tcp(link) => !link.watch(!active || needs_poller) || active,
-                _ => active,
-            };
-            pace.hot_sockets -= usize::from(!peer.hot && peer.path == Path::Tcp);
-            peer.hot
-        });
-    }
-
-    /// The kernel's keepalive covers idle connections. This covers those with bytes in flight.
-    fn check_hosts(&mut self) {
-        let Some(limit) = self.context.config().keepalive else { return };
-        let mut silent = Vec::new();
-        for (id, peer) in self.peers.iter_mut().filter(|(_, peer)| peer.unacknowledged) {
-            let Link::Tcp(link) = &peer.link else { continue };
-            peer.unacknowledged = link.is_unacknowledged();
-            silent.extend(link.check_alive(limit * 3 / 4).err().map(|error| (id, error)));
-        }
-        silent.into_iter().for_each(|(id, error)| self.doom(id, error, String::new()));
     }
 }

@@ -30,10 +30,10 @@ fn at_once(started: Started) {
 #[test]
 fn a_departed_sender_is_heard_behind_a_crowd() {
     let (mut receiver, mut sender) = (worker(), worker());
-    let inward = receiver.connect(&sender.address.clone(), true).unwrap();
-    let crowd = (0..300).map(|_| LocalSocket::connect(receiver.address.worker_id()).unwrap());
+    let inward = receiver.connect(&sender.address().clone(), true).unwrap();
+    let crowd = (0..300).map(|_| LocalSocket::connect(receiver.address().worker_id()).unwrap());
     crowd.for_each(drop);
-    let outward = sender.connect(&receiver.address, true).unwrap();
+    let outward = sender.connect(receiver.address(), true).unwrap();
     sender.progress();
     at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
     at_once(sender.send_stream(outward, Buffer::owned(b"stream".to_vec()), Token(2)));
@@ -48,14 +48,16 @@ fn a_departed_sender_is_heard_behind_a_crowd() {
 #[test]
 fn a_ring_that_answers_a_closed_link_is_still_read() {
     let (mut receiver, mut sender) = (worker(), worker());
-    let first = receiver.connect(&sender.address.clone(), true).unwrap();
+    let first = receiver.connect(&sender.address().clone(), true).unwrap();
     let unwanted = Buffer::owned(vec![0; 1 << 20]);
     let _ = receiver.send_am(first, 0, &[], unwanted, Default::default(), Token(1));
     let _ = receiver.close(first, true, Token(2));
-    receiver.connect(&sender.address.clone(), true).unwrap();
-    let outward = sender.connect(&receiver.address, true).unwrap();
-    let acceptor = sender.acceptors.keys().next().unwrap();
-    sender.on_acceptor(acceptor);
+    receiver.connect(&sender.address().clone(), true).unwrap();
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let (io, mut ready) = (&mut sender.proto.io, Vec::new());
+    io.links.poller.ready(&mut ready);
+    ready.into_iter().for_each(|label| _ = io.wireup.on_ready(&mut io.links, label));
+    sender.proto.route();
     at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
     let message = until(&mut receiver, |engine| engine.probe(1, u64::MAX));
     assert_eq!(message.len, 3);
@@ -65,9 +67,9 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
 #[test]
 fn a_stream_to_a_closed_endpoint_is_not_kept() {
     let (mut receiver, mut sender) = (worker(), worker());
-    let inward = receiver.connect(&sender.address.clone(), false).unwrap();
+    let inward = receiver.connect(&sender.address().clone(), false).unwrap();
     at_once(receiver.close(inward, false, Token(1)));
-    let outward = sender.connect(&receiver.address, true).unwrap();
+    let outward = sender.connect(receiver.address(), true).unwrap();
     let options = AmOptions { reply: true, ..Default::default() };
     at_once(sender.send_am(outward, 0, &[], Buffer::EMPTY, options, Token(2)));
     let _ = sender.send_stream(outward, Buffer::owned(vec![0; 2 << 20]), Token(3));
@@ -76,5 +78,5 @@ fn a_stream_to_a_closed_endpoint_is_not_kept() {
         sender.next_event()
     });
     assert!(matches!(event, Event::Done(Token(3), done) if done.result.is_ok()));
-    assert_eq!(receiver.store.iter_mut().count(), 0);
+    assert_eq!(receiver.proto.receiver.store.iter_mut().count(), 0);
 }

@@ -55,7 +55,7 @@ pub(super) extern "C" fn ucp_am_send_nbx(
             to,
             param,
             #[inline(always)]
-            |engine| engine.send_tiny_am(to.shortcut, id, bytes),
+            |engine| engine.send_tiny_am(to.id, id, bytes),
         )
     {
         return reply;

@@ -209,9 +209,9 @@ fn read(worker: &Worker, operand: Data, width: usize, host: bool) -> Outcome<u64
     let mut word = operand.raw().cast::<u8>();
     if !matches!(from.kind(), MemoryKind::Host | MemoryKind::Pinned) {
         word = copy.as_mut_ptr();
-        // SAFETY: `copy` outlives the operation, which ends within `run_quietly`.
+        // SAFETY: `copy` outlives the operation, which ends within `run`.
         let to = unsafe { Buffer::host(word, width) }?;
-        worker.run_quietly(|engine, token| engine.copy(from, to, token))?;
+        worker.engine().run(|engine, token| engine.copy(from, to, token)).result?;
     }
     // SAFETY: `word` has `width` bytes of host memory.
     Ok(unsafe {

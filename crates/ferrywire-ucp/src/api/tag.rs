@@ -29,7 +29,7 @@ pub(super) extern "C" fn ucp_tag_send_nbx(
             to,
             param,
             #[inline(always)]
-            |engine| engine.send_tiny_tag(to.shortcut, tag, bytes),
+            |engine| engine.send_tiny_tag(to.id, tag, bytes),
         )
     {
         return reply;

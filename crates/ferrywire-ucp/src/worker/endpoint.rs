@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::ptr::{self, NonNull};
 
-use ferrywire_engine::{ConnectionRequest, EndpointId, Error, ListenerId, Shortcut};
+use ferrywire_engine::{ConnectionRequest, EndpointId, Error, ListenerId};
 
 use super::Worker;
 use crate::abi::*;
@@ -18,7 +18,6 @@ use crate::status::{self, Outcome, Status};
 pub struct Endpoint {
     worker: NonNull<Worker>,
     pub id: EndpointId,
-    pub shortcut: Shortcut,
     pub on_failure: Cell<ucp_err_handler_t>,
     /// If given, it replaces the argument of the failure callback.
     pub user_data: Cell<Option<Pointer>>,
@@ -88,7 +87,6 @@ impl Worker {
             Handle::new(Endpoint {
                 worker: self.into(),
                 id,
-                shortcut: self.engine().shortcut(id),
                 on_failure: Cell::new(ucp_err_handler_t { cb: None, arg: ptr::null_mut() }),
                 user_data: Cell::new(None),
                 name: RefCell::new(None),
@@ -123,7 +121,7 @@ impl Worker {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn endpoint_failed(&self, id: EndpointId, error: Error) {
+    pub(super) fn report_failure(&self, id: EndpointId, error: Error) {
         let Ok(info) = self.engine().endpoint_info(id) else { return };
         let cause = info.failure.map_or_else(|| error.to_string(), |(_, cause)| cause);
         let status = Status::logged(
@@ -141,7 +139,7 @@ impl Worker {
     /// Dropping the request, as happens if the listener has been closed, rejects the client.
     #[cold]
     #[inline(never)]
-    pub(super) fn greet(&self, id: ListenerId, request: ConnectionRequest) {
+    pub(super) fn welcome(&self, id: ListenerId, request: ConnectionRequest) {
         let Some(listener) = self.listeners.borrow().get(&id).copied() else { return };
         let Ok(&Listener { greeter, .. }) = listener.get() else { return };
         let client = if greeter.takes_endpoint {

@@ -126,7 +126,7 @@ impl Worker {
             Some(loan) if answer == Status::IN_PROGRESS && !loan.data.is_null() => {
                 inbox.kept.insert(data, loan);
             }
-            Some(loan) => self.retire(loan.message),
+            Some(loan) => self.engine().recycle(loan.message),
             None => {}
         }
     }
@@ -140,23 +140,13 @@ impl Worker {
             invalid!("{data:p} is not active-message data that the application still holds")
         })?;
         let result = end(&mut loan);
-        self.retire(loan.message);
+        self.engine().recycle(loan.message);
         Ok(result)
     }
 
     #[cold]
     fn drop_message(&self, message: Box<ActiveMessage>, why: &str) {
         log::warn!("dropping an active message with id {}: {why}", message.id);
-        self.retire(message);
-    }
-
-    /// Rendezvous data that nobody asked for is discarded, so that its sender completes.
-    #[inline(always)]
-    fn retire(&self, mut message: Box<ActiveMessage>) {
-        let mut engine = self.engine();
-        if let Some((id, _)) = message.rendezvous.take() {
-            engine.discard_message(id);
-        }
-        engine.recycle(message);
+        self.engine().recycle(message);
     }
 }

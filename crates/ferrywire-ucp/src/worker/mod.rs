@@ -10,11 +10,10 @@ mod progress;
 mod wakeup;
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::ffi::c_uint;
 
 pub use endpoint::{Endpoint, Greeter, Listener};
-use ferrywire_engine::{EndpointId, EngineGuard, Event, ListenerId};
+use ferrywire_engine::{EndpointId, EngineGuard, ListenerId};
 use hashbrown::HashMap;
 pub use inbox::{Handler, Payload};
 pub use operation::{done, offer_info};
@@ -44,9 +43,6 @@ pub struct Worker {
     wakeup: Wakeup,
     engine: ferrywire_engine::Worker,
     requests: Pool,
-    /// Events that come before the engine's own: completions that may not be delivered inside the
-    /// call that started them, and whatever arrived while callbacks could not run.
-    backlog: RefCell<VecDeque<Event>>,
     /// Whether a copy made for `UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL` is still on its way.
     copy_in_flight: Cell<bool>,
     inbox: RefCell<Inbox>,
@@ -68,7 +64,6 @@ impl Worker {
             wakeup,
             engine,
             requests: Pool::new(context.client_area, options.thread_mode == UCS_THREAD_MODE_MULTI),
-            backlog: RefCell::default(),
             copy_in_flight: Cell::new(false),
             inbox: RefCell::default(),
             endpoints: RefCell::default(),
@@ -104,7 +99,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if self.copy_in_flight.get() {
             // That send has been reported complete. A failure is logged with its endpoint.
-            let _ = self.run_quietly(|engine, token| engine.flush(None, token));
+            self.engine().run(|engine, token| engine.flush(None, token));
         }
         // SAFETY: by UCP's contract a worker's endpoints and listeners end with it.
         unsafe {

@@ -4,7 +4,7 @@
 //! operation, clients fill in their area of the request after the call has returned.
 
 use ferrywire_engine::{
-    Buffer, Completion, Engine, Event, HostBytes, MemoryKind, ShortReceive, Started, Tiny, Token,
+    Buffer, Completion, Engine, HostBytes, MemoryKind, ShortReceive, Started, Tiny, Token,
 };
 
 use super::progress::{COPY_TOKEN, conclude};
@@ -205,16 +205,9 @@ impl Worker {
         Ok(())
     }
 
-    /// A posted receive completes here. A send is taken back if it has not matched, and says so
-    /// when it completes.
     pub fn cancel(&self, request: Request) {
-        let Some(op) = request.op() else { return };
-        if request.kind() == Kind::Send {
-            return self.engine().withdraw(op);
-        }
-        let canceled = self.engine().cancel(op);
-        if let Some(completion) = canceled {
-            self.complete(request, completion);
+        if let Some(op) = request.op() {
+            self.engine.cancel(op, request.token(), self);
         }
     }
 
@@ -251,7 +244,7 @@ impl Worker {
         request.begin(&self.requests, origin, None);
         let wants_request = param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
         if wants_request && kind != Kind::TagReceive && param.has(UCP_OP_ATTR_FIELD_CALLBACK) {
-            self.defer(Event::Done(request.token(), completion));
+            let _ = self.engine().postpone(request.token(), Started::Done(completion));
             return Reply(request.handle());
         }
         if !wants_request {

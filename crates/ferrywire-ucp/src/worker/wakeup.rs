@@ -47,13 +47,6 @@ impl Wakeup {
         })
     }
 
-    /// For work that the engine does not know of.
-    pub(super) fn wake_sleeper(&self) {
-        if self.in_use.get() {
-            self.signal.nudge();
-        }
-    }
-
     #[inline(always)]
     pub(super) fn is_in_use(&self) -> bool {
         self.in_use.get()
@@ -81,7 +74,7 @@ impl Worker {
     pub fn arm(&self) -> bool {
         let _guard = self.lock();
         self.wakeup.in_use.set(true);
-        self.backlog.borrow().is_empty() && self.engine().arm()
+        self.engine().arm()
     }
 
     pub fn wait(&self) -> Outcome<()> {

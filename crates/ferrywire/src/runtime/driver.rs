@@ -121,17 +121,13 @@ impl<M: Mode> Driver<M> {
     /// An idle turn wakes sleepers only if `leaving`: idle waiters must not keep each other awake.
     #[inline]
     fn turn(&self, leaving: bool) -> bool {
-        let mut busy = false;
-        let (mut upcall, occupied) = self.peek(|state| {
-            busy = state.engine().progress();
-            (state.deliver(&mut busy), state.sleep.occupied)
-        });
+        let (busy, has_upcalls, occupied) =
+            self.peek(|state| (state.progress(), state.has_upcalls(), state.sleep.occupied));
         if occupied && (busy || leaving) {
             self.wake_sleepers();
         }
-        while let Some(due) = upcall {
-            due.run();
-            upcall = self.act(|state| state.deliver(&mut busy));
+        while has_upcalls && let Some(upcall) = self.act(State::next_upcall) {
+            upcall();
         }
         busy
     }

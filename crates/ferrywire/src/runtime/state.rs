@@ -4,7 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use ferrywire_engine::{
-    ActiveMessage, Completion, ConnectionRequest, EndpointId, EngineGuard, Event, ListenerId, Token,
+    self as engine, ActiveMessage, Callbacks, Completion, ConnectionRequest, EndpointId,
+    EngineGuard, ListenerId, OpId, Received, Token,
 };
 use slab::Slab;
 
@@ -15,12 +16,13 @@ pub(crate) type FailureCallback = Box<dyn FnOnce(Error) + Send>;
 
 pub(crate) struct State {
     // Declared first: dropping it ends all access to the buffers that `operations` holds.
-    engine: ferrywire_engine::Worker,
+    engine: engine::Worker,
     /// Those that did not end at once. The key is the engine's token.
     pub operations: Slab<Operation>,
     pub inboxes: HashMap<u16, VecDeque<Box<ActiveMessage>>>,
     pub listeners: HashMap<ListenerId, VecDeque<ConnectionRequest>>,
     pub failure_callbacks: HashMap<EndpointId, FailureCallback>,
+    upcalls: VecDeque<Upcall>,
     pub(super) sleep: Sleep,
 }
 
@@ -35,15 +37,15 @@ pub(crate) struct Operation {
 }
 
 /// Work that runs the application's code, and so waits until the state is no longer borrowed.
-pub(super) enum Upcall {
+enum Upcall {
     Release(Box<dyn Send>),
-    Failure(FailureCallback, Error),
+    Failure(EndpointId, engine::Error),
     Unclaimed(u16),
 }
 
 impl State {
-    pub fn new(context: Arc<ferrywire_engine::Context>) -> Result<Self> {
-        let engine = ferrywire_engine::Worker::new(context).map_err(Error::engine)?;
+    pub fn new(context: Arc<engine::Context>) -> Result<Self> {
+        let engine = engine::Worker::new(context).map_err(Error::engine)?;
         let sleep = Sleep::new(engine.lock().event_fd()).map_err(Error::no_descriptor)?;
         Ok(Self {
             engine,
@@ -51,6 +53,7 @@ impl State {
             inboxes: HashMap::new(),
             listeners: HashMap::new(),
             failure_callbacks: HashMap::new(),
+            upcalls: VecDeque::new(),
             sleep,
         })
     }
@@ -73,68 +76,93 @@ impl State {
         })
     }
 
-    /// Drops an active message and whatever payload still waits at its sender.
-    pub fn discard(&mut self, mut message: Box<ActiveMessage>) {
-        if let Some((payload, _)) = message.rendezvous.take() {
-            self.engine().discard_message(payload);
-        }
-        self.engine().recycle(message);
-    }
-
-    /// Sorts events up to the first that needs the application. Sets `busy` if there were any.
+    /// Takes a turn. True if anything happened.
     #[inline]
-    pub(super) fn deliver(&mut self, busy: &mut bool) -> Option<Upcall> {
-        while let Some(event) = { self.engine().next_event() } {
-            *busy = true;
-            if let upcall @ Some(_) = self.sort(event) {
-                return upcall;
-            }
-        }
-        None
+    pub(super) fn progress(&mut self) -> bool {
+        let sorter = self.sorter();
+        sorter.engine.progress(sorter) != 0
     }
 
-    fn sort(&mut self, event: Event) -> Option<Upcall> {
-        match event {
-            Event::Done(Token(key), completion) => {
-                let operation = self.operations.get_mut(key)?;
-                operation.completion = Some(completion);
-                if let Some(source) = operation.source.take() {
-                    self.engine.lock().recycle(source);
-                }
-                let orphan = operation.orphan.take()?;
-                self.operations.remove(key);
-                Some(Upcall::Release(orphan))
+    /// Cancels the request with `key`.
+    pub fn cancel(&mut self, op: OpId, key: usize) {
+        let sorter = self.sorter();
+        sorter.engine.cancel(op, Token(key), sorter);
+    }
+
+    #[inline]
+    fn sorter(&mut self) -> Sorter<'_> {
+        let Self { engine, operations, inboxes, listeners, upcalls, .. } = self;
+        Sorter { engine, operations, inboxes, listeners, upcalls }
+    }
+
+    #[inline]
+    pub(super) fn has_upcalls(&self) -> bool {
+        !self.upcalls.is_empty()
+    }
+
+    /// The oldest upcall, for the caller to run once the state is no longer borrowed.
+    pub(super) fn next_upcall(&mut self) -> Option<Box<dyn FnOnce()>> {
+        Some(match self.upcalls.pop_front()? {
+            Upcall::Release(buffer) => Box::new(|| drop(buffer)),
+            Upcall::Failure(endpoint, error) => {
+                let callback = self.failure_callbacks.remove(&endpoint);
+                let error = self.failure(endpoint).unwrap_or(Error::engine(error));
+                Box::new(|| callback.map(|callback| callback(error)).unwrap_or_default())
             }
-            Event::ActiveMessage(message) => {
-                let id = message.id;
-                let Some(inbox) = self.inboxes.get_mut(&id) else {
-                    self.discard(message);
-                    return Some(Upcall::Unclaimed(id));
-                };
-                inbox.push_back(message);
-                None
+            Upcall::Unclaimed(id) => {
+                Box::new(move || log::warn!("dropped an active message: id {id} has no inbox"))
             }
-            Event::EndpointFailed(endpoint, error) => {
-                let callback = self.failure_callbacks.remove(&endpoint)?;
-                Some(Upcall::Failure(
-                    callback,
-                    self.failure(endpoint).unwrap_or(Error::engine(error)),
-                ))
-            }
-            Event::ConnectionRequest(listener, request) => {
-                self.listeners.get_mut(&listener)?.push_back(*request);
-                None
-            }
-        }
+        })
     }
 }
 
-impl Upcall {
-    pub fn run(self) {
-        match self {
-            Self::Release(buffer) => drop(buffer),
-            Self::Failure(callback, error) => callback(error),
-            Self::Unclaimed(id) => log::warn!("dropped an active message: id {id} has no inbox"),
+/// Sorts a worker's events into its tables.
+struct Sorter<'a> {
+    engine: &'a engine::Worker,
+    operations: &'a mut Slab<Operation>,
+    inboxes: &'a mut HashMap<u16, VecDeque<Box<ActiveMessage>>>,
+    listeners: &'a mut HashMap<ListenerId, VecDeque<ConnectionRequest>>,
+    upcalls: &'a mut VecDeque<Upcall>,
+}
+
+impl Callbacks for Sorter<'_> {
+    #[inline]
+    fn complete_quietly(&mut self, Received { token, tag, len }: Received) -> bool {
+        // A tagged receive has no source, so this needs no engine.
+        self.complete(token, Completion { result: Ok(()), tag, len });
+        true
+    }
+
+    #[inline]
+    fn complete(&mut self, Token(key): Token, completion: Completion) {
+        let Some(operation) = self.operations.get_mut(key) else { return };
+        operation.completion = Some(completion);
+        if let Some(source) = operation.source.take() {
+            self.engine.lock().recycle(source);
+        }
+        if let Some(orphan) = operation.orphan.take() {
+            self.operations.remove(key);
+            self.upcalls.push_back(Upcall::Release(orphan));
+        }
+    }
+
+    fn deliver(&mut self, message: Box<ActiveMessage>) {
+        match self.inboxes.get_mut(&message.id) {
+            Some(inbox) => inbox.push_back(message),
+            None => {
+                self.upcalls.push_back(Upcall::Unclaimed(message.id));
+                self.engine.lock().recycle(message);
+            }
+        }
+    }
+
+    fn endpoint_failed(&mut self, endpoint: EndpointId, error: engine::Error) {
+        self.upcalls.push_back(Upcall::Failure(endpoint, error));
+    }
+
+    fn greet(&mut self, listener: ListenerId, request: ConnectionRequest) {
+        if let Some(requests) = self.listeners.get_mut(&listener) {
+            requests.push_back(request);
         }
     }
 }

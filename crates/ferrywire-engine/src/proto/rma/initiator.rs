@@ -1,200 +1,324 @@
-//! Starts accesses, and sends those that cannot be made directly.
+//! Starts accesses, and orders them. A fence or flush is a barrier in a peer's queue, which passes when the earlier accesses
+//! have landed.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use slotmap::SlotMap;
 
 use crate::error::{Error, Result};
-use crate::kinds::{Access, Atomic};
-use crate::memory::{Buffer, RemoteKey};
-use crate::state::{
-    AccessKind, AccessOp, Completion, EndpointId, Engine, Id, Notify, Op, OpId, Outgoing, PeerId,
-    Queued, Receive, Send, Started, Token,
-};
+use crate::ids::{EndpointId, FlushId, PeerId, PerPeer, Token};
+use crate::kinds::MemoryKind;
+use crate::memory::Buffer;
+use crate::mover::{AccessKind, AccessOp, access_mapped};
+use crate::policy::capabilities::Reach;
+use crate::proto::event::Completion;
+use crate::proto::io::{After, Io, Notify};
+use crate::proto::receiver::{Receive, Receiver};
+use crate::proto::sender::{Message, Outgoing, Sender};
 use crate::wire::Envelope;
 use crate::wire::frame::Frame;
 
-impl AccessOp {
-    pub(super) fn len(&self) -> usize {
-        if let AccessKind::Atomic(atomic) = self.kind { atomic.width } else { self.buffer.len() }
-    }
-
-    /// Where it begins in the registration.
-    pub(super) fn offset(&self) -> usize {
-        (self.address - self.key.address()) as usize
-    }
+#[derive(Default)]
+pub(crate) struct Initiator {
+    peers: PerPeer<Accesses>,
+    /// For each flush: the peers still to answer, the result so far, and whom to tell.
+    flushes: SlotMap<FlushId, (usize, Result<()>, Token)>,
+    /// Peers with accesses since the last fence.
+    unfenced: Vec<PeerId>,
+    /// Accesses and barriers that have not ended, to any peer.
+    pub(crate) in_hand: usize,
 }
 
-impl Engine {
-    /// Writes `buffer` at the peer's address `remote`. It completes when the buffer is free, and has landed by the
-    /// time that a later flush completes.
-    pub fn put(
-        &mut self,
-        endpoint: EndpointId,
-        buffer: Buffer,
-        remote: u64,
-        key: &RemoteKey,
-        token: Token,
-    ) -> Started {
-        self.access(AccessKind::Put, endpoint, buffer, remote, key, token)
+#[derive(Default)]
+struct Accesses {
+    /// The barriers, and the accesses that wait behind them.
+    queue: VecDeque<Queued>,
+    /// Those that have started and not completed.
+    outstanding: usize,
+    /// Whether any went through the link since the last `Flush`, so that only the peer knows when they have landed.
+    unconfirmed: bool,
+    /// Whether the oldest barrier is on its way, and whether as a `Flush`.
+    barrier_sent: bool,
+    awaits_flushed: bool,
+    /// The first that failed since the last flush.
+    error: Option<Error>,
+    unfenced: bool,
+    /// Whether a close waits for the queue to empty.
+    is_closing: bool,
+}
+
+enum Queued {
+    Access(AccessOp),
+    /// Holds back messages too.
+    Fence,
+    Flush(FlushId),
+}
+
+impl Initiator {
+    /// Whether no barrier holds a peer's accesses back.
+    #[inline(always)]
+    pub(crate) fn is_clear(&self, peer: PeerId) -> bool {
+        self.peers[peer].queue.is_empty()
     }
 
-    /// Fills `buffer` from the peer's address `remote`.
-    pub fn get(
-        &mut self,
-        endpoint: EndpointId,
-        buffer: Buffer,
-        remote: u64,
-        key: &RemoteKey,
-        token: Token,
-    ) -> Started {
-        self.access(AccessKind::Get, endpoint, buffer, remote, key, token)
+    pub(in crate::proto) fn has_outstanding(&self, peer: PeerId) -> bool {
+        self.peers[peer].outstanding != 0
     }
 
-    /// Updates the word at the peer's address `remote`. Its old value goes to `fetched`, if given.
-    pub fn atomic(
-        &mut self,
-        endpoint: EndpointId,
-        atomic: Atomic,
-        remote: u64,
-        key: &RemoteKey,
-        fetched: Option<Buffer>,
-        token: Token,
-    ) -> Started {
-        if !atomic.fits(remote)
-            || fetched.as_ref().is_some_and(|buffer| buffer.len() != atomic.width)
-        {
-            return Started::Done(Completion::of(Err(Error::argument(
-                "an atomic needs an aligned word of 4 or 8 bytes",
-            ))));
-        }
-        self.access(
-            AccessKind::Atomic(atomic),
-            endpoint,
-            fetched.unwrap_or(Buffer::EMPTY),
-            remote,
-            key,
-            token,
-        )
-    }
-
+    /// Counts an access that begins, and may be ended with [`Self::done`] once it has been issued.
     #[inline]
-    fn access(
-        &mut self,
-        kind: AccessKind,
-        endpoint: EndpointId,
-        buffer: Buffer,
-        address: u64,
-        key: &RemoteKey,
-        token: Token,
-    ) -> Started {
-        let (len, wanted) = match kind {
-            AccessKind::Put => (buffer.len(), Access::WRITE),
-            AccessKind::Get => (buffer.len(), Access::READ),
-            AccessKind::Atomic(atomic) => (atomic.width, Access::BOTH),
-        };
-        if len == 0 {
-            return Started::Done(Completion::of(self.peer_of(endpoint).map(drop)));
-        }
-        let checked = self
-            .peer_of(endpoint)
-            .and_then(|peer| Ok((peer, key.key().offset_of(address, len, wanted)?)));
-        if let Ok((peer, offset)) = checked
-            && self.peers[peer].rma.queue.is_empty()
-            && let Some(result) = self.access_mapped(peer, kind, &buffer, offset, key)
-        {
-            return Started::Done(Completion::of(result));
-        }
-        if let (Some(_), Ok((peer, offset))) = (&self.run, checked)
-            && self.extend_run(peer, kind, &buffer, (key, offset), token).is_some()
-        {
-            return Started::Pending(OpId(Op::Other));
-        }
-        self.started(token, |engine| {
-            let (id, _) = checked?;
-            buffer.check(0, buffer.len())?;
-            let (op, rma) = (
-                AccessOp { kind, endpoint, buffer, address, key: key.clone(), token },
-                &mut engine.peers[id].rma,
-            );
-            if !std::mem::replace(&mut rma.unfenced, true) {
-                engine.work.unfenced.push(id);
-            }
-            if rma.queue.is_empty() {
-                engine.issue(id, op)
-            } else {
-                rma.queue.push_back(Queued::Access(op))
-            }
-            engine.note_accessing(id);
-            Ok(Op::Other)
-        })
+    pub(crate) fn count(&mut self, peer: PeerId, is_issued: bool) {
+        let accesses = &mut self.peers[peer];
+        self.unfenced.extend((!std::mem::replace(&mut accesses.unfenced, true)).then_some(peer));
+        accesses.outstanding += usize::from(is_issued);
+        self.in_hand += 1;
     }
 
-    /// Starts an access that no barrier holds back.
-    pub(super) fn issue(&mut self, id: PeerId, op: AccessOp) {
-        self.peers[id].rma.outstanding += 1;
+    pub(crate) fn start(&mut self, io: &mut Io, op: AccessOp) {
+        self.count(op.peer, false);
+        if self.is_clear(op.peer) {
+            self.issue(io, op)
+        } else {
+            self.peers[op.peer].queue.push_back(Queued::Access(op))
+        }
+    }
+
+    fn issue(&mut self, io: &mut Io, op: AccessOp) {
+        let (peer, offset) = (op.peer, (op.address - op.key.address()) as usize);
+        self.peers[peer].outstanding += 1;
+        if io.links[peer].capabilities.reach == Reach::Host {
+            // A failure shows when the access goes as a message.
+            let _ = io.open(peer);
+        }
         if op.key.is_live().is_none() {
-            self.open_key(id, &op.key);
+            io.movers.open_key(&mut io.links, peer, &op.key);
         }
-        if let Some(result) = self.access_mapped(id, op.kind, &op.buffer, op.offset(), &op.key) {
-            self.access_done(id, op.token, result);
-        } else if op.key.is_live() == Some(false) {
-            self.access_done(id, op.token, Err(Error::REVOKED));
-        } else if let Some(op) = self.access_directly(id, op) {
-            self.send_access(id, op);
+        let revoked = (op.key.is_live() == Some(false)).then_some(Err(Error::REVOKED));
+        match revoked
+            .or_else(|| access_mapped(&io.links[peer], op.kind, &op.buffer, (&op.key, offset)))
+        {
+            Some(result) => self.done(io, peer, op.token, result),
+            None => io.movers.access(&mut io.links, op),
         }
     }
 
-    /// Has the target make the access.
-    pub(in crate::proto) fn send_access(&mut self, id: PeerId, op: AccessOp) {
-        let (target, len, token) = (op.key.target(op.address), op.len(), op.token);
-        let peer = &mut self.peers[id];
-        peer.rma.unconfirmed |= op.kind == AccessKind::Put || op.buffer.is_empty();
-        let frame = match op.kind {
+    /// Has the target make an access that no mover could.
+    pub(in crate::proto) fn send(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        receiver: &mut Receiver,
+        op: AccessOp,
+    ) {
+        let AccessOp { kind, peer, endpoint, buffer, address, key, token } = op;
+        if let Err(error) = io.links.sound(peer) {
+            return self.done(io, peer, token, Err(error));
+        }
+        let (target, (len, _), notify) =
+            (key.target(address), kind.needs(&buffer), Notify::Access(token));
+        self.peers[peer].unconfirmed |= kind == AccessKind::Put || buffer.is_empty();
+        let mut reply =
+            |buffer| receiver.await_reply(peer, endpoint, Receive::new(buffer, 0, notify));
+        let frame = match kind {
             AccessKind::Put => {
-                let envelope = Envelope::Put { target };
-                if self.send_inline(id, envelope, &op.buffer) {
-                    self.access_done(id, token, Ok(()));
-                } else if let Err(error) = self.start_send(Send::new(
-                    id,
-                    Some(op.endpoint),
-                    envelope,
-                    op.buffer,
-                    Notify::Access(token),
-                )) {
-                    self.access_done(id, token, Err(error));
-                }
-                return;
+                let message =
+                    Message::new((peer, Some(endpoint)), Envelope::Put { target }, buffer, notify);
+                let error = sender.start(io, message, &[]).err();
+                return error.into_iter().for_each(|error| self.done(io, peer, token, Err(error)));
             }
-            AccessKind::Atomic(atomic) if op.buffer.is_empty() => {
-                self.enqueue(
-                    id,
+            AccessKind::Get => Frame::Get { target, len, receive: reply(buffer) },
+            AccessKind::Atomic(atomic) if !buffer.is_empty() => {
+                Frame::Atomic { target, atomic, receive: reply(buffer) }
+            }
+            AccessKind::Atomic(atomic) => {
+                sender.enqueue(
+                    io,
+                    peer,
                     Outgoing::Frame(Box::new(Frame::Atomic { target, atomic, receive: 0 })),
                 );
                 // It completes as a put does: when it is on its way for good.
-                return self.enqueue(id, Outgoing::Posted(token, len));
+                let after =
+                    After::Whole { notify, memory: MemoryKind::Host, len, _buffer: Buffer::EMPTY };
+                return sender.enqueue(io, peer, Outgoing::Mark(Box::new(after)));
             }
-            AccessKind::Atomic(atomic) => {
-                Frame::Atomic { target, atomic, receive: self.await_reply(id, op) }
-            }
-            AccessKind::Get => Frame::Get { target, len, receive: self.await_reply(id, op) },
         };
-        self.enqueue(id, Outgoing::Frame(Box::new(frame)));
+        sender.enqueue(io, peer, Outgoing::Frame(Box::new(frame)));
     }
 
-    fn await_reply(&mut self, peer: PeerId, op: AccessOp) -> u64 {
-        let receive = Receive {
-            peer,
-            asked_by: Some(op.endpoint),
-            ..Receive::new(op.buffer, Notify::Access(op.token))
-        };
-        self.receives.insert(receive).word()
-    }
-
-    pub(in crate::proto) fn access_done(&mut self, id: PeerId, token: Token, result: Result<()>) {
-        self.complete(token, Completion::of(result));
-        let Some(peer) = self.peers.get_mut(id) else { return };
-        peer.rma.outstanding -= 1;
+    pub(in crate::proto) fn done(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        token: Token,
+        result: Result<()>,
+    ) {
+        io.events.complete(token, Completion::of(result));
+        self.in_hand -= 1;
+        let Some(accesses) = self.peers.get_mut(peer) else { return };
+        accesses.outstanding -= 1;
         // A program that frees its requests at once hears of a failure only through its next flush.
-        peer.rma.error = peer.rma.error.or(result.err().filter(|_| self.pace.in_progress));
-        if !peer.rma.queue.is_empty() {
-            self.mark_busy(id);
+        accesses.error = accesses.error.or(result.err().filter(|_| io.links.pace.in_progress));
+        if !accesses.queue.is_empty() {
+            io.links.mark_busy(peer);
         }
+    }
+
+    pub(crate) fn fence(&mut self, io: &mut Io, sender: &mut Sender) {
+        fence(SeqCst);
+        while let Some(peer) = self.unfenced.pop() {
+            if io.links.sound(peer).is_ok() {
+                self.peers[peer].unfenced = false;
+                sender.raise_fence(peer);
+                self.add_barrier(io, sender, peer, Queued::Fence);
+            }
+        }
+    }
+
+    /// Flushes one peer, or all.
+    pub(crate) fn flush(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        peer: Option<PeerId>,
+        token: Token,
+    ) {
+        // For stores to mapped memory.
+        fence(SeqCst);
+        sender.flushes = sender.flushes.wrapping_add(1);
+        // One more, so that it outlives this call.
+        let id = self.flushes.insert((1, Ok(()), token));
+        let (all, mut lost) =
+            (if peer.is_none() { io.links.peers.keys().collect() } else { Vec::new() }, None);
+        for at in all.into_iter().chain(peer) {
+            if peer.is_none() && io.links[at].failure.is_some() {
+                lost = lost.or(sender.outboxes[at].lost.take());
+            } else {
+                self.flushes[id].0 += 1;
+                self.add_barrier(io, sender, at, Queued::Flush(id));
+            }
+        }
+        self.tell(io, id, lost.map_or(Ok(()), Err));
+    }
+
+    /// Has the worker's next turn go on with the close of a peer's link, as soon as its barriers have passed.
+    pub(in crate::proto) fn expect_close(&mut self, peer: PeerId) {
+        self.peers[peer].is_closing = true;
+    }
+
+    fn add_barrier(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, barrier: Queued) {
+        self.in_hand += 1;
+        self.peers[peer].queue.push_back(barrier);
+        self.advance(io, sender, peer);
+    }
+
+    /// Starts the accesses that no barrier holds back, and the barrier that is next. True if anything moved.
+    pub(in crate::proto) fn advance(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        peer: PeerId,
+    ) -> bool {
+        let mut moved = false;
+        while let Some(at) = self.peers.get_mut(peer)
+            && let Some(next) = at.queue.front()
+        {
+            match next {
+                Queued::Access(_) => {
+                    if let Some(Queued::Access(op)) = at.queue.pop_front() {
+                        self.issue(io, op);
+                    }
+                }
+                _ if at.barrier_sent || at.outstanding != 0 => break,
+                _ if at.unconfirmed => {
+                    (at.unconfirmed, at.barrier_sent, at.awaits_flushed) = (false, true, true);
+                    sender.enqueue(io, peer, Outgoing::Frame(Box::new(Frame::Flush)));
+                }
+                Queued::Flush(_) if !sender.has_sent_all(io, peer) => {
+                    at.barrier_sent = true;
+                    sender.enqueue(io, peer, Outgoing::Mark(Box::new(After::Barrier)));
+                }
+                _ => self.pass(io, sender, peer, Ok(())),
+            }
+            moved = true;
+        }
+        moved
+    }
+
+    pub(in crate::proto) fn on_flushed(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        peer: PeerId,
+        result: Result<()>,
+    ) -> Result<()> {
+        if !std::mem::take(&mut self.peers[peer].awaits_flushed) {
+            return Err(Error::protocol("the peer answered a flush that was not asked for"));
+        }
+        self.pass(io, sender, peer, result);
+        Ok(())
+    }
+
+    /// Passes the oldest barrier.
+    pub(in crate::proto) fn pass(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        peer: PeerId,
+        result: Result<()>,
+    ) {
+        // Accesses that waited in the queue may have been stores to mapped memory, and so may those behind it.
+        fence(SeqCst);
+        let at = &mut self.peers[peer];
+        (at.barrier_sent, at.error) = (false, at.error.or(result.err()));
+        let Some(barrier) = at.queue.pop_front() else { return };
+        self.in_hand -= 1;
+        if !at.queue.is_empty() {
+            io.links.mark_busy(peer);
+        } else if at.is_closing {
+            io.links.pace.hasten();
+        }
+        match barrier {
+            Queued::Flush(id) => {
+                let error = at.error.take();
+                self.tell(io, id, error.map_or(Ok(()), Err));
+            }
+            // A fence has nobody to tell, so an error waits for the next flush.
+            _ => sender.lift_fence(io, peer),
+        }
+    }
+
+    fn tell(&mut self, io: &mut Io, id: FlushId, result: Result<()>) {
+        let (left, all, token) = &mut self.flushes[id];
+        (*left, *all) = (*left - 1, all.and(result));
+        if *left == 0 {
+            io.events.complete(*token, Completion::of(*all));
+            self.flushes.remove(id);
+        }
+    }
+
+    /// Fails the accesses that have not started: one endpoint's, or else everything in the queue.
+    pub(in crate::proto) fn fail(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        endpoint: Option<EndpointId>,
+        error: Error,
+    ) {
+        for queued in std::mem::take(&mut self.peers[peer].queue) {
+            match queued {
+                Queued::Access(op) if endpoint.is_none_or(|named| named == op.endpoint) => {
+                    io.events.complete(op.token, Completion::of(Err(error)))
+                }
+                Queued::Flush(id) if endpoint.is_none() => self.tell(io, id, Err(error)),
+                Queued::Fence if endpoint.is_none() => {}
+                kept => {
+                    self.peers[peer].queue.push_back(kept);
+                    continue;
+                }
+            }
+            self.in_hand -= 1;
+        }
+        self.unfenced.retain(|&other| other != peer || endpoint.is_some());
     }
 }

@@ -3,8 +3,8 @@
 //! Where the initiator can reach the memory by itself it does, and the target need not progress. Otherwise the access
 //! travels as a message. Accesses are unordered among themselves; only fences and flushes order them.
 
-mod barrier;
-mod direct;
 mod initiator;
-mod run;
 mod target;
+
+pub(super) use initiator::Initiator;
+pub(super) use target::Target;

@@ -1,160 +1,162 @@
 //! Serves the accesses that peers send. Each is checked against its registration before any byte is touched.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use hashbrown::HashMap;
 
 use crate::error::{Error, Result};
-use crate::gpu::{Location, Piece, Route};
+use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Atomic};
 use crate::memory::{Buffer, Region};
-use crate::proto::receive::Arrival;
+use crate::proto::io::{Io, Notify};
+use crate::proto::receiver::{Arrival, Receive, Receiver, Sink};
+use crate::proto::sender::{Message, Protocol, Sender};
 use crate::span::Span;
-use crate::state::{Engine, Notify, PeerId, Protocol, Receive, Send, Sink};
 use crate::wire::frame::Frame;
-use crate::wire::{Envelope, Target};
+use crate::wire::{self, Envelope};
 
-/// An atomic on GPU memory is a read and a write by the process that owns it, for every initiator alike. This keeps
-/// that process's workers from interleaving them.
-static GPU_ATOMICS: Mutex<()> = Mutex::new(());
+#[derive(Default)]
+pub(crate) struct Target {
+    /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
+    regions: HashMap<u32, Weak<Region>>,
+    peers: PerPeer<Served>,
+}
 
-impl Engine {
-    pub(in crate::proto) fn open_target(
+#[derive(Default)]
+struct Served {
+    /// The peer's puts that are landing here.
+    landing: usize,
+    flush_asked: bool,
+    /// The first that was refused since its last `Flush`.
+    refused: Option<Error>,
+}
+
+impl Target {
+    fn open(
         &mut self,
-        target: Target,
+        io: &Io,
+        at: wire::Target,
         len: usize,
         wanted: Access,
     ) -> Result<(Span, Arc<Region>)> {
         let known = self
             .regions
-            .get(&target.slot)
+            .get(&at.slot)
             .and_then(Weak::upgrade)
             .filter(|region| !region.is_revoked());
-        let region = match known {
-            Some(region) => region,
-            None => {
-                let region = self.context.registry.find(target.slot).ok_or(Error::REVOKED)?;
-                self.regions.insert(target.slot, Arc::downgrade(&region));
-                region
-            }
+        let found = || {
+            let region = io.links.context.registry.find(at.slot)?;
+            self.regions.insert(at.slot, Arc::downgrade(&region));
+            Some(region)
         };
-        Ok((region.open(target, len, wanted)?, region))
+        let region = known.or_else(found).ok_or(Error::REVOKED)?;
+        Ok((region.open(at, len, wanted)?, region))
     }
 
-    pub(in crate::proto) fn route_put(&mut self, arrival: &Arrival, target: Target) -> Sink {
-        self.peers[arrival.peer].rma.landing += 1;
-        match self.open_target(target, arrival.len, Access::WRITE) {
-            Ok((span, region)) => {
-                let id = self
-                    .receives
-                    .insert(Receive::new(Buffer::registered(span, region), Notify::Put));
-                self.begin_receive(id, arrival)
-            }
-            Err(error) => {
-                self.put_landed(arrival.peer, Err(error));
-                self.turn_away(arrival, Err(error))
-            }
+    pub(in crate::proto) fn landing(&self, peer: PeerId) -> usize {
+        self.peers[peer].landing
+    }
+
+    /// `None` if the put has come whole in `payload` and has landed in host memory, which needs no receive.
+    pub(in crate::proto) fn route_put(
+        &mut self,
+        io: &mut Io,
+        receiver: &mut Receiver,
+        arrival: &Arrival,
+        (at, payload): (wire::Target, &[u8]),
+    ) -> Option<Sink> {
+        let opened = self.open(io, at, arrival.len, Access::WRITE);
+        if let Ok((span, region)) = &opened
+            && (arrival.source, arrival.send, arrival.len) == (None, 0, payload.len())
+            && region.gpu().is_none()
+            && region.enter().map(|_entered| span.write(payload)).is_ok()
+        {
+            return None;
         }
-    }
-
-    /// Lands a put that has come whole, if it is for host memory and in order. It needs no operation.
-    pub(in crate::proto) fn put_whole(&mut self, target: Target, payload: &[u8]) -> bool {
-        let opened = self.open_target(target, payload.len(), Access::WRITE).ok();
-        opened.filter(|(_, region)| region.gpu().is_none()).is_some_and(|(span, region)| {
-            region.enter().map(|_entered| span.write(payload)).is_ok()
+        let served = &mut self.peers[arrival.peer];
+        served.refused = served.refused.or(opened.as_ref().err().copied());
+        Some(match opened {
+            Ok((span, region)) => {
+                served.landing += 1;
+                let receive = Receive::new(Buffer::registered(span, region), 0, Notify::Put);
+                Sink::Receive(receiver.begin(io, receive, arrival, 0))
+            }
+            Err(error) => arrival.turn_away(io, Err(error)),
         })
     }
 
-    pub(in crate::proto) fn put_landed(&mut self, id: PeerId, result: Result<()>) {
-        let Some(peer) = self.peers.get_mut(id) else { return };
-        peer.rma.landing -= 1;
-        peer.rma.refused = peer.rma.refused.or(result.err());
-        if peer.rma.flush_asked {
-            self.on_flush(id);
+    pub(in crate::proto) fn on_landed(&mut self, io: &mut Io, peer: PeerId, result: Result<()>) {
+        let Some(served) = self.peers.get_mut(peer) else { return };
+        (served.landing, served.refused) = (served.landing - 1, served.refused.or(result.err()));
+        if served.flush_asked {
+            self.on_flush(io, peer);
         }
     }
 
-    pub(in crate::proto) fn on_flush(&mut self, id: PeerId) {
-        let rma = &mut self.peers[id].rma;
-        rma.flush_asked = rma.landing != 0;
-        if !rma.flush_asked {
-            let result = rma.refused.take().map_or(Ok(()), Err);
-            self.answer(id, Frame::Flushed { result });
+    pub(in crate::proto) fn on_flush(&mut self, io: &mut Io, peer: PeerId) {
+        let served = &mut self.peers[peer];
+        served.flush_asked = served.landing != 0;
+        if !served.flush_asked {
+            io.answer(peer, Frame::Flushed { result: served.refused.take().map_or(Ok(()), Err) });
         }
     }
 
     pub(in crate::proto) fn on_get(
         &mut self,
-        peer: PeerId,
-        target: Target,
+        io: &mut Io,
+        sender: &mut Sender,
+        to: (PeerId, u64),
+        at: wire::Target,
         len: usize,
-        receive: u64,
     ) {
-        let opened = self.open_target(target, len, Access::READ);
-        self.reply(
-            peer,
-            receive,
+        let opened = self.open(io, at, len, Access::READ);
+        reply(
+            io,
+            sender,
+            to,
             opened.map(|(span, region)| Buffer::registered(span, region)),
             Protocol::Auto,
         );
     }
 
+    /// The peer's name for the receive in `to` is 0 if the old value is not wanted.
     pub(in crate::proto) fn on_atomic(
         &mut self,
-        peer: PeerId,
-        target: Target,
+        io: &mut Io,
+        sender: &mut Sender,
+        to: (PeerId, u64),
+        at: wire::Target,
         atomic: Atomic,
-        receive: u64,
     ) {
-        let fits = if atomic.fits(target.address) {
-            Ok(())
-        } else {
-            Err(Error::argument("the atomic's word is not aligned"))
-        };
-        let old = fits
-            .and_then(|()| self.open_target(target, atomic.width, Access::BOTH))
-            .and_then(|(word, region)| {
-                let _entered = region.enter()?;
-                match region.gpu() {
-                    Some(location) => self.update_on_gpu(location, word, atomic),
-                    None => Ok(word.update(|old| atomic.apply(old))),
-                }
-            });
-        if receive != 0 {
-            self.reply(
-                peer,
-                receive,
-                old.map(|old| Buffer::owned(old.to_le_bytes()[..atomic.width].to_vec())),
-                Protocol::Eager,
-            );
-        } else {
-            let rma = &mut self.peers[peer].rma;
-            rma.refused = rma.refused.or(old.err());
+        let fits = atomic
+            .fits(at.address)
+            .then_some(())
+            .ok_or(Error::argument("the atomic's word is not aligned"));
+        let opened = fits.and_then(|()| self.open(io, at, atomic.width, Access::BOTH));
+        let old = opened.and_then(|(word, region)| match (region.enter()?, region.gpu()) {
+            (_entered, Some(location)) => io.movers.gpu.update(location, word, atomic),
+            (_entered, None) => Ok(word.update(|old| atomic.apply(old))),
+        });
+        if let (peer, 0) = to {
+            return self.peers[peer].refused = self.peers[peer].refused.or(old.err());
         }
+        let old = old.map(|old| Buffer::owned(old.to_le_bytes()[..atomic.width].to_vec()));
+        reply(io, sender, to, old, Protocol::Eager);
     }
+}
 
-    fn update_on_gpu(&mut self, location: &Location, word: Span, atomic: Atomic) -> Result<u64> {
-        let _alone = GPU_ATOMICS.lock().unwrap_or_else(PoisonError::into_inner);
-        let lane = self.lanes.owning(location)?;
-        // Puts that arrived earlier must not share a batch with this, for a batch has no order.
-        lane.finish()?;
-        let (chunk, route) = lane.stage(word.len(), Route::Download)?;
-        lane.copy(Piece::new(chunk.span(), word), route, None);
-        lane.finish()?;
-        let mut old = [0; 8];
-        old[..word.len()].copy_from_slice(chunk.span().bytes());
-        let old = u64::from_le_bytes(old);
-        let (chunk, route) = lane.stage(word.len(), Route::Upload)?;
-        chunk.span().write(&atomic.apply(old).to_le_bytes()[..word.len()]);
-        lane.copy(Piece::new(word, chunk.span()), route, None);
-        lane.finish().map(|()| old)
-    }
-
-    fn reply(&mut self, peer: PeerId, receive: u64, buffer: Result<Buffer>, protocol: Protocol) {
-        let send = |buffer| Send {
-            protocol,
-            ..Send::new(peer, None, Envelope::Reply { receive }, buffer, Notify::Nobody)
-        };
-        if let Err(error) = buffer.and_then(|buffer| self.start_send(send(buffer))) {
-            self.answer(peer, Frame::Abort { receive, result: Err(error) });
-        }
+fn reply(
+    io: &mut Io,
+    sender: &mut Sender,
+    (peer, receive): (PeerId, u64),
+    buffer: Result<Buffer>,
+    protocol: Protocol,
+) {
+    let message =
+        |buffer| Message::new((peer, None), Envelope::Reply { receive }, buffer, Notify::Nobody);
+    if let Err(error) =
+        buffer.and_then(|at| sender.start(io, Message { protocol, ..message(at) }, &[]))
+    {
+        io.answer(peer, Frame::Abort { receive, result: Err(error) });
     }
 }

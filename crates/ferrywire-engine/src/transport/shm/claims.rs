@@ -37,22 +37,13 @@ pub(super) struct Slots {
 #[derive(Clone, Debug)]
 pub(crate) struct Share {
     pub(crate) claim: Claim,
-    /// Whether the first chunk was never on offer, and is still to be copied by this side.
-    keeps_first: bool,
     /// The chunks that nobody had taken at the last look. Before the first, a guess.
     unclaimed: Range<u64>,
 }
 
 impl Slots {
-    /// Offers `len` bytes in chunks of at least `chunk`, unless every slot is taken. A receiver that is about to copy
-    /// `keeps_first`, which spares it a look.
-    pub(super) fn open(
-        &mut self,
-        words: &[impl Word],
-        len: usize,
-        chunk: usize,
-        keeps_first: bool,
-    ) -> Option<Share> {
+    /// Offers `len` bytes in chunks of at least `chunk`, unless every slot is taken.
+    pub(super) fn open(&mut self, words: &[impl Word], len: usize, chunk: usize) -> Option<Share> {
         let slot = self.free.pop().or_else(|| {
             let slot = Some(SLOTS.start + self.fresh).filter(|slot| SLOTS.contains(slot))?;
             self.fresh += 1;
@@ -64,10 +55,10 @@ impl Slots {
             generation: self.generation,
             chunk: chunk.max(len.div_ceil(CHUNKS as usize - 1)),
         };
-        let unclaimed = u64::from(keeps_first)..len.div_ceil(claim.chunk) as u64;
+        let unclaimed = 0..len.div_ceil(claim.chunk) as u64;
         // The frame that names the claim publishes this.
         words[slot as usize].store(pack(&claim, &unclaimed), Relaxed);
-        Some(Share { claim, keeps_first, unclaimed })
+        Some(Share { claim, unclaimed })
     }
 
     /// The claim has no chunks left.
@@ -80,7 +71,7 @@ impl Share {
     /// The sender's view of a claim on `len` bytes. The claim comes from the peer.
     pub(crate) fn in_claim(claim: Claim, len: usize) -> Self {
         let chunks = (len.div_ceil(claim.chunk.max(1)) as u64).clamp(1, CHUNKS - 1);
-        Self { claim, keeps_first: false, unclaimed: u64::from(chunks > 1)..chunks }
+        Self { claim, unclaimed: u64::from(chunks > 1)..chunks }
     }
 
     /// Takes the next bytes of a transfer of `len`.
@@ -91,11 +82,7 @@ impl Share {
         len: usize,
         end: End,
     ) -> Option<Range<usize>> {
-        let chunks = match (std::mem::take(&mut self.keeps_first), end) {
-            (false, _) => self.take_chunks(words, end)?,
-            (true, End::All) => 0..self.take_chunks(words, end).map_or(1, |rest| rest.end),
-            (true, _) => 0..1,
-        };
+        let chunks = self.take_chunks(words, end)?;
         let byte = |chunk: u64| (chunk as usize).saturating_mul(self.claim.chunk).min(len);
         Some(byte(chunks.start)..byte(chunks.end)).filter(|bytes| !bytes.is_empty())
     }
@@ -140,36 +127,31 @@ mod tests {
 
     #[test]
     fn both_ends_cover_the_transfer_once() {
-        for keeps_first in [false, true] {
-            let words = words();
-            let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
-            let mut sender = Share::in_claim(receiver.claim, 45);
-            let taken =
-                [End::Back, End::Front, End::Back, End::All, End::Front, End::Back].map(|end| {
-                    if end == End::Back { &mut sender } else { &mut receiver }.take(&words, 45, end)
-                });
-            assert_eq!(taken, [Some(40..45), Some(0..10), Some(30..40), Some(10..30), None, None]);
-        }
+        let words = words();
+        let mut receiver = Slots::default().open(&words, 45, 10).unwrap();
+        let mut sender = Share::in_claim(receiver.claim, 45);
+        let taken =
+            [End::Back, End::Front, End::Back, End::All, End::Front, End::Back].map(|end| {
+                if end == End::Back { &mut sender } else { &mut receiver }.take(&words, 45, end)
+            });
+        assert_eq!(taken, [Some(40..45), Some(0..10), Some(30..40), Some(10..30), None, None]);
     }
 
     #[test]
-    fn a_sender_takes_everything_but_a_kept_chunk() {
-        for (keeps_first, kept) in [(false, None), (true, Some(0..10))] {
-            let words = words();
-            let mut receiver = Slots::default().open(&words, 45, 10, keeps_first).unwrap();
-            let mut sender = Share::in_claim(receiver.claim, 45);
-            let last = std::iter::from_fn(|| sender.take(&words, 45, End::Back)).last();
-            assert_eq!(last, Some(if keeps_first { 10..20 } else { 0..10 }));
-            assert_eq!(receiver.take(&words, 45, End::All), kept);
-        }
+    fn a_sender_takes_everything_from_a_receiver_that_is_away() {
+        let words = words();
+        let mut receiver = Slots::default().open(&words, 45, 10).unwrap();
+        let mut sender = Share::in_claim(receiver.claim, 45);
+        assert_eq!(std::iter::from_fn(|| sender.take(&words, 45, End::Back)).last(), Some(0..10));
+        assert_eq!(receiver.take(&words, 45, End::All), None);
     }
 
     #[test]
     fn a_stale_claim_gets_nothing() {
         let (words, mut slots) = (words(), Slots::default());
-        let claim = slots.open(&words, 45, 10, true).unwrap().claim;
+        let claim = slots.open(&words, 45, 10).unwrap().claim;
         slots.close(claim);
-        assert_eq!(slots.open(&words, 45, 10, true).unwrap().claim.slot, claim.slot);
+        assert_eq!(slots.open(&words, 45, 10).unwrap().claim.slot, claim.slot);
         assert_eq!(Share::in_claim(claim, 45).take(&words, 45, End::Back), None);
     }
 
@@ -179,7 +161,7 @@ mod tests {
             loom::model(move || {
                 let words: std::sync::Arc<[loom::sync::atomic::AtomicU64]> =
                     (0..=SLOTS.start).map(|_| Default::default()).collect();
-                let mut receiver = Slots::default().open(&words, 35, 10, true).unwrap();
+                let mut receiver = Slots::default().open(&words, 35, 10).unwrap();
                 let (mut sender, shared) = (Share::in_claim(receiver.claim, 35), words.clone());
                 let sender = loom::thread::spawn(move || {
                     std::iter::from_fn(|| sender.take(&shared, 35, End::Back)).collect::<Vec<_>>()

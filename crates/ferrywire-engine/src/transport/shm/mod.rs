@@ -13,5 +13,5 @@ mod write;
 
 pub(crate) use claims::{End, Share};
 pub(crate) use read::Awaited;
-pub(crate) use rings::{ShmLink, ring_file};
+pub(crate) use rings::{Rings, ring_file};
 pub(crate) use tickets::Ticket;

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
-use super::ring::{self, Consumer, LINE, LOOK_AHEAD, Record, SHORT};
-use super::rings::ShmLink;
+use super::ring::{self, LINE, LOOK_AHEAD, Record, SHORT};
+use super::rings::Rings;
 use crate::error::Result;
 use crate::span::Span;
 use crate::wire::frame::Kind;
@@ -12,14 +12,12 @@ use crate::wire::frame::Kind;
 /// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
 /// writer, which doubles the latency of 1 KiB on a Xeon.
 const EXPECTED: RangeInclusive<usize> = 57..=312;
-/// How far ahead a run of tiny messages fetches lines. Further ahead, it would take them from under the writer.
-const RUN_AHEAD: usize = 4 * LINE;
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
 pub(crate) struct Awaited {
     /// Not checked yet. A record that overruns the ring has a kind that no frame has.
-    pub(crate) kind: u8,
+    kind: u8,
     pub(crate) frame: Span,
 }
 
@@ -31,33 +29,16 @@ impl Awaited {
             None => Self { kind: u8::MAX, frame: Span::EMPTY },
         }
     }
-}
 
-/// See [`ShmLink::take_tiny_run`].
-pub(crate) struct TinyRun<'a> {
-    words: &'a [AtomicU64; ring::SIZE / 8],
-    span: Span,
-    consumer: Consumer,
-}
-
-impl TinyRun<'_> {
-    /// The next frame's tag and payload, if it is such a message.
+    /// The word that a frame of this `kind` begins with, and the rest.
     #[inline(always)]
-    pub(crate) fn peek(&self) -> Option<(u64, Span)> {
-        let record = self.consumer.peek_for(self.words, Kind::Tag as u8, 8..=ring::TINY)?;
-        let room = self.span.get(record.offset, ring::TINY)?;
-        self.span.prefetch(record.offset + RUN_AHEAD);
-        Some((u64::from_le_bytes(*room.bytes().first_chunk()?), room.get(8, record.len - 8)?))
-    }
-
-    /// Moves past the message whose payload [`Self::peek`] gave.
-    #[inline(always)]
-    pub(crate) fn pass(&mut self, payload: Span) {
-        self.consumer.pass(8 + payload.len());
+    pub(crate) fn split(&self, kind: Kind) -> Option<(u64, &[u8])> {
+        let parts = self.frame.bytes().split_first_chunk().filter(|_| self.kind == kind as u8);
+        parts.map(|(word, rest)| (u64::from_le_bytes(*word), rest))
     }
 }
 
-impl ShmLink {
+impl Rings {
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
         self.inbound.as_ref().is_some_and(|ring| self.consumer.is_ready(ring.words()))
@@ -97,14 +78,8 @@ impl ShmLink {
     #[inline(always)]
     pub(crate) fn pass(&mut self, frame: Span) {
         self.expected = if EXPECTED.contains(&frame.len()) { frame.len() } else { 0 };
-        self.skip(frame);
-        self.release();
-    }
-
-    /// The same for one whose bytes must stay valid until `next` or `release`.
-    #[inline(always)]
-    pub(crate) fn skip(&mut self, frame: Span) {
         self.consumer.pass(frame.len());
+        self.release();
     }
 
     /// The next frame. Its bytes stay valid until the next call, or `release`.
@@ -136,19 +111,6 @@ impl ShmLink {
         self.release();
     }
 
-    /// The same for tagged messages of up to 64 bytes, with the loop left to `take`. It then needs no call, and keeps
-    /// its own place in registers too (shm_rate_8).
-    #[inline(always)]
-    pub(crate) fn take_tiny_run(&mut self, take: impl FnOnce(&mut TinyRun<'_>)) {
-        let Some(ring) = &self.inbound else { return };
-        let (words, span, consumer) = (ring.words(), ring.span(), self.consumer);
-        let [start, _] = consumer.ahead(words);
-        (LINE..RUN_AHEAD).step_by(LINE).for_each(|ahead| span.prefetch(start + ahead));
-        let mut run = TinyRun { words, span, consumer };
-        take(&mut run);
-        self.consumer = run.consumer;
-    }
-
     /// For a reader that finds frames waiting one behind another.
     #[inline(always)]
     pub(crate) fn read_ahead(&self) {
@@ -175,12 +137,24 @@ impl ShmLink {
         }
     }
 
-    /// See [`Consumer::keep_polling`].
+    /// See [`ring::Consumer::keep_polling`].
     pub(crate) fn keep_polling(&self) {
         self.inbound.iter().for_each(|ring| self.consumer.keep_polling(ring.words()));
     }
 
-    /// See [`Consumer::look_away`].
+    /// Whether a ring is still worth polling. One that `may_go` is told a tick ahead, and is polled once more after that.
+    pub(in crate::transport) fn stays_hot(&mut self, may_go: bool, needs_doorbell: bool) -> bool {
+        let goes = may_go && !(self.is_ready() || self.is_loopback());
+        let was_told = self.is_cooling;
+        self.is_cooling = goes && !was_told;
+        if !(goes || needs_doorbell) {
+            self.keep_polling();
+        }
+        // It stays, too, if a record has come and gone without a doorbell being asked for again.
+        !(goes && self.look_away() && was_told && !self.is_ready())
+    }
+
+    /// See [`ring::Consumer::look_away`].
     pub(crate) fn look_away(&self) -> bool {
         self.is_loopback()
             || self.inbound.as_ref().is_none_or(|ring| self.consumer.look_away(ring.words()))

@@ -7,7 +7,6 @@
 //! This file holds positions and orderings only. The caller moves the payload.
 #![forbid(unsafe_code)]
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{self, AtomicU64};
 
@@ -48,9 +47,6 @@ const PADDING: u8 = 0;
 const LEN_BITS: u32 = 20;
 const STAMP_SHIFT: u32 = LEN_BITS + 8;
 
-/// The shortest and the longest bytes of a record that takes a whole line.
-pub(super) const OVER_HALF_A_LINE: usize = HALF_LINE - 8 + 1;
-pub(super) const ONE_LINE: usize = LINE - 8;
 /// The longest tiny record's bytes, and the most room that it can take.
 pub(super) const TINY: usize = 8 + LINE;
 const TINY_ROOM: u64 = 2 * LINE as u64;
@@ -245,20 +241,6 @@ impl Consumer {
         let header = unstamped(words.load(at / 8, Acquire), self.position)?;
         let (kind, len) = ((header >> LEN_BITS) as u8, header as usize % (1 << LEN_BITS));
         Some(Record { kind, offset: at + 8, len })
-    }
-
-    /// The same, if it is of this kind and has one of these lengths. One comparison decides that.
-    #[inline(always)]
-    pub(super) fn peek_for<W: Words + ?Sized>(
-        &self,
-        words: &W,
-        kind: u8,
-        lens: RangeInclusive<usize>,
-    ) -> Option<Record> {
-        let at = words.offset_of(self.position);
-        let empty = stamp(self.position).wrapping_add(u64::from(kind) << LEN_BITS);
-        let len = words.load(at / 8, Acquire).wrapping_sub(empty) as usize;
-        lens.contains(&len).then_some(Record { kind, offset: at + 8, len })
     }
 
     /// Moves past the record of `len` bytes that [`Self::peek`] gave.

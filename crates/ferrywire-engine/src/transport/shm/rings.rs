@@ -24,7 +24,7 @@ const WITHDRAWN: usize = 32;
 pub(super) type Ring = WordArray<{ ring::SIZE / 8 }>;
 
 #[derive(Default)]
-pub(crate) struct ShmLink {
+pub(crate) struct Rings {
     pub(super) outbound: Option<Ring>,
     pub(super) producer: Producer,
     pub(super) inbound: Option<Ring>,
@@ -32,6 +32,8 @@ pub(crate) struct ShmLink {
     pub(super) distance: Distance,
     /// The length of the last frame that was waited for, if the next is worth fetching before it is announced.
     pub(super) expected: usize,
+    /// Whether the writer was told at the last tick that we look away.
+    pub(super) is_cooling: bool,
     /// Two if both sides dialled, and none for a worker's link to itself.
     pub(crate) sockets: Vec<Watched<LocalSocket>>,
     /// A bit for each of them that has ended.
@@ -57,7 +59,7 @@ pub(crate) fn ring_file() -> Result<(SharedFile, Mapping)> {
     Ok((file, mapping))
 }
 
-impl ShmLink {
+impl Rings {
     /// One ring that a worker both writes and reads.
     pub(crate) fn loopback() -> Result<Self> {
         let ring = Ring::new(Mapping::private(ring::SIZE)?);
@@ -72,11 +74,6 @@ impl ShmLink {
         self.sockets.is_empty()
     }
 
-    #[inline(always)]
-    pub(crate) fn can_write(&self) -> bool {
-        self.outbound.is_some()
-    }
-
     pub(crate) fn can_read(&self) -> bool {
         self.inbound.is_some()
     }
@@ -88,7 +85,7 @@ impl ShmLink {
     }
 
     /// The next packet on one of the sockets. Its end is told once.
-    pub(crate) fn receive(&mut self, index: usize, into: &mut [u8]) -> Packet {
+    pub(crate) fn receive_packet(&mut self, index: usize, into: &mut [u8]) -> Packet {
         if self.ended & 1 << index != 0 {
             return Packet::Nothing;
         }
@@ -121,15 +118,9 @@ impl ShmLink {
     }
 
     /// Takes back every buffer that has been shown to the peer.
-    fn withdraw_buffers(&mut self) {
+    pub(super) fn withdraw_buffers(&mut self) {
         self.own_guard = None;
         self.outbound.iter().for_each(|ring| revocable::revoke(&ring.words()[WITHDRAWN], 1));
-    }
-
-    pub(in crate::transport) fn shut_down(&mut self) {
-        self.withdraw_buffers();
-        self.outbound = None;
-        self.sockets.iter().for_each(|socket| socket.shut_down());
     }
 
     /// Lets go of a ring whose frames make no sense.
@@ -163,13 +154,8 @@ impl ShmLink {
     }
 
     /// Opens a claim on `len` bytes that the peer has offered.
-    pub(crate) fn open_claim(
-        &mut self,
-        len: usize,
-        chunk: usize,
-        keeps_first: bool,
-    ) -> Option<Share> {
-        self.slots.open(self.inbound.as_ref()?.words(), len, chunk, keeps_first)
+    pub(crate) fn open_claim(&mut self, len: usize, chunk: usize) -> Option<Share> {
+        self.slots.open(self.inbound.as_ref()?.words(), len, chunk)
     }
 
     pub(crate) fn close_claim(&mut self, claim: Claim) {
@@ -206,16 +192,16 @@ impl ShmLink {
     }
 }
 
-impl Drop for ShmLink {
+impl Drop for Rings {
     fn drop(&mut self) {
         self.withdraw_buffers();
     }
 }
 
 #[cfg(any(test, feature = "fuzz"))]
-impl ShmLink {
+impl Rings {
     /// Each pair of words names a line of either ring, and the bits to flip in its first word.
-    pub(in crate::transport) fn scribble(&self, bytes: &[u8]) {
+    pub(crate) fn scribble(&self, bytes: &[u8]) {
         for &[place, bits] in bytes.as_chunks().0.as_chunks().0 {
             let [place, bits] = [place, bits].map(u64::from_le_bytes);
             let (ring, place) =

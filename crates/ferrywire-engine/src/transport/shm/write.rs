@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::ring::{LOOK_AHEAD, ONE_LINE, OVER_HALF_A_LINE, SHORT, TINY};
-use super::rings::ShmLink;
+use super::ring::{LOOK_AHEAD, SHORT, TINY};
+use super::rings::Rings;
 use crate::os::process;
 use crate::span::Span;
-use crate::transport::link::Outbound;
+use crate::transport::contract::{Outbound, Transport};
 use crate::wire::frame::Kind;
 
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
@@ -17,14 +17,32 @@ const WORTH_STREAMING: usize = 6 << 10;
 const LOST_FAR: Range<usize> = TINY..WORTH_STREAMING;
 const LOST_NEAR: Range<usize> = 512..3 << 10;
 
-impl ShmLink {
-    /// False if there is no room, or no ring yet.
-    pub(crate) fn write(&mut self, frame: &Outbound<'_>) -> bool {
+impl Transport for Rings {
+    fn can_write(&self) -> bool {
+        self.outbound.is_some()
+    }
+
+    fn write(&mut self, frame: &Outbound<'_>) -> bool {
         let streams = self.streams(frame.payload.map_or(0, |payload| payload.len));
         self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space, streams))
     }
 
-    /// The same for a frame whose header is one word.
+    fn ask_for_room(&mut self) {
+        self.outbound.iter().for_each(|ring| self.producer.ask_for_room(ring.words()));
+    }
+
+    fn shut_down(&mut self) -> bool {
+        if !self.is_loopback() {
+            self.withdraw_buffers();
+            self.outbound = None;
+            self.sockets.iter().for_each(|socket| socket.shut_down());
+        }
+        !self.is_loopback()
+    }
+}
+
+impl Rings {
+    /// Writes a frame whose header is one word. False if there is no room, or no ring yet.
     #[inline(always)]
     pub(crate) fn write_short(
         &mut self,
@@ -65,19 +83,6 @@ impl ShmLink {
         Some(!producer.is_polled(words))
     }
 
-    /// The same for a frame of `len` bytes and no payload, if it fits one line. A very short one is padded, since the
-    /// frame behind half a line would cost its reader two misses.
-    #[inline(always)]
-    pub(crate) fn write_line(&mut self, frame: [u8; ONE_LINE], len: usize) -> bool {
-        let Some(ring) = self.outbound.as_ref().filter(|_| len <= ONE_LINE) else { return false };
-        let Some(offset) = self.producer.reserve_tiny(ring.words()) else { return false };
-        ring.span().part(offset, ONE_LINE).write(&frame);
-        if self.producer.commit(ring.words(), Kind::Frame as u8, len.max(OVER_HALF_A_LINE)) {
-            self.ring_doorbell();
-        }
-        true
-    }
-
     /// Rings the doorbell for the last frame, if the peer has asked for that.
     pub(crate) fn alert(&self) {
         if self.outbound.as_ref().is_some_and(|ring| self.producer.owes_doorbell(ring.words())) {
@@ -85,20 +90,9 @@ impl ShmLink {
         }
     }
 
-    /// Whether the peer's core shares no cache with this one, where that matters.
-    #[inline(always)]
-    pub(crate) fn is_far(&self) -> bool {
-        self.distance.is_far()
-    }
-
-    /// See [`Producer::ask_for_room`].
-    pub(in crate::transport) fn ask_for_room(&self) {
-        self.outbound.iter().for_each(|ring| self.producer.ask_for_room(ring.words()));
-    }
-
     #[inline(always)]
     fn streams(&self, len: usize) -> bool {
-        len >= WORTH_STREAMING && self.is_far()
+        len >= WORTH_STREAMING && self.distance.is_far()
     }
 
     /// Once a lap, unless the ring is full.
@@ -108,7 +102,7 @@ impl ShmLink {
             (process::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
         if adapts {
             self.distance.measure(|| self.producer.refresh(words));
-            let lost = if self.is_far() { LOST_FAR } else { LOST_NEAR };
+            let lost = if self.distance.is_far() { LOST_FAR } else { LOST_NEAR };
             self.producer.ask_to_lose_lines(words, lost.contains(&len));
         } else {
             self.producer.refresh(words);

@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use super::inbox::KIND_SHIFT;
 use crate::error::Result;
+use crate::memory::Part;
 use crate::memory::Region;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
-use crate::transport::link::{Outbound, Payload};
+use crate::transport::contract::Outbound;
 use crate::wire::frame::Kind;
 
 /// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
@@ -53,8 +54,8 @@ impl Outbox {
         self.append_frame(&Outbound { payload: None, ..*frame });
         match payload.buffer.region() {
             Some(region) => {
-                let last = Payload { offset: payload.offset + payload.len - 1, len: 1, ..payload };
-                self.lend(Payload { len: payload.len - 1, ..payload });
+                let last = Part { offset: payload.offset + payload.len - 1, len: 1, ..payload };
+                self.lend(Part { len: payload.len - 1, ..payload });
                 self.regions.push_back((self.queued, region.clone()));
                 let (head, extra) = (&[][..], &[][..]);
                 self.append_frame(&Outbound { kind: Kind::More, head, extra, payload: Some(last) });
@@ -64,7 +65,7 @@ impl Outbox {
         true
     }
 
-    fn lend(&mut self, payload: Payload<'_>) {
+    fn lend(&mut self, payload: Part<'_>) {
         self.append(8).write(&header(Kind::More, payload.len));
         for span in payload.buffer.spans(payload.offset, payload.len) {
             if span.len() <= COPIED {

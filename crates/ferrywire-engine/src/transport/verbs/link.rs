@@ -10,7 +10,7 @@ use crate::os::clock::Millis;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
-use crate::transport::link::Outbound;
+use crate::transport::contract::{Outbound, Transport};
 use crate::verbs::{CHAIN, Operation, QueuePair, Request};
 
 pub(crate) struct VerbsLink {
@@ -22,7 +22,7 @@ pub(crate) struct VerbsLink {
     delivered: u64,
     /// A count of requests whose end is awaited, and the mark that it stands for.
     receipt: Option<(u32, u64)>,
-    pub(crate) is_shut: bool,
+    is_shut: bool,
     /// Where an inline segment is put together.
     short: Vec<u8>,
     /// Send buffers, each with the count of requests at which it is free again.
@@ -62,20 +62,8 @@ impl VerbsLink {
         }
     }
 
-    pub(in crate::transport) fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        !self.is_shut && self.outbox.push(frame)
-    }
-
-    pub(in crate::transport) fn queued(&self) -> u64 {
-        self.outbox.queued
-    }
-
-    pub(in crate::transport) fn written(&self) -> u64 {
-        self.written
-    }
-
     /// Gives the NIC as many segments as credits, buffers and the send queue allow.
-    pub(crate) fn transmit(&mut self, port_queues: &mut [PortQueues]) -> Result<()> {
+    pub(crate) fn post(&mut self, port_queues: &mut [PortQueues]) -> Result<()> {
         while self.outbox.waiting() != 0 && self.send_chain(&mut port_queues[self.queues])? {}
         if self.owes_credits() && self.queue.room() != 0 {
             let credits = self.segment(Span::EMPTY, None);
@@ -144,32 +132,6 @@ impl VerbsLink {
         }
     }
 
-    /// If the answer is no, a completion will come when it may have changed.
-    pub(in crate::transport) fn has_delivered(&mut self, mark: u64) -> bool {
-        if let Some((_, reached)) = self.receipt.take_if(|(at, _)| self.queue.has_ended(*at)) {
-            self.delivered = reached;
-        }
-        if self.queue.has_ended(self.queue.posted()) {
-            self.delivered = self.written;
-        }
-        if self.delivered < mark && mark <= self.written && self.receipt.is_none() {
-            if !self.queue.is_signalled() && self.queue.room() != 0 {
-                let marker = self.segment(Span::EMPTY, None);
-                // A queue pair that refuses this has failed, and its completions say so.
-                let _ = self.queue.post(&[marker], true);
-            }
-            self.receipt = self.queue.is_signalled().then(|| (self.queue.posted(), self.written));
-        }
-        self.delivered >= mark
-    }
-
-    /// The rails are closed apart, since their jobs have to be ended.
-    pub(in crate::transport) fn shut_down(&mut self) {
-        self.outbox.clear(self.written);
-        self.is_shut = true;
-        self.hang_up();
-    }
-
     /// The peer drops its queue pair when the socket ends, so that waits until its NIC has everything.
     fn hang_up(&mut self) {
         if self.has_delivered(self.written) {
@@ -189,5 +151,50 @@ impl VerbsLink {
     pub(crate) fn close(self, port_queues: &mut [PortQueues], now: Millis) {
         let buffers = self.held.iter().map(|&(_, buffer)| buffer).collect();
         port_queues[self.queues].retire(self.queue, buffers, now);
+    }
+}
+
+impl Transport for VerbsLink {
+    fn can_write(&self) -> bool {
+        !self.is_shut
+    }
+
+    fn write(&mut self, frame: &Outbound<'_>) -> bool {
+        !self.is_shut && self.outbox.push(frame)
+    }
+
+    fn marks(&self) -> (u64, u64) {
+        (self.written, self.outbox.queued)
+    }
+
+    /// If the answer is no, a completion will come when it may have changed.
+    fn has_delivered(&mut self, mark: u64) -> bool {
+        if let Some((_, reached)) = self.receipt.take_if(|(at, _)| self.queue.has_ended(*at)) {
+            self.delivered = reached;
+        }
+        if self.queue.has_ended(self.queue.posted()) {
+            self.delivered = self.written;
+        }
+        if self.delivered < mark && mark <= self.written && self.receipt.is_none() {
+            if !self.queue.is_signalled() && self.queue.room() != 0 {
+                let marker = self.segment(Span::EMPTY, None);
+                // A queue pair that refuses this has failed, and its completions say so.
+                let _ = self.queue.post(&[marker], true);
+            }
+            self.receipt = self.queue.is_signalled().then(|| (self.queue.posted(), self.written));
+        }
+        self.delivered >= mark
+    }
+
+    /// The rails are closed apart, since their jobs have to be ended.
+    fn shut_down(&mut self) -> bool {
+        self.outbox.clear(self.written);
+        self.is_shut = true;
+        self.hang_up();
+        true
+    }
+
+    fn linger(&mut self) -> Result<()> {
+        self.check_socket()
     }
 }

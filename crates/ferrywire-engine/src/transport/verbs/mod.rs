@@ -6,6 +6,7 @@
 //! stays open and silent: its end is how the peer's death is noticed.
 
 mod link;
+mod nics;
 mod pairing;
 mod port_queues;
 mod rails;
@@ -13,7 +14,7 @@ mod routes;
 mod segment;
 
 pub(crate) use link::VerbsLink;
+pub(crate) use nics::{Nics, Segment};
 pub(crate) use pairing::{Paired, Pairing, Site};
-pub(crate) use port_queues::PortQueues;
-pub(crate) use rails::Job;
-pub(crate) use segment::{LONGEST_TAGGED, take_frame};
+pub(crate) use rails::{Job, Rails};
+pub(crate) use segment::take_frame;

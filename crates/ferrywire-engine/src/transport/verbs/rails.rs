@@ -168,6 +168,10 @@ impl Rails {
         !self.waiting.is_empty()
     }
 
+    pub(crate) fn has_news(&self) -> bool {
+        self.notices.len() | self.finished.len() != 0
+    }
+
     #[inline]
     pub(crate) fn next_notice(&mut self) -> Option<Notice> {
         self.notices.pop_front()

@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 
 use crate::error::{Error, Result};
+use crate::memory::Part;
 use crate::span::Span;
-use crate::transport::link::{Outbound, Payload};
+use crate::transport::contract::Outbound;
 use crate::wire::frame::{Kind, MAX_FRAME, MAX_PAYLOAD};
 
 const HEADER: usize = 4;
@@ -19,7 +20,8 @@ const COPIED: usize = 64;
 /// No frame is taken while this much waits, so that an urgent one is never far from the front.
 const LIMIT: u64 = 256 << 10;
 /// The longest payload of a `Tag` frame, which cannot be continued.
-pub(crate) const LONGEST_TAGGED: usize = SEGMENT - HEADER - 8;
+const LONGEST_TAGGED: usize = SEGMENT - HEADER - 8;
+const _: () = assert!(crate::policy::tuning::FRAGMENT <= LONGEST_TAGGED);
 const _: () = assert!(HEADER + (MAX_FRAME - MAX_PAYLOAD) + COPIED <= SEGMENT);
 
 /// Frames that the NIC has not been given.
@@ -63,7 +65,7 @@ impl Outbox {
             for done in (0..payload.len).step_by(SEGMENT - HEADER) {
                 let (offset, len) =
                     (payload.offset + done, (payload.len - done).min(SEGMENT - HEADER));
-                let payload = Some(Payload { offset, len, ..payload });
+                let payload = Some(Part { offset, len, ..payload });
                 self.append(&Outbound { payload, ..MORE }, Span::EMPTY);
             }
             return true;
@@ -127,12 +129,11 @@ impl Outbox {
 
 /// Takes the first frame off a segment that is not empty.
 #[inline]
-pub(crate) fn take_frame<'a>(segment: &mut &'a [u8]) -> Result<(Kind, &'a [u8])> {
+pub(crate) fn take_frame(segment: &mut Span) -> Result<(Kind, Span)> {
     const CUT: Error = Error::protocol("the peer sent a frame that overruns its segment");
-    let (header, body) = segment.split_first_chunk().ok_or(CUT)?;
-    let header = u32::from_le_bytes(*header);
-    let (frame, rest) = body.split_at_checked((header % (1 << KIND_SHIFT)) as usize).ok_or(CUT)?;
-    *segment = rest;
+    let header = u32::from_le_bytes(*segment.bytes().first_chunk().ok_or(CUT)?);
+    let frame = segment.get(HEADER, (header % (1 << KIND_SHIFT)) as usize).ok_or(CUT)?;
+    *segment = segment.part(HEADER + frame.len(), segment.len() - HEADER - frame.len());
     Ok((Kind::from_byte((header >> KIND_SHIFT) as u8)?, frame))
 }
 
@@ -154,7 +155,7 @@ mod tests {
                     if tagged { (Kind::Tag, 0, len % LONGEST_TAGGED) } else { (Kind::Frame, extra, len) };
                 let bytes: Vec<u8> = (0..8 + extra + len).map(|at| (at % 251) as u8).collect();
                 let buffer = Buffer::owned(bytes.clone());
-                let payload = Some(Payload { buffer: &buffer, offset: 8 + extra, len });
+                let payload = Some(Part { buffer: &buffer, offset: 8 + extra, len });
                 let frame = Outbound { kind, head: &bytes[..8], extra: &bytes[8..8 + extra], payload };
                 prop_assert!(outbox.push(&frame));
                 sent.push((kind, if tagged { bytes.len() } else { 8 + extra }, bytes));
@@ -162,13 +163,12 @@ mod tests {
             }
             let (mut space, mut got) = (vec![0; SEGMENT], Vec::<(Kind, usize, Vec<u8>)>::new());
             while outbox.waiting() != 0 {
-                let segment = outbox.pack(Span::of_vec(&mut space));
-                let mut rest = segment.bytes();
-                prop_assert!(!rest.is_empty());
-                while !rest.is_empty() {
+                let mut rest = outbox.pack(Span::of_vec(&mut space));
+                prop_assert!(rest.len() != 0);
+                while rest.len() != 0 {
                     match take_frame(&mut rest).unwrap() {
-                        (Kind::More, bytes) => got.last_mut().unwrap().2.extend(bytes),
-                        (kind, bytes) => got.push((kind, bytes.len(), bytes.to_vec())),
+                        (Kind::More, bytes) => got.last_mut().unwrap().2.extend(bytes.bytes()),
+                        (kind, bytes) => got.push((kind, bytes.len(), bytes.bytes().to_vec())),
                     }
                 }
             }
@@ -181,8 +181,8 @@ mod tests {
 
     #[test]
     fn a_damaged_segment_is_an_error() {
-        for mut segment in [&[1, 0, 0][..], &[9, 0, 0, 1, 7], &[1, 0, 0, 99, 7]] {
-            assert!(take_frame(&mut segment).is_err());
+        for mut segment in [vec![1, 0, 0], vec![9, 0, 0, 1, 7], vec![1, 0, 0, 99, 7]] {
+            assert!(take_frame(&mut Span::of_vec(&mut segment)).is_err());
         }
     }
 }

@@ -83,24 +83,6 @@ fn a_consumer_that_takes_lines_spares_those_that_it_has_not_read() {
 }
 
 #[test]
-fn a_record_of_another_kind_length_or_lap_is_not_the_one_looked_for() {
-    let found = |header: u64| {
-        let words = memory();
-        words[HEADER / 8].store(header, Relaxed);
-        Consumer::default().peek_for(&*words, 1, 8..=TINY).map(|record| record.len)
-    };
-    let header = |position, kind: u64, len: usize| stamp(position) | kind << LEN_BITS | len as u64;
-    assert_eq!(
-        [7, 8, TINY, TINY + 1].map(|len| found(header(0, 1, len))),
-        [None, Some(8), Some(TINY), None]
-    );
-    assert_eq!(
-        [header(0, 0, 8), header(0, 2, 8), header(CAPACITY as u64, 1, 8)].map(found),
-        [None; 3]
-    );
-}
-
-#[test]
 fn a_length_past_the_end_is_an_error() {
     let words = memory();
     words[HEADER / 8].store(stamp(0) | 1 << LEN_BITS | CAPACITY as u64, Relaxed);

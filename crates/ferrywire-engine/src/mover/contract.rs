@@ -1,0 +1,143 @@
+//! What a mover does, and how it answers.
+
+use std::collections::VecDeque;
+
+use crate::error::{Error, Result};
+use crate::ids::{EndpointId, PeerId, ReceiveId, SendId, Token};
+use crate::kinds::{Access, Atomic, Direction, MemoryKind, Path};
+use crate::memory::{Buffer, KeyInUse, Lease, Part, Pinned, RemoteKey};
+use crate::transport::Links;
+use crate::wire::Exposure;
+use crate::wire::verbs::Notice;
+
+pub(super) trait Mover {
+    /// What `peer` must know to have `access` to `part`, for as long as `pins` is kept.
+    fn expose(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        part: Part<'_>,
+        access: Access,
+        pins: &mut Pins,
+    ) -> Exposure;
+
+    /// Why `peer` would be shown too little to copy from `buffer`.
+    fn obstacle(&self, links: &Links, peer: PeerId, buffer: &Buffer) -> Option<String>;
+
+    /// Makes a copy, or starts it. Only then is `waiter` called for.
+    fn copy(
+        &mut self,
+        links: &mut Links,
+        crossing: &Crossing<'_>,
+        waiter: &mut dyn FnMut() -> Waiter,
+    ) -> Result<Copying>;
+
+    /// Starts a put or get on the peer's own buffer, or declines it.
+    fn access(&mut self, links: &mut Links, op: AccessOp, outputs: &mut Outputs);
+
+    /// Collects what has ended.
+    fn poll(&mut self, links: &mut Links, outputs: &mut Outputs);
+
+    /// Lets go of all that concerns a peer that has failed.
+    fn forget(&mut self, links: &mut Links, peer: PeerId, outputs: &mut Outputs);
+}
+
+/// Keeps a buffer registered with RDMA NICs.
+pub(crate) type Pins = Option<Box<Pinned>>;
+
+/// A copy between part of a local buffer and as many bytes of the peer's.
+pub(crate) struct Crossing<'a> {
+    pub(crate) peer: PeerId,
+    pub(crate) local: Part<'a>,
+    pub(crate) remote: &'a Exposure,
+    /// Where the bytes begin in the peer's buffer.
+    pub(crate) offset: usize,
+    pub(crate) direction: Direction,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Copying {
+    Done,
+    /// An [`Output::Ended`] will follow.
+    Started,
+}
+
+/// A put, get or atomic whose range has been checked against its key.
+pub(crate) struct AccessOp {
+    pub(crate) kind: AccessKind,
+    pub(crate) peer: PeerId,
+    pub(crate) endpoint: EndpointId,
+    /// Empty for an atomic that fetches nothing.
+    pub(crate) buffer: Buffer,
+    pub(crate) address: u64,
+    pub(crate) key: RemoteKey,
+    pub(crate) token: Token,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AccessKind {
+    Put,
+    Get,
+    Atomic(Atomic),
+}
+
+impl AccessKind {
+    /// The bytes of the peer's that it touches, and the rights that it needs.
+    #[inline]
+    pub(crate) fn needs(self, buffer: &Buffer) -> (usize, Access) {
+        match self {
+            Self::Put => (buffer.len(), Access::WRITE),
+            Self::Get => (buffer.len(), Access::READ),
+            Self::Atomic(atomic) => (atomic.width, Access::BOTH),
+        }
+    }
+
+    pub(super) fn direction(self) -> Direction {
+        if self == Self::Put { Direction::Write } else { Direction::Read }
+    }
+}
+
+impl AccessOp {
+    pub(super) fn into_waiter(self, path: Path, in_use: Option<KeyInUse>) -> Waiter {
+        let Self { peer, token, buffer, .. } = self;
+        let (memory, len) = (buffer.kind(), buffer.len());
+        Waiter::Accessed { peer, token, path, memory, len, _kept: (Some(buffer), in_use) }
+    }
+}
+
+pub(super) type Outputs = VecDeque<Output>;
+
+pub(crate) enum Output {
+    Ended(Waiter, Result<()>),
+    /// The access must go as a message, and the path that failed for it, if one was tried. Even a key that seems revoked
+    /// goes: the target knows better, and its answer is certain.
+    Declined(AccessOp, Option<(Path, Error)>),
+    Notice(PeerId, Notice),
+}
+
+/// Who waits for a copy to end. It holds the buffers meanwhile, or leases on them.
+pub(crate) enum Waiter {
+    /// A send's bytes from this offset on are in host memory.
+    Downloaded(SendId, usize, Lease),
+    /// Staged bytes have reached a receive's buffer.
+    Uploaded(ReceiveId, Lease),
+    /// So many bytes were copied from or to the peer's own buffer.
+    Pulled(ReceiveId, usize, Lease),
+    Pushed(SendId, usize, Lease),
+    /// So many bytes were copied into the bounce buffer in this slot, or out of the peer's.
+    BouncedIn(SendId, (u32, usize), Lease),
+    BouncedOut(ReceiveId, u32, Lease),
+    /// A worker's message to itself.
+    Looped(SendId, Lease, ReceiveId, Lease),
+    /// A put or get on the peer's own buffer.
+    Accessed {
+        peer: PeerId,
+        token: Token,
+        path: Path,
+        memory: MemoryKind,
+        len: usize,
+        _kept: (Option<Buffer>, Option<KeyInUse>),
+    },
+    /// The application's own copy, from the first buffer to the second.
+    Copied(Token, [Buffer; 2]),
+}

@@ -1,0 +1,7 @@
+//! Copies that a GPU makes: to and from a peer's own buffer, through bounce buffers, and through the host.
+
+mod ipc;
+mod local;
+mod traffic;
+
+pub(crate) use local::Gpu;

@@ -1,0 +1,239 @@
+//! A worker's movers: which of them serves what, and which have failed with a peer.
+
+use super::cma::Cma;
+use super::contract::{
+    AccessKind, AccessOp, Copying, Crossing, Mover, Output, Outputs, Pins, Waiter,
+};
+use super::gpu::Gpu;
+use super::mapped::Table;
+use super::rdma::{self, Rdma};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{PeerId, PerPeer};
+use crate::kinds::{Access, Direction, Path};
+use crate::memory::{Part, RemoteKey};
+use crate::os::clock::Millis;
+use crate::os::{cma, process};
+use crate::policy::capabilities::Reach;
+use crate::policy::tuning::{RETRY_AFTER, WORTH_PINNING, WORTH_READING};
+use crate::transport::Links;
+use crate::wire::Exposure;
+use crate::wire::verbs::Notice;
+
+const NO_TABLE: Error =
+    Error::new(ErrorKind::Unreachable, "the peer's table of keys cannot be opened through /proc");
+
+#[derive(Default)]
+pub(crate) struct Movers {
+    pub(crate) gpu: Gpu,
+    cma: Cma,
+    rdma: Rdma,
+    tables: PerPeer<Table>,
+    pub(crate) refusals: PerPeer<Refusals>,
+    pub(crate) outputs: Outputs,
+}
+
+/// The direct paths that have failed with a peer.
+#[derive(Default)]
+pub(crate) struct Refusals {
+    /// Until when each is left alone by this side, and until when the peer is not asked to write into a GPU.
+    pub(super) until: [Millis; Path::ALL.len()],
+    pub(super) peer_writes_from: Millis,
+    /// Whether the peer had our last host buffer, and our last GPU buffer, streamed although it was shown them. This
+    /// decides nothing: it is all that a sender learns of the receiver's obstacles.
+    pub(crate) declined: [bool; 2],
+}
+
+impl Movers {
+    fn of(&mut self, path: Path) -> (&mut dyn Mover, &mut Outputs) {
+        let mover: &mut dyn Mover = match path {
+            Path::Cma => &mut self.cma,
+            Path::VerbsRdma => &mut self.rdma,
+            _ => &mut self.gpu,
+        };
+        (mover, &mut self.outputs)
+    }
+
+    /// See [`Mover::expose`].
+    pub(crate) fn expose(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        part: Part<'_>,
+        (access, pins): (Access, &mut Pins),
+    ) -> Exposure {
+        let path = links[peer].capabilities.direct_paths(part.buffer.gpu().is_some()).first();
+        path.map_or(Exposure::Hidden, |&path| {
+            self.of(path).0.expose(links, peer, part, access, pins)
+        })
+    }
+
+    /// Whether a payload is spared its registration with a NIC, where that decides how it goes.
+    pub(crate) fn is_registered(links: &Links, peer: PeerId, part: Part<'_>) -> bool {
+        links[peer].capabilities.reach == Reach::Nic
+            && (WORTH_READING..WORTH_PINNING).contains(&part.len)
+            && rdma::is_registered(links, part)
+    }
+
+    /// See [`Mover::copy`].
+    pub(crate) fn copy(
+        &mut self,
+        links: &mut Links,
+        crossing: &Crossing<'_>,
+        mut waiter: impl FnMut() -> Waiter,
+    ) -> Result<Copying> {
+        let Part { buffer, offset, len } = crossing.local;
+        buffer.check(offset, len)?;
+        let _entered = buffer.enter()?;
+        if crossing.direction == Direction::Write {
+            links[crossing.peer].check_buffers()?;
+        }
+        self.of(crossing.remote.path()).0.copy(links, crossing, &mut waiter)
+    }
+
+    /// Maps what can be mapped of a peer's key, or asks for the NIC's keys, so that its first access need not wait.
+    /// Whether the peer is a process of this machine shows only once the link is up.
+    pub(crate) fn open_key(&mut self, links: &mut Links, peer: PeerId, key: &RemoteKey) {
+        let pid = match links[peer].capabilities.reach {
+            Reach::Worker => Ok(process::id()),
+            Reach::Nic => {
+                self.rdma.keys_to(links, peer, key.key().start, &mut self.outputs);
+                return;
+            }
+            _ => links[peer].pid(),
+        };
+        pid.into_iter().for_each(|pid| self.tables[peer].open(pid, key));
+    }
+
+    /// Starts an access on the peer's own buffer, or declines it.
+    pub(crate) fn access(&mut self, links: &mut Links, op: AccessOp) {
+        let (peer, allowed) = (&links[op.peer], links.context.config().transports);
+        let path =
+            match (peer.capabilities.reach, op.key.key().exposure.usable_by(op.buffer.vendor())) {
+                _ if matches!(op.kind, AccessKind::Atomic(_)) => None,
+                (Reach::Nic, _) => Some(Path::VerbsRdma),
+                (reach, _) if reach != Reach::Host || peer.link.rings().is_none() => None,
+                (_, Exposure::Host { .. }) if allowed.cma && op.buffer.gpu().is_none() => {
+                    Some(Path::Cma)
+                }
+                (_, Exposure::Gpu { export: Some(_), device, .. })
+                    if allowed.ipc_of(device.vendor) =>
+                {
+                    Some(Path::GpuIpc)
+                }
+                _ => None,
+            };
+        match path.filter(|&path| self.allows(links, op.peer, path)) {
+            // Without the peer's table, the memory could be released under the copy.
+            Some(path) if path != Path::VerbsRdma && op.key.is_live().is_none() => {
+                peer.ledger.fall_back(path, peer.pid().err().unwrap_or(NO_TABLE));
+            }
+            Some(path) => {
+                let (mover, outputs) = self.of(path);
+                return mover.access(links, op, outputs);
+            }
+            None => {}
+        }
+        self.outputs.push_back(Output::Declined(op, None));
+    }
+
+    pub(crate) fn on_notice(
+        &mut self,
+        links: &mut Links,
+        peer: PeerId,
+        notice: Notice,
+    ) -> Result<()> {
+        links
+            .rails(peer)
+            .ok_or(Error::protocol("the peer spoke of RDMA on a link that has none"))?;
+        // Otherwise the rails have been closed.
+        if links[peer].link.can_write() {
+            let answer = self.rdma.on_notice(links, peer, notice);
+            self.outputs.extend(answer.map(|answer| Output::Notice(peer, answer)));
+            self.rdma.poll(links, &mut self.outputs);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn allows(&self, links: &Links, peer: PeerId, path: Path) -> bool {
+        links.pace.now >= self.refusals[peer].until[path as usize]
+    }
+
+    /// Notes that a copy of ours has failed. A refusal of cross-memory attach is final, and a GPU's failures often pass.
+    pub(crate) fn note_failure(&mut self, links: &Links, id: PeerId, path: Path, error: Error) {
+        let Ok(peer) = links.sound(id) else { return };
+        self.refusals[id].until[path as usize] = match path {
+            Path::Cma if error == Error::UNSEEN || cma::is_refusal(&error) => Millis::MAX,
+            Path::GpuIpc | Path::GpuBounce => links.pace.now + RETRY_AFTER,
+            _ => self.refusals[id].until[path as usize],
+        };
+        // A peer that has died or given the buffer up is no reason to warn, nor are the jobs that were queued behind that.
+        let is_withdrawn =
+            matches!(error.kind(), ErrorKind::InvalidKey | ErrorKind::ConnectionReset);
+        if !is_withdrawn && error.errno() != Some(libc::ESRCH) {
+            peer.ledger.fall_back(path, error);
+        }
+    }
+
+    /// The same for a copy of the peer's.
+    pub(crate) fn note_peer_failure(&mut self, links: &Links, peer: PeerId, path: Option<Path>) {
+        let (refusals, until) = (&mut self.refusals[peer], links.pace.now + RETRY_AFTER);
+        match path {
+            Some(Path::GpuIpc) => refusals.peer_writes_from = until,
+            Some(path @ Path::GpuBounce) => refusals.until[path as usize] = until,
+            _ => {}
+        }
+    }
+
+    /// Whether a GPU or a NIC is at work.
+    pub(crate) fn has_copies(&self) -> bool {
+        self.gpu.lanes.is_busy() || !self.rdma.jobs.is_empty()
+    }
+
+    /// Makes the accesses that have been gathered.
+    pub(crate) fn submit(&mut self, links: &mut Links) {
+        if !self.cma.batch.is_empty() {
+            self.cma.poll(links, &mut self.outputs);
+        }
+    }
+
+    /// The same, and collects what has ended.
+    pub(crate) fn poll(&mut self, links: &mut Links) {
+        self.submit(links);
+        self.rdma.poll(links, &mut self.outputs);
+        if self.gpu.lanes.is_busy() {
+            self.gpu.poll(links, &mut self.outputs);
+        }
+    }
+
+    pub(crate) fn forget(&mut self, links: &mut Links, peer: PeerId) {
+        for path in [Path::Cma, Path::GpuIpc, Path::VerbsRdma] {
+            let (mover, outputs) = self.of(path);
+            mover.forget(links, peer, outputs);
+        }
+        self.tables.take(peer);
+    }
+
+    /// Lets go of mappings and registrations that are no longer used.
+    pub(crate) fn tidy(&mut self, links: &Links) {
+        // Closing a mapping could meet a capture that the application is just beginning, or hold up its launches.
+        if !links.pace.unattended {
+            self.gpu.lanes.tidy(links.pace.now);
+            self.gpu.exports.find_freed();
+        }
+        self.rdma.pinner.tidy(links.pace.now);
+    }
+
+    pub(crate) fn needs_tidying(&self, links: &Links) -> bool {
+        self.rdma.pinner.remembers_any()
+            || (links.pace.sleeps
+                && (self.gpu.lanes.needs_tidying() || self.gpu.exports.needs_tidying()))
+    }
+
+    pub(super) fn view(&self, path: Path) -> &dyn Mover {
+        match path {
+            Path::Cma => &self.cma,
+            Path::VerbsRdma => &self.rdma,
+            _ => &self.gpu,
+        }
+    }
+}

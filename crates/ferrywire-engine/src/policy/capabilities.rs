@@ -1,0 +1,51 @@
+//! All that the layers above know of the link to a peer.
+
+use super::tuning::WORTH_READING;
+use crate::kinds::Path;
+
+/// What can get at the peer's own buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// They are this worker's.
+    Worker,
+    /// This machine's kernel and GPUs.
+    Host,
+    /// RDMA NICs.
+    Nic,
+    Nothing,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capabilities {
+    /// The name under which its traffic is reported.
+    pub(crate) path: Path,
+    pub(crate) reach: Reach,
+    /// The longest payload that one write takes.
+    pub(crate) max_payload: usize,
+    /// The eager bytes that may be sent ahead of the receiver's credits.
+    pub(crate) window: usize,
+    /// The shortest payloads that wait for their receives: in host memory, and on a GPU.
+    pub(crate) rendezvous: [usize; 2],
+}
+
+impl Capabilities {
+    /// Whether frames cross a network, and so are not safe with the peer as soon as they are written.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.reach, Reach::Nic | Reach::Nothing)
+    }
+
+    /// The length from which a payload goes by rendezvous, unless a setting says otherwise.
+    pub(crate) fn eager_limit(&self, on_gpu: bool, is_registered: bool) -> usize {
+        if is_registered && !on_gpu { WORTH_READING } else { self.rendezvous[usize::from(on_gpu)] }
+    }
+
+    /// The paths that take a payload past the link, fastest first.
+    pub(crate) fn direct_paths(&self, on_gpu: bool) -> &'static [Path] {
+        match self.reach {
+            Reach::Host if on_gpu => &[Path::GpuIpc, Path::GpuBounce],
+            Reach::Host => &[Path::Cma],
+            Reach::Nic => &[Path::VerbsRdma],
+            Reach::Worker | Reach::Nothing => &[],
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! What a worker tells its front end.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+
+use crate::error::{Error, Result};
+use crate::ids::{EndpointId, ListenerId, MessageId, OrderedId, SendId, Token};
+use crate::matching::Position;
+use crate::span::Span;
+use crate::transport::ConnectionRequest;
+
+const SPARE_MESSAGES: usize = 64;
+/// A message's memory is kept for reuse up to this size, and reserved ahead of its bytes up to this size.
+const SPARE_BYTES: usize = 256 << 10;
+
+/// The engine's name for a pending operation. A stale one is harmless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpId(pub(crate) Op);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Posted(Position),
+    Send(SendId),
+    StreamReceive(EndpointId, u32),
+    Ordered(OrderedId),
+    /// Cannot be cancelled.
+    Other,
+}
+
+/// How an operation ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Completion {
+    /// A truncated receive is an error, with the buffer filled and `tag` and `len` set.
+    pub result: Result<()>,
+    /// The sender's tag, for a tag receive.
+    pub tag: u64,
+    /// For a receive, the length that was sent. For a stream receive, the bytes received.
+    pub len: usize,
+}
+
+impl Completion {
+    #[inline]
+    pub(crate) fn of(result: Result<()>) -> Self {
+        Self { result, tag: 0, len: 0 }
+    }
+
+    /// Of a message of `len` bytes that was given a buffer of `room`.
+    #[inline]
+    pub(crate) fn received(tag: u64, len: usize, room: usize) -> Self {
+        Self { result: if len > room { Err(Error::TRUNCATED) } else { Ok(()) }, tag, len }
+    }
+}
+
+/// A short tagged message that has been received whole: an [`Event::Done`] in its smallest form.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// The receive.
+    pub token: Token,
+    /// The sender's tag.
+    pub tag: u64,
+    /// The length in bytes.
+    pub len: usize,
+}
+
+/// What a call that starts an operation answers.
+#[must_use]
+#[derive(Clone, Copy, Debug)]
+pub enum Started {
+    /// It has ended already, well or badly, and no event follows.
+    Done(Completion),
+    /// An event will say how it ended.
+    Pending(OpId),
+}
+
+impl Started {
+    pub(crate) const OK: Self = Self::Done(Completion { result: Ok(()), tag: 0, len: 0 });
+}
+
+/// A tagged message that has arrived.
+#[derive(Clone, Copy, Debug)]
+pub struct Probed {
+    /// The sender's tag.
+    pub tag: u64,
+    /// The length in bytes.
+    pub len: usize,
+}
+
+/// Something that the application should hear of.
+pub enum Event {
+    /// A pending operation has ended.
+    Done(Token, Completion),
+    /// An active message has arrived. Give the box to `recycle` afterwards, or keep it.
+    ActiveMessage(Box<ActiveMessage>),
+    /// Comes once for an open endpoint. The endpoint must still be closed.
+    EndpointFailed(EndpointId, Error),
+    /// A client has knocked at a listener.
+    ConnectionRequest(ListenerId, Box<ConnectionRequest>),
+}
+
+/// An active message. Those of one endpoint arrive whole and in order.
+#[derive(Debug, Default)]
+pub struct ActiveMessage {
+    /// Which handler it is for.
+    pub id: u16,
+    /// Leads back to the sender, if it asked for that. If the engine made this endpoint, a later `connect` to that
+    /// peer can return the same one.
+    pub reply: Option<EndpointId>,
+    /// The application's header.
+    pub header: Vec<u8>,
+    /// The eager payload. It always has memory of its own, so its pointer is unique.
+    pub data: Vec<u8>,
+    /// A payload that waits at the sender, and its length: pass it to `receive_message` or `discard_message`.
+    pub rendezvous: Option<(MessageId, usize)>,
+}
+
+/// What waits for the front end.
+#[derive(Default)]
+pub(crate) struct Events {
+    /// Events in their smallest form, which are older than `queue`.
+    pub(crate) received: VecDeque<Received>,
+    pub(crate) queue: VecDeque<Event>,
+    #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
+    spare: Vec<Box<ActiveMessage>>,
+    /// The stream-ordered calls whose operations have started, by token, and those whose operations have completed.
+    watched: HashMap<usize, OrderedId>,
+    pub(super) passed: Vec<OrderedId>,
+}
+
+impl Events {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.received.len() | self.queue.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, event: Event) {
+        self.queue.push_back(event);
+    }
+
+    #[inline]
+    pub(crate) fn complete(&mut self, token: Token, completion: Completion) {
+        if !self.watched.is_empty() {
+            self.passed.extend(self.watched.remove(&token.0));
+        }
+        self.push(Event::Done(token, completion));
+    }
+
+    /// Takes back the completion for `token`, if it is in the queue from place `first` on.
+    pub(crate) fn take_back(&mut self, first: usize, token: Token) -> Option<Completion> {
+        let is_own = |event: &Event| matches!(event, Event::Done(done, _) if *done == token);
+        let at = first + self.queue.range(first..).rposition(is_own)?;
+        if let Some(Event::Done(_, completion)) = self.queue.remove(at) {
+            Some(completion)
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn watch(&mut self, token: Token, id: OrderedId) {
+        self.watched.insert(token.0, id);
+    }
+
+    pub(super) fn unwatch(&mut self, token: Token) {
+        self.watched.remove(&token.0);
+    }
+
+    /// A message for handler `id`, with room for `len` bytes of payload.
+    #[inline(always)]
+    pub(crate) fn new_message(
+        &mut self,
+        id: u16,
+        reply: Option<EndpointId>,
+        header: &[u8],
+        len: usize,
+    ) -> Box<ActiveMessage> {
+        let mut message = self.spare.pop().unwrap_or_default();
+        (message.id, message.reply, message.rendezvous) = (id, reply, None);
+        Span::refill(&mut message.header, header);
+        message.data.clear();
+        message.data.reserve(len.clamp(1, SPARE_BYTES));
+        message
+    }
+
+    #[inline(always)]
+    pub(crate) fn recycle(&mut self, message: Box<ActiveMessage>) {
+        if self.spare.len() < SPARE_MESSAGES && message.data.capacity() <= SPARE_BYTES {
+            self.spare.push(message);
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! All that a protocol can do to the world: write frames, start copies, complete operations, and leave steps for the others.
+
+use std::collections::VecDeque;
+
+use super::event::{Completion, Events};
+use crate::error::{Error, Result};
+use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, Token};
+use crate::kinds::{Access, MemoryKind};
+use crate::memory::{Buffer, Lease, Part};
+use crate::mover::{Movers, Pins};
+use crate::policy::tuning::FULL_BURST;
+use crate::transport::{Links, Wireup};
+use crate::wire::Exposure;
+use crate::wire::frame::Frame;
+
+/// The fields are dropped in order, so links and movers have let go of the buffers before anything else does.
+pub(crate) struct Io {
+    pub(crate) links: Links,
+    pub(crate) movers: Movers,
+    pub(crate) wireup: Wireup,
+    pub(crate) events: Events,
+    pub(super) steps: VecDeque<Step>,
+    writing: PerPeer<Writing>,
+}
+
+#[derive(Default)]
+struct Writing {
+    /// Frames that answer the peer's. They overtake its messages, which may be waiting for them.
+    answers: VecDeque<(Frame, Option<After>)>,
+    /// What waits for the link to write up to each mark, and what waits for it to deliver that far.
+    unwritten: VecDeque<(u64, After)>,
+    undelivered: VecDeque<(u64, After)>,
+}
+
+/// Something that has happened in one protocol, and concerns another.
+pub(super) enum Step {
+    Written(PeerId, After, Result<()>),
+    /// A frame that has waited its turn will never go.
+    Unsent(PeerId, Box<Frame>, Error),
+    /// A receive needs a way to fetch its offer.
+    Plan(ReceiveId),
+    Accessed(PeerId, Token, Result<()>),
+    PutLanded(PeerId, Result<()>),
+    /// More has arrived for a stream.
+    Stream(EndpointId),
+    /// A stream's oldest receive has its buffer back, with so many more bytes in it.
+    StreamFilled(EndpointId, Buffer, Result<usize>),
+}
+
+/// What waits for a frame to be written, or to be delivered.
+pub(super) enum After {
+    Send(SendId, Lease),
+    Receive(ReceiveId, Lease),
+    /// A message that the link has taken in one frame, and that has no other record.
+    Whole {
+        notify: Notify,
+        memory: MemoryKind,
+        len: usize,
+        _buffer: Buffer,
+    },
+    Barrier,
+    /// Staging that the link reads from.
+    Drop {
+        _buffer: Buffer,
+    },
+}
+
+/// Who hears that a send or receive has ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notify {
+    Application(Token),
+    /// The application, of a put, get or atomic, which also holds up flushes.
+    Access(Token),
+    /// A peer's put has landed.
+    Put,
+    /// Nobody: this was the answer to a peer's get, or a message that is thrown away.
+    Nobody,
+    /// Bytes have landed in a stream's oldest receive.
+    Stream(EndpointId),
+    /// A stream's payload was fetched, to be handed out in parts.
+    Fetched(EndpointId, MessageId),
+}
+
+impl Io {
+    pub(crate) fn new(links: Links, wireup: Wireup) -> Self {
+        let (movers, events, steps, writing) = Default::default();
+        Self { links, movers, wireup, events, steps, writing }
+    }
+
+    pub(super) fn notify(&mut self, peer: PeerId, notify: Notify, completion: Completion) {
+        let step = match notify {
+            Notify::Application(token) => return self.events.complete(token, completion),
+            Notify::Access(token) => Step::Accessed(peer, token, completion.result),
+            Notify::Put => Step::PutLanded(peer, completion.result),
+            Notify::Stream(endpoint) | Notify::Fetched(endpoint, _) => Step::Stream(endpoint),
+            Notify::Nobody => return,
+        };
+        self.steps.push_back(step);
+    }
+
+    /// Starts to make a peer's link writable, if it is not.
+    #[inline]
+    pub(crate) fn open(&mut self, peer: PeerId) -> Result<()> {
+        self.wireup.open(&mut self.links, peer)
+    }
+
+    /// What `peer` must know to copy to or from `part`.
+    pub(super) fn expose(
+        &mut self,
+        peer: PeerId,
+        part: Part,
+        how: (Access, &mut Pins),
+    ) -> Exposure {
+        let exposure = self.movers.expose(&self.links, peer, part, how);
+        self.retire_exports();
+        exposure
+    }
+
+    /// Tells peers of the GPU allocations that have been found freed.
+    pub(crate) fn retire_exports(&mut self) {
+        while let Some((peer, export)) = self.movers.gpu.exports.next_freed() {
+            self.answer(peer, Frame::Retire { export });
+        }
+    }
+
+    /// Sends a frame that need not wait its turn behind messages.
+    pub(super) fn answer(&mut self, id: PeerId, frame: Frame) {
+        self.answer_then(id, &frame, None);
+    }
+
+    pub(super) fn answer_then(&mut self, id: PeerId, frame: &Frame, after: Option<After>) {
+        if self.links.sound(id).is_err() {
+            return self.steps.extend(after.map(|after| Step::Written(id, after, Ok(()))));
+        }
+        if self.open(id).is_ok() && self.write_answers(id) && self.links[id].write(frame, &[], None)
+        {
+            after.into_iter().for_each(|after| self.once_written(id, after));
+        } else {
+            self.writing[id].answers.push_back((*frame, after));
+        }
+        self.send_off(id);
+    }
+
+    /// True if none is left.
+    #[inline]
+    pub(super) fn write_answers(&mut self, id: PeerId) -> bool {
+        while let Some(Writing { answers, .. }) = self.writing.get_mut(id)
+            && let Some((frame, _)) = answers.front()
+        {
+            if !self.links[id].write(frame, &[], None) {
+                return false;
+            }
+            let after = answers.pop_front().and_then(|(_, after)| after);
+            after.into_iter().for_each(|after| self.once_written(id, after));
+        }
+        true
+    }
+
+    pub(super) fn answers(&self, id: PeerId) -> usize {
+        self.writing[id].answers.len()
+    }
+
+    /// A lone frame goes to a socket at once. Those that follow it before the next progress are gathered, and stay
+    /// incomplete until they are written.
+    pub(super) fn send_off(&mut self, id: PeerId) {
+        let waiting = self.links[id].unwritten();
+        if waiting != 0 || self.answers(id) != 0 {
+            self.links.mark_busy(id);
+        }
+        if waiting != 0
+            && !self.links.pace.in_progress
+            && (self.links.begin_burst(id) || waiting >= FULL_BURST)
+        {
+            self.transmit(id);
+        }
+    }
+
+    /// Writes a link's queue to its socket or NIC. True if any frames went.
+    pub(super) fn transmit(&mut self, id: PeerId) -> bool {
+        let moved = self.links.transmit(id);
+        let (written, _) = self.links[id].link.marks();
+        while let Some(Writing { unwritten, .. }) = self.writing.get_mut(id)
+            && let Some((_, after)) = unwritten.pop_front_if(|(mark, _)| *mark <= written)
+        {
+            self.steps.push_back(Step::Written(id, after, Ok(())));
+        }
+        moved
+    }
+
+    /// Does `after` when everything that the link has taken is written.
+    #[inline]
+    pub(super) fn once_written(&mut self, id: PeerId, after: After) {
+        match self.links[id].link.marks() {
+            (written, queued) if queued > written => {
+                self.writing[id].unwritten.push_back((queued, after))
+            }
+            _ => self.steps.push_back(Step::Written(id, after, Ok(()))),
+        }
+    }
+
+    /// The same, and the frames up to `mark` are delivered.
+    pub(super) fn once_delivered(&mut self, id: PeerId, mark: u64, after: After) {
+        if self.links[id].link.has_delivered(mark) {
+            return self.once_written(id, after);
+        }
+        self.writing[id].undelivered.push_back((mark, after));
+        self.writing[id].answers.push_back((Frame::Ping, None));
+        self.links.mark_busy(id);
+    }
+
+    /// Does what waited for the deliveries that have happened.
+    pub(super) fn release_delivered(&mut self, id: PeerId) {
+        while let Some(Writing { undelivered, .. }) = self.writing.get_mut(id)
+            && let Some((_, after)) =
+                undelivered.pop_front_if(|(at, _)| self.links[id].link.has_delivered(*at))
+        {
+            self.steps.push_back(Step::Written(id, after, Ok(())));
+        }
+    }
+
+    pub(super) fn awaits_writing(&self, id: PeerId) -> bool {
+        !self.writing[id].unwritten.is_empty()
+    }
+
+    pub(crate) fn awaits_delivery(&self, id: PeerId) -> bool {
+        !self.writing[id].undelivered.is_empty()
+    }
+
+    /// Whether frames that were given for a peer are still to be written, or await their delivery.
+    pub(super) fn has_work(&self, id: PeerId) -> bool {
+        self.links.peers.get(id).is_some_and(|peer| peer.unwritten() != 0)
+            || self.answers(id) != 0
+            || self.awaits_delivery(id)
+    }
+
+    /// Fails all that waits for a link that has been shut down.
+    pub(super) fn fail(&mut self, id: PeerId, error: Error) {
+        let Writing { answers, unwritten, undelivered } = self.writing.take(id);
+        let marked = unwritten.into_iter().chain(undelivered).map(|(_, after)| after);
+        let waiting = marked.chain(answers.into_iter().filter_map(|(_, after)| after));
+        self.steps.extend(waiting.map(|after| Step::Written(id, after, Err(error))));
+    }
+}

@@ -1,0 +1,294 @@
+//! The sender's side of a rendezvous: it does what the receiver asks.
+
+use super::sends::{Phase, Send, Sender};
+use crate::error::{Error, Result};
+use crate::ids::{Id, PeerId, ReceiveId, SendId};
+use crate::kinds::{Direction, Path};
+use crate::memory::{Life, Part};
+use crate::mover::{Copying, Crossing, Waiter};
+use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_DATA, SENDS_AHEAD, STAGE, STAGES_AHEAD};
+use crate::proto::io::{After, Io};
+use crate::transport::{End, Share};
+use crate::wire::frame::{Frame, Method};
+
+impl Sender {
+    /// The send that a frame of `peer`'s names, if that awaits an answer. It may have ended, but is never another peer's.
+    fn awaiting(&mut self, peer: PeerId, word: u64) -> Option<&mut Send> {
+        let send = self.open(SendId::from_word(word));
+        send.filter(|send| send.message.peer == peer && !matches!(send.phase, Phase::Queued))
+    }
+
+    pub(in crate::proto) fn on_done(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        word: u64,
+        (result, path): (Result<()>, Path),
+    ) {
+        let id = SendId::from_word(word);
+        if let Some(send) = self.awaiting(peer, word) {
+            send.path = Some(path);
+            let reason = send.withdrawn.filter(|_| result == Err(Error::CANCELED));
+            self.end(io, id, reason.map_or(result, Err));
+        } else if let Some(send) =
+            self.open(id).filter(|at| at.message.peer == peer && at.cursor != 0)
+        {
+            // A receive that fails answers before the last fragment is written, and will not answer again.
+            send.message.synchronous = false;
+        }
+    }
+
+    pub(in crate::proto) fn on_accept(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        (word, receive): (u64, u64),
+        len: usize,
+        method: Method,
+    ) -> Result<()> {
+        let (id, Some(send)) = (SendId::from_word(word), self.awaiting(peer, word)) else {
+            io.answer(peer, Frame::Abort { receive, result: Err(Error::CANCELED) });
+            return Ok(());
+        };
+        let is_wild = matches!(method, Method::Write { sink, claim: Some(claim) } if claim.chunk > 1 << 30 && sink.path() != Path::GpuIpc);
+        if len == 0
+            || len > send.message.buffer.len()
+            || is_wild
+            || matches!(send.phase, Phase::Streaming)
+        {
+            return Err(Error::protocol("the peer asked for bytes that were not on offer"));
+        }
+        (send.receive, send.len, send.cursor) = (receive, len, 0);
+        let phase = match method {
+            Method::Stream => Phase::Streaming,
+            Method::Bounce => Phase::Bouncing,
+            Method::Write { sink, claim } => {
+                Phase::Writing(Box::new(sink), claim.map(|claim| Share::in_claim(claim, len)))
+            }
+        };
+        if let Phase::Bouncing = std::mem::replace(&mut send.phase, phase) {
+            self.outboxes[peer].bulk.retain(|&other| other != id);
+        }
+        if let Method::Write { .. } = method {
+            // A share of a host copy waits for the frames behind this one, if other sends may have any.
+            if (self.is_helping(id) && self.sends.len() > 1) || self.push(io, id) {
+                self.pushing.push(id);
+            }
+            return Ok(());
+        }
+        self.outboxes[peer].bulk.push_back(id);
+        io.links.mark_busy(peer);
+        if method == Method::Stream && self.outboxes[peer].bulk.len() <= SENDS_AHEAD {
+            self.stage_ahead(io, id, 1).unwrap_or_else(|error| self.abort(io, id, error));
+        }
+        Ok(())
+    }
+
+    /// Whether both sides take chunks of a copy between host buffers.
+    fn is_helping(&self, id: SendId) -> bool {
+        let phase = self.sends.get(id).map(|send| &send.phase);
+        matches!(phase, Some(Phase::Writing(sink, Some(_))) if sink.path() == Path::Cma)
+    }
+
+    /// Gives each transfer in which this side has copying to do one turn. The receiver starts with the oldest and this
+    /// side with the newest, so that a run of messages is divided the same way each time, and each cache keeps its part.
+    /// For that, the turn ends when newer ones may have been accepted (shm_bw_64k).
+    pub(crate) fn advance_pushes(&mut self, io: &mut Io) {
+        for index in (0..self.pushing.len()).rev() {
+            let id = self.pushing[index];
+            if !self.push(io, id) {
+                self.pushing.remove(index);
+            }
+            let rings = || io.links[self.sends[id].message.peer].link.rings();
+            if self.is_helping(id) && rings().is_some_and(|rings| rings.is_ready()) {
+                break;
+            }
+        }
+    }
+
+    /// Copies for one turn. True if more may be left.
+    fn push(&mut self, io: &mut Io, id: SendId) -> bool {
+        let mut copied = 0;
+        while copied < BYTES_PER_TURN {
+            let Some(Send {
+                message, phase: Phase::Writing(remote, share), life, cursor, len, ..
+            }) = self.open(id)
+            else {
+                return false;
+            };
+            let (peer, pace) = (message.peer, &io.links.pace);
+            // Chunks that this side leaves are the receiver's. The service thread would take its share from the time that
+            // the application computes in.
+            if share.is_some()
+                && (pace.unattended || !io.movers.allows(&io.links, peer, remote.path()))
+            {
+                return false;
+            }
+            let next = io.links[peer].next_chunk(share, cursor, (*len, remote.path()), End::Back);
+            let Some(range) = next else { return false };
+            let (local, direction) =
+                (message.buffer.part(range.start, range.len()), Direction::Write);
+            let crossing = Crossing { peer, local, remote, offset: range.start, direction };
+            match io
+                .movers
+                .copy(&mut io.links, &crossing, || Waiter::Pushed(id, range.len(), life.lend()))
+            {
+                Ok(Copying::Started) => {}
+                Ok(Copying::Done) => self.on_pushed(io, id, range.len(), Ok(())),
+                Err(error) => {
+                    // Without a claim, the rest is given up too.
+                    let end = if share.is_none() { *len } else { range.end };
+                    self.on_pushed(io, id, end - range.start, Err(error));
+                    return false;
+                }
+            }
+            copied += range.len();
+        }
+        true
+    }
+
+    pub(in crate::proto) fn on_pushed(
+        &mut self,
+        io: &mut Io,
+        id: SendId,
+        len: usize,
+        result: Result<()>,
+    ) {
+        let Send { message, phase, receive, .. } = &self.sends[id];
+        if let (Err(error), Phase::Writing(remote, _)) = (result, phase)
+            && message.buffer.check(0, self.sends[id].len).is_ok()
+        {
+            io.movers.note_failure(&io.links, message.peer, remote.path(), error);
+        }
+        io.answer(message.peer, Frame::Wrote { receive: *receive, len, written: result.is_ok() });
+    }
+
+    /// Copies a send of this worker's own into `part` of its receive, or starts to. `None` between two vendors' GPUs, which no
+    /// driver can copy between.
+    pub(in crate::proto) fn loop_back(
+        &mut self,
+        io: &mut Io,
+        (id, receive): (SendId, ReceiveId),
+        part: Part<'_>,
+        life: &mut Life,
+    ) -> Option<Result<()>> {
+        let Some(send) = self.sends.get_mut(id) else { return Some(Err(Error::CANCELED)) };
+        let from = Some(&send.message.buffer).filter(|from| !from.is_foreign_to(part.buffer))?;
+        Some(io.movers.gpu.copy_here(part, from).map(|lane| {
+            if let Some(lane) = lane {
+                lane.then(
+                    Waiter::Looped(id, send.life.lend(), receive, life.lend()),
+                    io.links.pace.in_progress,
+                );
+            }
+        }))
+    }
+
+    /// Whether a mover is copying into one of `peer`'s receives.
+    pub(in crate::proto) fn is_writing_to(&self, peer: PeerId) -> bool {
+        self.sends.values().any(|send| {
+            send.message.peer == peer
+                && matches!(send.phase, Phase::Writing(..))
+                && send.life.is_lent()
+        })
+    }
+
+    /// Moves the oldest bulk transfer on by one frame or one bounce buffer. False if it is stuck.
+    pub(super) fn write_bulk(&mut self, io: &mut Io, peer: PeerId) -> bool {
+        let Some(&id) = self.outboxes[peer].bulk.front() else { return false };
+        let Some(send) = self.open(id).filter(|send| send.cursor < send.len) else {
+            self.outboxes[peer].bulk.pop_front();
+            return true;
+        };
+        if let Send { phase: Phase::Bouncing, message, life, cursor, len, .. } = send {
+            let rest = message.buffer.part(*cursor, *len - *cursor);
+            let waiter = |place| Waiter::BouncedIn(id, place, life.lend());
+            match io.movers.gpu.bounce_in(&io.links, peer, rest, waiter) {
+                Ok(Some(taken)) => *cursor += taken,
+                Ok(None) => return false,
+                Err(error) => self.give_up_bouncing(io, id, error),
+            }
+            return true;
+        }
+        let written = self.stage_ahead(io, id, STAGES_AHEAD).and_then(|()| self.write_data(io, id));
+        written.inspect_err(|&error| self.abort(io, id, error)).unwrap_or(true)
+    }
+
+    fn give_up_bouncing(&mut self, io: &mut Io, id: SendId, error: Error) {
+        let Send { message, phase, receive, .. } = &mut self.sends[id];
+        *phase = Phase::Sent;
+        self.outboxes[message.peer].bulk.retain(|&other| other != id);
+        io.links[message.peer].ledger.fall_back(Path::GpuBounce, error);
+        io.answer(message.peer, Frame::Wrote { receive: *receive, len: 0, written: false });
+    }
+
+    pub(in crate::proto) fn on_bounced_in(
+        &mut self,
+        io: &mut Io,
+        id: SendId,
+        (slot, len): (u32, usize),
+        result: Result<()>,
+    ) {
+        let Send { ref message, ref phase, ref life, receive, .. } = self.sends[id];
+        let is_wanted = matches!(phase, Phase::Bouncing) && !life.is_over();
+        if is_wanted && result.is_ok() {
+            let buffer = io.movers.gpu.bounce.exposure(slot);
+            return io.answer(message.peer, Frame::Bounced { receive, len, slot, buffer });
+        }
+        io.movers.gpu.bounce.take_back(message.peer, Some(slot));
+        if let (true, Err(error)) = (is_wanted, result) {
+            self.give_up_bouncing(io, id, error);
+        }
+    }
+
+    fn stage_ahead(&mut self, io: &mut Io, id: SendId, stages: usize) -> Result<()> {
+        loop {
+            let send = &self.sends[id];
+            let offset =
+                send.staged.back().map_or(send.cursor, |last| last.offset + last.buffer.len());
+            if send.message.buffer.gpu().is_none()
+                || send.staged.len() >= stages
+                || offset == send.len
+            {
+                return Ok(());
+            }
+            self.download(io, id, offset, STAGE.min(send.len - offset))?;
+        }
+    }
+
+    fn write_data(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
+        let send = &mut self.sends[id];
+        let (buffer, start, end) = match send.staged.front() {
+            Some(staged) if !staged.ready => return Ok(false),
+            Some(staged) => (&staged.buffer, staged.offset, staged.offset + staged.buffer.len()),
+            None => (&send.message.buffer, 0, send.len),
+        };
+        let (to, peer) = (send.message.peer, &mut io.links[send.message.peer]);
+        let len = (end - send.cursor).min(LONGEST_DATA).min(peer.capabilities.max_payload);
+        let part = buffer.part(send.cursor - start, len);
+        let entered = buffer.check(part.offset, len).and_then(|()| buffer.enter())?;
+        if !peer.write(&Frame::Data { receive: send.receive, len }, &[], Some(part)) {
+            return Ok(false);
+        }
+        drop(entered);
+        send.cursor += len;
+        let (is_last, is_own) = (send.cursor == send.len, send.message.endpoint.is_some());
+        let ((_, mark), after) = (peer.link.marks(), After::Send(id, send.life.lend()));
+        if is_last {
+            send.life.end(Ok(()));
+        }
+        if is_own {
+            self.outboxes[to].last_payload = mark;
+        }
+        if let Some(staged) = send.staged.pop_front_if(|_| send.cursor == end) {
+            io.once_written(to, After::Drop { _buffer: staged.buffer });
+        }
+        // A flush does not wait for an offer to be accepted, so the send makes good that flush's promise.
+        if is_last && is_own && send.flushes != self.flushes {
+            io.once_delivered(to, mark, after);
+        } else {
+            io.once_written(to, after);
+        }
+        Ok(true)
+    }
+}

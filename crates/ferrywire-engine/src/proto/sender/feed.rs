@@ -1,0 +1,219 @@
+//! Feeds a peer's link: answers first, then the backlog, then bulk data.
+
+use super::sends::{Message, Outgoing, Phase, Protocol, Send, Sender};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{Id, PeerId, SendId};
+use crate::kinds::Access;
+use crate::memory::Region;
+use crate::policy::tuning::{FRAGMENT, FRAMES_WRITTEN};
+use crate::proto::credit::MAX_EAGER;
+use crate::proto::io::{After, Io, Step};
+use crate::transport::{Links, Outbound, Peer};
+use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
+use crate::wire::{Envelope, Exposure};
+
+impl Message {
+    /// Writes the frame that begins an eager message, with its first `len` bytes. `send` awaits a `Done`, unless it is 0.
+    pub(super) fn write_first(&self, peer: &mut Peer, extra: &[u8], len: usize, send: u64) -> bool {
+        let (payload, whole) = (Some(self.buffer.part(0, len)), self.buffer.len());
+        match self.envelope {
+            Envelope::Tag { tag, .. } if len == whole && len <= FRAGMENT && send == 0 => peer
+                .link
+                .write(&Outbound { kind: Kind::Tag, head: &tag.to_le_bytes(), extra, payload }),
+            envelope => peer.write(&Frame::Message { envelope, len: whole, send }, extra, payload),
+        }
+    }
+
+    /// Lets a tagged message that will await its match be taken back without the peer's help.
+    fn take_ticket(&mut self, peer: &mut Peer) {
+        if let (Envelope::Tag { ticket: ticket @ 0, .. }, Some(rings)) =
+            (&mut self.envelope, peer.link.rings_mut())
+        {
+            *ticket = rings.take_ticket();
+        }
+    }
+}
+
+impl Sender {
+    /// Whether a message whose header has `extra` bytes of the application's goes without an offer.
+    pub(crate) fn is_eager(&self, links: &Links, message: &Message, extra: usize) -> bool {
+        let (&Message { peer, .. }, len) = (message, message.buffer.len());
+        match message.protocol {
+            Protocol::Eager => true,
+            Protocol::Rendezvous => false,
+            _ if message.envelope.needs_credit() && self.outboxes[peer].credit.wants_offers => {
+                false
+            }
+            // Registered memory can be revoked between two fragments, and only an offer can be given up half way.
+            _ if message.endpoint.is_none() && len > links[peer].capabilities.max_payload => false,
+            _ => {
+                len <= MAX_EAGER
+                    && extra + len < Self::eager_limit(links, peer, message.buffer.part(0, len))
+            }
+        }
+    }
+
+    /// Sends something in the order of the application's calls.
+    pub(in crate::proto) fn enqueue(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
+        let backlog = &mut self.outboxes[id].backlog;
+        backlog.push_back(outgoing);
+        if backlog.len() == 1 {
+            self.feed(io, id);
+        }
+        io.send_off(id);
+        if self.has_frames(id) {
+            io.links.mark_busy(id);
+        }
+    }
+
+    pub(in crate::proto) fn has_frames(&self, id: PeerId) -> bool {
+        self.outboxes[id].backlog.len() | self.outboxes[id].bulk.len() != 0
+    }
+
+    /// True if the link took anything.
+    pub(in crate::proto) fn feed(&mut self, io: &mut Io, id: PeerId) -> bool {
+        let answers = io.answers(id);
+        if answers == 0 && !self.has_frames(id) {
+            return false;
+        }
+        match io.open(id) {
+            // Descriptors or memory may come back, so the peer stays usable.
+            Err(error) if error.kind() == ErrorKind::Exhausted => self.fail_backlog(io, id, error),
+            opened => io.links.doom_on(id, opened),
+        }
+        let mut frames = 0;
+        while frames < FRAMES_WRITTEN
+            && io.links[id].link.can_write()
+            && io.write_answers(id)
+            && self.write_next(io, id)
+        {
+            frames += 1;
+        }
+        frames != 0 || io.answers(id) < answers
+    }
+
+    /// False if nothing can be written.
+    fn write_next(&mut self, io: &mut Io, peer: PeerId) -> bool {
+        let is_written = match self.outboxes[peer].backlog.front() {
+            None => return self.write_bulk(io, peer),
+            Some(&Outgoing::Send(id))
+                if self.sends.get(id).is_some_and(|at| !at.life.is_over()) =>
+            {
+                let moved = self.write_message(io, id);
+                // No other payload may come between the fragments of one.
+                return moved.inspect_err(|&error| self.abort(io, id, error)).unwrap_or(true)
+                    || (self.sends[id].cursor == 0 && self.write_bulk(io, peer));
+            }
+            Some(Outgoing::Frame(frame)) => io.links[peer].write(frame, &[], None),
+            Some(_) => true,
+        };
+        let outbox = &mut self.outboxes[peer];
+        match outbox.backlog.pop_front_if(|_| is_written) {
+            Some(Outgoing::Mark(after)) if matches!(*after, After::Barrier) => {
+                io.once_delivered(peer, outbox.last_payload, *after)
+            }
+            Some(Outgoing::Mark(after)) => io.once_written(peer, *after),
+            _ => {}
+        }
+        is_written
+    }
+
+    /// Takes the message at the front of the backlog one step on. False if it is stuck.
+    fn write_message(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
+        let send = &mut self.sends[id];
+        if send.cursor != 0 {
+            return Ok(self.write_fragment(io, id));
+        }
+        send.message.buffer.check(0, send.len)?;
+        if !send.staged.is_empty() {
+            let staged = send.staged.pop_front_if(|staged| staged.ready);
+            return Ok(staged.map(|staged| send.message.buffer = staged.buffer).is_some());
+        }
+        let Send { message, extra, len, .. } = &self.sends[id];
+        if !self.is_eager(&io.links, message, extra.len()) {
+            return Ok(self.write_offer(io, id));
+        }
+        if message.buffer.gpu().is_some() {
+            return self.download(io, id, 0, *len).map(|()| true);
+        }
+        let region = message.buffer.region().cloned();
+        let _entered = region.as_deref().map(Region::enter).transpose()?;
+        Ok(self.write_fragment(io, id))
+    }
+
+    fn write_offer(&mut self, io: &mut Io, id: SendId) -> bool {
+        let Send { message, extra, pins, shown, phase, len, .. } = &mut self.sends[id];
+        let source = io.expose(message.peer, message.buffer.part(0, *len), (Access::READ, pins));
+        if matches!(source, Exposure::Gpu { .. }) {
+            io.movers.gpu.pairs[message.peer].traffic.offered(io.links.pace.now);
+        }
+        let peer = &mut io.links[message.peer];
+        message.take_ticket(peer);
+        let offer = Frame::Offer { envelope: message.envelope, len: *len, send: id.word(), source };
+        let is_written = peer.write(&offer, extra, None);
+        if is_written {
+            (*shown, *phase) = (source.is_reachable(), Phase::Sent);
+            self.outboxes[message.peer].backlog.pop_front();
+        }
+        is_written
+    }
+
+    fn write_fragment(&mut self, io: &mut Io, id: SendId) -> bool {
+        let Send { message, extra, life, phase, cursor, .. } = &mut self.sends[id];
+        let (peer, outbox) = (&mut io.links[message.peer], &mut self.outboxes[message.peer]);
+        let (whole, window) = (message.buffer.len(), peer.capabilities.window);
+        let len = (whole - *cursor).min(match outbox.backlog.len() {
+            1 if !peer.capabilities.is_remote() && message.endpoint.is_some() => {
+                (whole / 4).clamp(FRAGMENT, MAX_PAYLOAD)
+            }
+            // On a ring the reader is then behind, so the copies overlap anyway.
+            _ => peer.capabilities.max_payload,
+        });
+        let needs_credit = *cursor == 0 && message.envelope.needs_credit();
+        let is_written = if *cursor != 0 {
+            let payload = Some(message.buffer.part(*cursor, len));
+            peer.link.write(&Outbound { kind: Kind::More, head: &[], extra: &[], payload })
+        } else {
+            if message.synchronous {
+                message.take_ticket(peer);
+            }
+            (!needs_credit || outbox.credit.is_within(window))
+                && message.write_first(
+                    peer,
+                    extra,
+                    len,
+                    if message.synchronous { id.word() } else { 0 },
+                )
+        };
+        if !is_written {
+            return false;
+        }
+        if needs_credit {
+            outbox.credit.spend(whole);
+        }
+        if message.endpoint.is_some() {
+            outbox.last_payload = peer.link.marks().1;
+        }
+        *cursor += len;
+        if *cursor == whole {
+            outbox.backlog.pop_front();
+            *phase = Phase::Sent;
+            io.once_written(message.peer, After::Send(id, life.lend()));
+            if !message.synchronous {
+                life.end(Ok(()));
+            }
+        }
+        true
+    }
+
+    /// Fails everything that waits its turn.
+    pub(in crate::proto) fn fail_backlog(&mut self, io: &mut Io, id: PeerId, error: Error) {
+        for outgoing in std::mem::take(&mut self.outboxes[id].backlog) {
+            match outgoing {
+                Outgoing::Send(send) => self.end(io, send, Err(error)),
+                Outgoing::Frame(frame) => io.steps.push_back(Step::Unsent(id, frame, error)),
+                Outgoing::Mark(after) => io.steps.push_back(Step::Written(id, *after, Err(error))),
+            }
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! The sending side of every message, whatever its envelope.
+
+mod bulk;
+mod feed;
+mod sends;
+mod start;
+
+pub(super) use sends::Outgoing;
+pub use sends::{AmOptions, Protocol};
+pub(crate) use sends::{Message, Sender};

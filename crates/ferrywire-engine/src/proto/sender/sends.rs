@@ -1,0 +1,273 @@
+//! Sends in flight, what waits for each peer, and how a send ends.
+
+use std::collections::VecDeque;
+
+use slotmap::SlotMap;
+
+use crate::error::{Error, Result};
+use crate::ids::{EndpointId, PeerId, PerPeer, Records, SendId};
+use crate::kinds::{MemoryKind, Path};
+use crate::memory::{Buffer, Lease, Life, Part};
+use crate::mover::{Movers, Pins, Waiter};
+use crate::policy::tuning::FRAGMENT;
+use crate::proto::credit::Credit;
+use crate::proto::event::Completion;
+use crate::proto::io::{After, Io, Notify};
+use crate::transport::{Links, Peer, Share};
+use crate::wire::frame::Frame;
+use crate::wire::{Envelope, Exposure};
+
+/// Whether a payload travels with its header, or waits until the receiver has a place for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// Whichever is faster.
+    #[default]
+    Auto,
+    /// With its header.
+    Eager,
+    /// When the receiver asks for it.
+    Rendezvous,
+}
+
+/// How to send an active message.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AmOptions {
+    /// Whether the receiver gets an endpoint to answer on.
+    pub reply: bool,
+    /// How the payload travels.
+    pub protocol: Protocol,
+}
+
+#[derive(Default)]
+pub(crate) struct Sender {
+    pub(super) sends: SlotMap<SendId, Send>,
+    pub(crate) outboxes: PerPeer<Outbox>,
+    /// Each endpoint's sends in flight, among some that have ended.
+    pub(super) by_endpoint: Records<EndpointId, Vec<SendId>>,
+    /// Transfers in which this side has copying to do.
+    pub(crate) pushing: Vec<SendId>,
+    /// How many flushes and orderly closes there have been.
+    pub(in crate::proto) flushes: u32,
+    /// The shortest payload that is not sent whole.
+    pub(crate) whole_limit: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    /// What waits its turn. A message that is partly written stays at the front.
+    pub(super) backlog: VecDeque<Outgoing>,
+    /// For each fence that has yet to pass, the application's messages behind it.
+    pub(super) fenced: VecDeque<Vec<Outgoing>>,
+    pub(crate) credit: Credit,
+    /// Accepted offers whose payloads go through the link or through bounce buffers.
+    pub(super) bulk: VecDeque<SendId>,
+    /// The mark behind the last payload of the application's.
+    pub(super) last_payload: u64,
+    /// Answers to the peer's gets and atomics that are on their way.
+    pub(in crate::proto) replies: usize,
+    /// The link's failure, if payloads were then undelivered. The next flush of the worker, or orderly close, reports it.
+    pub(in crate::proto) lost: Option<Error>,
+}
+
+impl Outbox {
+    /// Whether a message may be written now.
+    #[inline(always)]
+    pub(crate) fn is_clear(&self, peer: &Peer, needs_credit: bool) -> bool {
+        self.backlog.len() | self.fenced.len() == 0
+            && (!needs_credit
+                || (!self.credit.wants_offers && self.credit.is_within(peer.capabilities.window)))
+    }
+}
+
+/// Something that must reach the peer in the order of the application's calls.
+pub(in crate::proto) enum Outgoing {
+    Send(SendId),
+    Frame(Box<Frame>),
+    /// Waits until everything before it is written, and a barrier until that is delivered too.
+    Mark(Box<After>),
+}
+
+pub(crate) struct Message {
+    pub(crate) peer: PeerId,
+    /// Absent for the answer to a get.
+    pub(crate) endpoint: Option<EndpointId>,
+    pub(crate) envelope: Envelope,
+    /// An eager GPU payload is replaced by its staged copy.
+    pub(crate) buffer: Buffer,
+    pub(crate) notify: Notify,
+    pub(crate) protocol: Protocol,
+    pub(crate) synchronous: bool,
+}
+
+impl Message {
+    #[inline(always)]
+    pub(crate) fn new(
+        (peer, endpoint): (PeerId, Option<EndpointId>),
+        envelope: Envelope,
+        buffer: Buffer,
+        notify: Notify,
+    ) -> Self {
+        Self {
+            peer,
+            endpoint,
+            envelope,
+            buffer,
+            notify,
+            protocol: Protocol::Auto,
+            synchronous: false,
+        }
+    }
+}
+
+pub(super) struct Send {
+    pub(super) message: Message,
+    /// An active message's header.
+    pub(super) extra: Vec<u8>,
+    pub(super) memory: MemoryKind,
+    pub(super) life: Life,
+    pub(super) phase: Phase,
+    /// Whether its offer let the peer copy from the buffer.
+    pub(super) shown: bool,
+    pub(super) pins: Pins,
+    pub(super) path: Option<Path>,
+    /// The peer's name for the receive, and how much it wants.
+    pub(super) receive: u64,
+    pub(super) len: usize,
+    /// Bytes given to the link or to a mover.
+    pub(super) cursor: usize,
+    /// Downloads from the GPU, in order, that the link has not taken.
+    pub(super) staged: VecDeque<Staged>,
+    /// Why the peer was asked to give it back.
+    pub(super) withdrawn: Option<Error>,
+    /// The worker's count of flushes when it started.
+    pub(super) flushes: u32,
+}
+
+pub(super) enum Phase {
+    /// In the peer's backlog.
+    Queued,
+    /// Waiting for the receiver.
+    Sent,
+    Streaming,
+    Bouncing,
+    /// Copying into the peer's buffer: the chunks that it can claim, or everything if it has no share in a claim.
+    Writing(Box<Exposure>, Option<Share>),
+}
+
+pub(super) struct Staged {
+    pub(super) offset: usize,
+    pub(super) buffer: Buffer,
+    pub(super) ready: bool,
+}
+
+impl Sender {
+    pub(crate) fn new(rendezvous_threshold: Option<usize>) -> Self {
+        let whole_limit = rendezvous_threshold.unwrap_or(usize::MAX).min(FRAGMENT + 1);
+        Self { whole_limit, ..Self::default() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.sends.len()
+    }
+
+    pub(crate) fn contains(&self, id: SendId) -> bool {
+        self.sends.contains_key(id)
+    }
+
+    /// The length from which a payload like this one goes by rendezvous.
+    pub(crate) fn eager_limit(links: &Links, peer: PeerId, part: Part<'_>) -> usize {
+        links.context.config().rendezvous_threshold.unwrap_or_else(|| {
+            let is_registered = Movers::is_registered(links, peer, part);
+            links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered)
+        })
+    }
+
+    /// The send, unless it has its outcome.
+    pub(super) fn open(&mut self, id: SendId) -> Option<&mut Send> {
+        self.sends.get_mut(id).filter(|send| !send.life.is_over())
+    }
+
+    /// Starts to bring part of a send's GPU buffer to the host.
+    pub(super) fn download(
+        &mut self,
+        io: &mut Io,
+        id: SendId,
+        offset: usize,
+        len: usize,
+    ) -> Result<()> {
+        let Send { message, life, staged, .. } = &mut self.sends[id];
+        let waiter = || Waiter::Downloaded(id, offset, life.lend());
+        let buffer = io.movers.gpu.download(&io.links, message.buffer.part(offset, len), waiter)?;
+        staged.push_back(Staged { offset, buffer, ready: false });
+        Ok(())
+    }
+
+    pub(in crate::proto) fn on_downloaded(
+        &mut self,
+        io: &mut Io,
+        id: SendId,
+        offset: usize,
+        result: Result<()>,
+    ) {
+        let staged = self.sends[id].staged.iter_mut().find(|staged| staged.offset == offset);
+        match result {
+            Ok(()) => staged.into_iter().for_each(|staged| staged.ready = true),
+            Err(error) => self.abort(io, id, error),
+        }
+    }
+
+    /// Ends a send whose own side has failed, and tells a receive that awaits it.
+    pub(super) fn abort(&mut self, io: &mut Io, id: SendId, error: Error) {
+        let Some(Send { message, receive, .. }) = self.sends.get(id) else { return };
+        let receive =
+            if let Envelope::Reply { receive } = message.envelope { receive } else { *receive };
+        if receive != 0 {
+            io.answer(message.peer, Frame::Abort { receive, result: Err(error) });
+        }
+        self.end(io, id, Err(error));
+    }
+
+    /// Gives a send its outcome.
+    pub(super) fn end(&mut self, io: &mut Io, id: SendId, result: Result<()>) {
+        if let Some(send) = self.sends.get_mut(id) {
+            send.life.end(result);
+            self.settle(io, id);
+        }
+    }
+
+    pub(in crate::proto) fn release(
+        &mut self,
+        io: &mut Io,
+        id: SendId,
+        lease: Lease,
+        result: Result<()>,
+    ) {
+        self.sends[id].life.take_back(lease, result);
+        self.settle(io, id);
+    }
+
+    /// The one place where a send with a record completes.
+    fn settle(&mut self, io: &mut Io, id: SendId) {
+        let Some(result) = self.sends[id].life.settled() else { return };
+        let Some(Send { message, memory, phase, shown, path, .. }) = self.sends.remove(id) else {
+            return;
+        };
+        if let Some(peer) = io.links.peers.get_mut(message.peer) {
+            if message.endpoint.is_none() {
+                self.outboxes[message.peer].replies -= 1;
+            } else if result.is_ok() {
+                peer.ledger.count(path.unwrap_or(peer.path()), memory, message.buffer.len());
+                if shown {
+                    let declined = &mut io.movers.refusals[message.peer].declined;
+                    declined[usize::from(memory.on_gpu())] = matches!(phase, Phase::Streaming);
+                }
+            }
+            if let (ticket @ 1.., Some(rings)) = (message.envelope.ticket(), peer.link.rings_mut())
+            {
+                rings.return_ticket(ticket);
+            }
+        }
+        io.notify(message.peer, message.notify, Completion::of(result));
+    }
+}

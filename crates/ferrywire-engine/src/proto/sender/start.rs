@@ -1,0 +1,182 @@
+//! Starts sends, holds them behind fences, and takes them back.
+
+use std::collections::VecDeque;
+
+use super::sends::{Message, Outgoing, Phase, Protocol, Send, Sender};
+use crate::error::{Error, Result};
+use crate::ids::{EndpointId, Id, PeerId, SendId};
+use crate::memory::Life;
+use crate::policy::tuning::STAGED_AHEAD;
+use crate::proto::credit::MAX_EAGER;
+use crate::proto::event::Op;
+use crate::proto::io::{After, Io, Notify};
+use crate::wire::MAX_AM_HEADER;
+use crate::wire::frame::Frame;
+
+impl Sender {
+    /// `extra` is an active message's header, which is copied before this returns.
+    pub(crate) fn start(&mut self, io: &mut Io, message: Message, extra: &[u8]) -> Result<Op> {
+        let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
+        if extra.len() > MAX_AM_HEADER {
+            return Err(Error::argument("an active message's header holds at most 8,100 bytes"));
+        }
+        if message.protocol == Protocol::Eager && len > MAX_EAGER {
+            return Err(Error::argument("an eager active message holds at most 1 GiB"));
+        }
+        io.links.sound(peer)?;
+        if self.write_whole(io, &message, extra) {
+            let Message { notify, buffer, .. } = message;
+            io.once_written(peer, After::Whole { notify, memory, len, _buffer: buffer });
+            io.send_off(peer);
+            return Ok(Op::Other);
+        }
+        message.buffer.check(0, len)?;
+        let stages = message.buffer.gpu().is_some()
+            && self.outboxes[peer].backlog.len() < STAGED_AHEAD
+            && self.is_eager(&io.links, &message, extra.len());
+        let Message { endpoint, notify, .. } = message;
+        let id = self.sends.insert(Send {
+            message,
+            extra: extra.to_vec(),
+            memory,
+            life: Life::default(),
+            phase: Phase::Queued,
+            shown: false,
+            pins: None,
+            path: None,
+            receive: 0,
+            len,
+            cursor: 0,
+            staged: VecDeque::new(),
+            withdrawn: None,
+            flushes: self.flushes,
+        });
+        match endpoint.map(|endpoint| &mut self.by_endpoint[endpoint]) {
+            Some(list) => {
+                // Those that have ended are swept out whenever the list is full.
+                if list.len() == list.capacity() {
+                    list.retain(|&send| self.sends.contains_key(send));
+                    list.reserve(list.len());
+                }
+                list.push(id);
+            }
+            None => self.outboxes[peer].replies += 1,
+        }
+        if stages && let Err(error) = self.download(io, id, 0, len) {
+            self.abort(io, id, error);
+        }
+        match notify {
+            Notify::Application(_) => self.enqueue_fenced(io, peer, Outgoing::Send(id)),
+            // An access has passed its barriers already, and the answer to a get has none.
+            _ => self.enqueue(io, peer, Outgoing::Send(id)),
+        }
+        Ok(Op::Send(id))
+    }
+
+    /// Gives the link a short host message that nothing is ahead of. It then needs no record (tcp_rate_8).
+    fn write_whole(&mut self, io: &mut Io, message: &Message, extra: &[u8]) -> bool {
+        let (id, len, needs_credit) =
+            (message.peer, message.buffer.len(), message.envelope.needs_credit());
+        let outbox = &mut self.outboxes[id];
+        let is_written = extra.len() + len < self.whole_limit
+            && message.endpoint.is_some()
+            && message.buffer.gpu().is_none()
+            && !(message.synchronous || message.protocol == Protocol::Rendezvous)
+            && outbox.is_clear(&io.links[id], needs_credit)
+            && io.write_answers(id)
+            && message.write_first(&mut io.links[id], extra, len, 0);
+        if is_written {
+            outbox.last_payload = io.links[id].link.marks().1;
+            needs_credit.then(|| outbox.credit.spend(len));
+        }
+        is_written
+    }
+
+    /// Sends something of the application's, once the fences before it have passed.
+    pub(in crate::proto) fn enqueue_fenced(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
+        match self.outboxes[id].fenced.back_mut() {
+            Some(behind) => behind.push(outgoing),
+            None => self.enqueue(io, id, outgoing),
+        }
+    }
+
+    pub(in crate::proto) fn raise_fence(&mut self, id: PeerId) {
+        self.outboxes[id].fenced.push_back(Vec::new());
+    }
+
+    /// The oldest fence has passed.
+    pub(in crate::proto) fn lift_fence(&mut self, io: &mut Io, id: PeerId) {
+        let behind = self.outboxes[id].fenced.pop_front().into_iter().flatten();
+        behind.for_each(|outgoing| self.enqueue(io, id, outgoing));
+    }
+
+    /// Whether the application's payloads that the link has taken arrive even if this process exits.
+    pub(in crate::proto) fn has_delivered(&self, io: &mut Io, id: PeerId) -> bool {
+        io.links[id].link.has_delivered(self.outboxes[id].last_payload)
+    }
+
+    /// The same, and nothing else is to be written.
+    pub(in crate::proto) fn has_sent_all(&self, io: &mut Io, id: PeerId) -> bool {
+        self.outboxes[id].backlog.is_empty()
+            && io.links[id].unwritten() == 0
+            && self.has_delivered(io, id)
+    }
+
+    /// Takes back a send that has not matched.
+    pub(crate) fn withdraw(&mut self, io: &mut Io, id: SendId, reason: Error) {
+        let Some(send) = self.open(id) else { return };
+        match send.phase {
+            Phase::Queued if send.cursor == 0 => self.end(io, id, Err(reason)),
+            Phase::Sent if send.withdrawn.is_none() => {
+                send.withdrawn = Some(reason);
+                let (peer, ticket) = (send.message.peer, send.message.envelope.ticket());
+                let own = io.links[peer].link.rings().and_then(|rings| rings.own_ticket(ticket));
+                let is_revoked = own.is_some_and(|ticket| ticket.revoke(id.word()));
+                io.answer(peer, Frame::Withdraw { send: id.word(), ticket });
+                if is_revoked {
+                    self.end(io, id, Err(reason));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The same for all of an endpoint's. True if the peer still has a part in any.
+    pub(in crate::proto) fn withdraw_all(&mut self, io: &mut Io, endpoint: EndpointId) -> bool {
+        let ids = self.by_endpoint[endpoint].clone();
+        ids.iter().for_each(|&id| self.withdraw(io, id, Error::CANCELED));
+        let mut left = ids.into_iter().filter_map(|id| self.sends.get(id));
+        left.any(|send| !(matches!(send.phase, Phase::Queued) && send.life.is_over()))
+    }
+
+    /// Ends an offer that its peer has not answered, if the payload cannot leave without this side. A receive that the
+    /// peer matches with it after all is told that it was cancelled.
+    pub(crate) fn give_up(&mut self, io: &mut Io, id: SendId, reason: Error) {
+        let is_out_of_reach = |send: &mut Send| {
+            matches!(send.phase, Phase::Sent)
+                && (send.cursor, send.receive) == (0, 0)
+                && send.len != 0
+                && !send.shown
+                && io.links[send.message.peer].capabilities.is_remote()
+        };
+        if self.open(id).is_some_and(is_out_of_reach) {
+            self.end(io, id, Err(reason));
+        }
+    }
+
+    pub(in crate::proto) fn has_any_to(&self, peer: PeerId) -> bool {
+        self.sends.values().any(|send| send.message.peer == peer)
+    }
+
+    /// Fails all that was to go to a peer.
+    pub(in crate::proto) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error) {
+        self.fail_backlog(io, peer, error);
+        self.outboxes[peer].fenced.clear();
+        self.outboxes[peer].bulk.clear();
+        let open =
+            self.sends.iter().filter(|(_, at)| at.message.peer == peer && !at.life.is_over());
+        for id in open.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.end(io, id, Err(error));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a transport does for one link. The defaults are those of a link that is not up, or has no need of the call.
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::memory::Part;
+use crate::span::Span;
+use crate::wire::frame::Kind;
+
+pub(crate) trait Transport {
+    fn can_write(&self) -> bool {
+        false
+    }
+
+    /// Takes the whole frame, or nothing if there is no room. The payload may be read until the frame is written.
+    fn write(&mut self, _: &Outbound<'_>) -> bool {
+        false
+    }
+
+    /// The mark up to which the kernel or the NIC has the frames, and the one behind all that `write` has taken.
+    fn marks(&self) -> (u64, u64) {
+        (0, 0)
+    }
+
+    /// Writes as many of the frames as can be.
+    fn transmit(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the frames up to a mark are with the peer's host, and so arrive even if this process exits.
+    fn has_delivered(&mut self, _: u64) -> bool {
+        true
+    }
+
+    /// Has the worker woken when a full link has room again.
+    fn ask_for_room(&mut self) {}
+
+    /// Drops what is not written, takes back the buffers that the peer was shown, and tells it that no more will come.
+    /// Reading goes on. False if there is no other end to hear it.
+    fn shut_down(&mut self) -> bool {
+        false
+    }
+
+    /// How many payload bytes are next, and could be read straight to their place.
+    fn payload_ahead(&self) -> usize {
+        0
+    }
+
+    /// Reads once, beginning with such a place if one is given. Answers how many bytes went there, and how many came in all.
+    fn receive(&mut self, _: Option<Span>) -> Result<(usize, usize)> {
+        Ok((0, 0))
+    }
+
+    /// The next frame that `receive` has read. Its bytes stay valid until the link is next read.
+    fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
+        Ok(None)
+    }
+
+    /// Has the poller tell of arrivals, or no longer. Answers whether it does.
+    fn watch(&mut self, _: bool) -> bool {
+        true
+    }
+
+    fn is_watched(&self) -> bool {
+        true
+    }
+
+    /// Whether only `check_host` would notice the death of the peer's host.
+    fn needs_checking(&self) -> bool {
+        false
+    }
+
+    /// Fails if the peer's host has left us unanswered for so long.
+    fn check_host(&mut self, _: Duration) -> Result<()> {
+        Ok(())
+    }
+
+    /// Keeps what is written on its way, for a worker that reads no more. Fails if the peer has gone.
+    fn linger(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A frame to write: its header, an active message's header, and a payload in host memory.
+pub(crate) struct Outbound<'a> {
+    pub(crate) kind: Kind,
+    pub(crate) head: &'a [u8],
+    pub(crate) extra: &'a [u8],
+    pub(crate) payload: Option<Part<'a>>,
+}
+
+impl Outbound<'_> {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.head.len() + self.extra.len() + self.payload.map_or(0, |payload| payload.len)
+    }
+
+    /// The header goes last: it shares the line that the reader is polling, which should change hands only once.
+    #[inline]
+    pub(super) fn copy_to(&self, to: Span, past_caches: bool) {
+        let headers = self.head.len() + self.extra.len();
+        if let Some(Part { buffer, offset, len }) = self.payload {
+            match buffer.contiguous().filter(|_| past_caches) {
+                Some(whole) => to.part(headers, len).stream(whole.part(offset, len).bytes()),
+                None => buffer.read(offset, to.part(headers, len)),
+            }
+        }
+        to.part(self.head.len(), self.extra.len()).write(self.extra);
+        to.write(self.head);
+    }
+}

@@ -1,0 +1,246 @@
+//! A worker's peers: which there are, which need attention, and how their links end.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use slotmap::SlotMap;
+
+use super::link::Link;
+use super::peer::{Ending, Peer};
+use super::verbs::Nics;
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::PeerId;
+use crate::kinds::Path;
+use crate::os::clock::{self, Millis};
+use crate::os::poller::Poller;
+use crate::os::{host, process};
+use crate::wire::address::{Address, Identity};
+
+pub(crate) struct Links {
+    pub(crate) peers: SlotMap<PeerId, Peer>,
+    /// After the peers, so that their queue pairs have stopped.
+    pub(super) nics: Nics,
+    /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
+    pub(super) directory: HashMap<u64, PeerId>,
+    /// Peers whose links are polled. The others announce themselves through the poller.
+    pub(crate) hot: Vec<PeerId>,
+    /// Those of them that the poller has just named, or that have become hot since it was last asked.
+    pub(super) woken: Vec<PeerId>,
+    /// Peers with something to write or issue.
+    pub(crate) busy: Vec<PeerId>,
+    /// Peers that [`Self::doom`] or [`Self::cut`] has named. A link is never dropped while a frame is being handled.
+    pub(crate) doomed: Vec<PeerId>,
+    /// How many links can be polled, how many of those that take a system call are hot, and how many cross a network.
+    pub(super) pollable: usize,
+    pub(super) hot_sockets: usize,
+    pub(crate) remote: usize,
+    pub(crate) pace: Pace,
+    pub(crate) poller: Poller,
+    pub(crate) address: Address,
+    pub(crate) context: Arc<Context>,
+}
+
+/// Who takes the worker's turns, and when the slower duties are due.
+#[derive(Default)]
+pub(crate) struct Pace {
+    /// Whether a turn is running, which will itself write and submit what is queued.
+    pub(crate) in_progress: bool,
+    /// The time when last read.
+    pub(crate) now: Millis,
+    pub(crate) turn: u64,
+    /// The turn in which the poller is asked at the latest.
+    pub(crate) poll_at: u64,
+    pub(crate) next_tick: Millis,
+    /// Whether this worker has ever been armed, so that its rings' producers must fence.
+    pub(crate) sleeps: bool,
+    /// Whether the service thread is taking the turns, and whether it leaves the rings to the application.
+    pub(crate) unattended: bool,
+    pub(crate) skips_rings: bool,
+    /// When rings that were left without a fence can be trusted to ring their doorbells.
+    pub(super) recheck_at: Option<Millis>,
+}
+
+impl Pace {
+    /// Has the next turn ask the poller, and tick.
+    pub(crate) fn hasten(&mut self) {
+        (self.poll_at, self.next_tick) = (0, 0);
+    }
+
+    /// Whether the rings must be able to end a sleep.
+    pub(super) fn needs_doorbells(&self) -> bool {
+        self.sleeps || (self.unattended && !self.skips_rings)
+    }
+}
+
+impl Links {
+    pub(crate) fn new(context: Arc<Context>) -> Result<Self> {
+        let (worker, secret) = (process::random()?, [process::random()?, process::random()?]);
+        let (namespace, user) = (host::network_namespace(), host::user_word(host::own_user()));
+        let nic = context.ports.first().is_some_and(|port| port.is_ours());
+        let identity = Identity { worker, secret, namespace, user, local: false, nic };
+        Ok(Self {
+            peers: SlotMap::default(),
+            nics: Nics::default(),
+            directory: HashMap::new(),
+            hot: Vec::new(),
+            woken: Vec::new(),
+            busy: Vec::new(),
+            doomed: Vec::new(),
+            pollable: 0,
+            hot_sockets: 0,
+            remote: 0,
+            pace: Pace { now: clock::now(), ..Pace::default() },
+            poller: Poller::new()?,
+            address: Address { identity, sockets: Vec::new() },
+            context,
+        })
+    }
+
+    /// A peer that has not failed.
+    #[inline]
+    pub(crate) fn sound(&self, id: PeerId) -> Result<&Peer> {
+        let peer = self.peers.get(id).ok_or(Error::PEER_GONE)?;
+        peer.failure.map_or(Ok(peer), Err)
+    }
+
+    /// The record of worker `worker`, which is made if there is none.
+    pub(super) fn peer_named(&mut self, worker: u64, path: Path) -> PeerId {
+        let live = self.directory.get(&worker).copied().filter(|&id| self.sound(id).is_ok());
+        live.unwrap_or_else(|| {
+            let id = self.peers.insert(Peer { listed_as: Some(worker), ..Peer::new(worker, path) });
+            self.directory.insert(worker, id);
+            id
+        })
+    }
+
+    /// Gives a peer another link, and returns the one that it had.
+    pub(super) fn replace_link(&mut self, id: PeerId, link: Link) -> Link {
+        let count = |link: &Link| (usize::from(link.is_pollable()), usize::from(link.is_remote()));
+        let ((pollable, remote), old) = (count(&link), count(&self[id].link));
+        (self.pollable, self.remote) =
+            (self.pollable + pollable - old.0, self.remote + remote - old.1);
+        std::mem::replace(&mut self[id].link, link)
+    }
+
+    /// Gives a peer a link that is up.
+    pub(super) fn set_link(&mut self, id: PeerId, path: Path, link: Link) {
+        self.replace_link(id, link);
+        self[id].expect(path);
+        self.heat(id);
+        self.mark_busy(id);
+    }
+
+    /// Has a peer's link polled on every turn, if it can be.
+    pub(super) fn heat(&mut self, id: PeerId) {
+        let peer = &mut self.peers[id];
+        peer.active = true;
+        if peer.link.is_pollable() && !std::mem::replace(&mut peer.hot, true) {
+            self.hot_sockets += usize::from(peer.link.rings().is_none());
+            self.hot.push(id);
+            self.woken.push(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mark_busy(&mut self, id: PeerId) {
+        if let Some(peer) = self.peers.get_mut(id).filter(|peer| !peer.busy) {
+            peer.busy = true;
+            self.busy.push(id);
+        }
+    }
+
+    /// A lone system call for a peer is made at once, and those that follow it before the next turn are gathered.
+    /// True for the first.
+    #[inline]
+    pub(crate) fn begin_burst(&mut self, id: PeerId) -> bool {
+        self.mark_busy(id);
+        !std::mem::replace(&mut self[id].burst, true)
+    }
+
+    /// Notes that a busy peer has its turn. False if it has failed.
+    pub(crate) fn begin_serving(&mut self, id: PeerId) -> bool {
+        let Some(peer) = self.peers.get_mut(id) else { return false };
+        (peer.busy, peer.burst) = (false, false);
+        peer.failure.is_none()
+    }
+
+    /// Has the worker fail a peer whose link has broken. `detail` says more than `error` can.
+    #[cold]
+    pub(crate) fn doom(&mut self, id: PeerId, error: Error, detail: String) {
+        let Some(peer) = self.peers.get_mut(id) else { return };
+        peer.broken = true;
+        if peer.failure.is_none() {
+            peer.failure_detail = detail;
+        }
+        self.cut(id, error);
+    }
+
+    /// The same if `result` is an error.
+    #[inline]
+    pub(crate) fn doom_on(&mut self, id: PeerId, result: Result<()>) {
+        result.unwrap_or_else(|error| self.doom(id, error, String::new()));
+    }
+
+    /// The same for a link that either side gives up. What the peer still sends through it arrives.
+    #[cold]
+    pub(crate) fn cut(&mut self, id: PeerId, error: Error) {
+        let peer = &mut self.peers[id];
+        if peer.failure.is_none() || peer.ending == Ending::Draining {
+            peer.failure.get_or_insert(error);
+            self.doomed.push(id);
+        }
+    }
+
+    /// Gives up a link whose two rings do not belong together: either side may have dropped its link and made another
+    /// meanwhile. The peer's messages are still good, but its answers are to requests that this link never made.
+    pub(crate) fn mispair(&mut self, id: PeerId) {
+        self.cut(id, Error::MISPAIRED);
+        // It may have failed already, with its ring still to be read out.
+        self[id].failure = Some(Error::MISPAIRED);
+    }
+
+    /// Stops all writing to a failed peer. False if it has no link that could tell it so.
+    pub(crate) fn shut_down(&mut self, id: PeerId, error: Error) -> bool {
+        use ErrorKind::{Canceled, ConnectionReset, Rejected};
+        let is_usual = matches!(error.kind(), ConnectionReset | Canceled | Rejected);
+        let (level, peer) =
+            (if is_usual { log::Level::Debug } else { log::Level::Warn }, &mut self.peers[id]);
+        log::log!(level, "lost peer {:016x}: {error} {}", peer.worker, peer.failure_detail);
+        let name = peer.listed_as.take().filter(|name| self.directory.get(name) == Some(&id));
+        name.and_then(|name| self.directory.remove(&name));
+        peer.link.shut_down()
+    }
+
+    pub(crate) fn drop_link(&mut self, id: PeerId) {
+        let link = self.replace_link(id, Link::Down);
+        if std::mem::take(&mut self[id].hot) {
+            self.hot_sockets -= usize::from(link.rings().is_none());
+            self.hot.retain(|&other| other != id);
+        }
+        self[id].ending = Ending::Ended;
+        self.nics.pairing.retain(|&other| other != id);
+        match link {
+            Link::Pairing(mut pairing) => pairing.release(&mut self.nics.queues, self.pace.now),
+            Link::Verbs(link) => link.close(&mut self.nics.queues, self.pace.now),
+            _ => {}
+        }
+    }
+}
+
+impl Index<PeerId> for Links {
+    type Output = Peer;
+
+    #[inline(always)]
+    fn index(&self, id: PeerId) -> &Peer {
+        &self.peers[id]
+    }
+}
+
+impl IndexMut<PeerId> for Links {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
+        &mut self.peers[id]
+    }
+}

@@ -1,0 +1,147 @@
+//! Links whose frames arrive through queues that all peers share, and the rails beside them for reads and writes.
+
+use super::link::Link;
+use super::links::Links;
+use super::verbs::{Rails, Segment, take_frame};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{Id, PeerId};
+use crate::span::Span;
+use crate::verbs::{Completion, Port};
+use crate::wire::frame::Kind;
+use crate::wire::verbs::{Notice, RAILS};
+
+impl Links {
+    #[inline(always)]
+    pub(crate) fn has_shared_queues(&self) -> bool {
+        !self.nics.queues.is_empty()
+    }
+
+    pub(crate) fn uses_shared_queues(&self, id: PeerId) -> bool {
+        matches!(self[id].link, Link::Pairing(_) | Link::Verbs(_))
+    }
+
+    /// Collects completions for [`Self::next_shared_frame`]. True if there are any.
+    pub(crate) fn poll_shared_queues(&mut self) -> bool {
+        for index in 0..self.nics.queues.len() {
+            let (queues, found) = (&mut self.nics.queues[index], &mut self.nics.completions);
+            let before = found.len();
+            let result = queues.completions.poll(|completion| found.push_back((index, completion)));
+            if found.len() == before {
+                queues.bury(self.pace.now);
+            }
+            result.unwrap_or_else(|error| self.lose_nics(error));
+        }
+        !(self.nics.completions.is_empty() && self.nics.early.is_empty())
+    }
+
+    #[cold]
+    fn lose_nics(&mut self, error: Error) {
+        let linked: Vec<_> = self.peers.keys().filter(|&id| self.uses_shared_queues(id)).collect();
+        linked.into_iter().for_each(|id| self.doom_on(id, Err(error)));
+    }
+
+    /// Acts on completions up to the next frame. Its bytes stay valid until the next call.
+    pub(crate) fn next_shared_frame(&mut self) -> Option<(PeerId, Kind, Span)> {
+        loop {
+            if let Some(Segment { peer: id, rest, .. }) = &mut self.nics.reading
+                && rest.len() != 0
+                && (self.peers.get(*id)).is_some_and(|at| {
+                    at.failure.is_none_or(|why| why.kind() != ErrorKind::Protocol)
+                })
+            {
+                match (*id, take_frame(rest)) {
+                    (id, Ok((kind, frame))) => return Some((id, kind, frame)),
+                    (id, Err(error)) => self.doom_on(id, Err(error)),
+                }
+            }
+            if let Some(Segment { home: Ok((index, buffer)), .. }) = self.nics.reading.take()
+                && let Some(pool) = &mut self.nics.queues[index].pool
+            {
+                pool.recycle(buffer).unwrap_or_else(|error| self.lose_nics(error));
+            }
+            if let Some((peer, mut bytes, credits)) = self.nics.early.pop_front() {
+                let rest = Span::of_vec(&mut bytes);
+                self.on_segment(Segment { peer, rest, home: Err(bytes) }, Ok(credits));
+            } else {
+                let (index, completion) = self.nics.completions.pop_front()?;
+                self.on_completion(index, completion);
+            }
+        }
+    }
+
+    fn on_completion(&mut self, index: usize, completion: Completion) {
+        let (Completion::Received { queue, .. } | Completion::Sent { queue, .. }) = completion;
+        let queues = &mut self.nics.queues;
+        let peer = queues[index].owner(queue).map(PeerId::from_word).unwrap_or_default();
+        match (completion, self.peers.get_mut(peer).map(|peer| &mut peer.link)) {
+            (Completion::Received { buffer, len, immediate, result, .. }, _) => {
+                let Some(pool) = &queues[index].pool else { return };
+                let (rest, home) = (pool.span(buffer).part(0, len), Ok((index, buffer)));
+                self.on_segment(Segment { peer, rest, home }, result.map(|()| immediate));
+            }
+            (Completion::Sent { serial, count, result, .. }, Some(Link::Verbs(link))) => {
+                if link.sends_on(serial) {
+                    let result = result.map(|()| link.on_sent(queues, count));
+                    return self.doom_on(peer, result);
+                }
+                link.rails.on_ended(queues, serial, count, result);
+                self.nics.stirred.push(peer);
+            }
+            (Completion::Sent { serial, count, result: Ok(()), .. }, Some(Link::Pairing(at))) => {
+                at.on_probe_answered(serial, count)
+            }
+            _ => {}
+        }
+    }
+
+    fn on_segment(&mut self, mut segment: Segment, credits: Result<u32>) {
+        let (id, bytes) = (segment.peer, std::mem::replace(&mut segment.rest, Span::EMPTY));
+        match (credits, self.peers.get_mut(id).map(|peer| &mut peer.link)) {
+            (Err(error), _) => self.doom_on(id, Err(error)),
+            (Ok(credits), Some(Link::Verbs(link))) => {
+                link.on_segment(bytes.len(), credits);
+                segment.rest = bytes;
+                if link.owes_credits() {
+                    self.mark_busy(id);
+                }
+            }
+            (Ok(credits), Some(Link::Pairing(pairing))) => {
+                let kept = pairing.on_early_segment(bytes.bytes(), credits);
+                self.doom_on(id, kept);
+            }
+            _ => {}
+        }
+        self.nics.reading = Some(segment);
+    }
+
+    pub(crate) fn rails(&mut self, id: PeerId) -> Option<&mut Rails> {
+        let Link::Verbs(link) = &mut self.peers.get_mut(id)?.link else { return None };
+        Some(&mut link.rails)
+    }
+
+    /// The port of each of a peer's rails.
+    pub(crate) fn ports(&self, id: PeerId) -> [Option<&Port>; RAILS] {
+        let Link::Verbs(link) = &self[id].link else { return [None; RAILS] };
+        link.rails.ports(&self.nics.queues)
+    }
+
+    /// A peer whose rails may have notices or finished jobs.
+    #[inline]
+    pub(crate) fn next_stirred(&mut self) -> Option<PeerId> {
+        self.nics.stirred.pop()
+    }
+
+    /// Acts on what a peer says of its rails, or with an error, closes ours and so ends their jobs.
+    pub(crate) fn tell_rails(&mut self, id: PeerId, notice: Result<Notice>) {
+        let Link::Verbs(link) = &mut self.peers[id].link else { return };
+        match notice {
+            Ok(Notice::Renew { rail, queue }) => {
+                link.rails.on_renew(&mut self.nics.queues, rail, queue)
+            }
+            Ok(Notice::Renewed { rail }) => link.rails.on_renewed(rail),
+            Ok(_) => {}
+            Err(error) => link.rails.close(&mut self.nics.queues, error),
+        }
+        self.nics.stirred.push(id);
+    }
+}

@@ -1,0 +1,129 @@
+//! Which links are polled, and how the others end a sleep.
+
+use super::link::Link;
+use super::links::Links;
+use crate::ids::PeerId;
+use crate::os::clock::{self, Millis};
+use crate::policy::tuning::{ALWAYS_HOT, MAX_HOT_SOCKETS, TICK, TIDY};
+
+/// How long after a ring's producer was last allowed to skip its fence the ring is looked at again.
+const RECHECK: Millis = 10;
+
+impl Links {
+    /// Gives the kernel or the NIC what a link has taken. True if anything came of it.
+    pub(crate) fn transmit(&mut self, id: PeerId) -> bool {
+        let link = &mut self.peers[id].link;
+        let (before, _) = link.marks();
+        let (result, needs_turn) = match link {
+            Link::Verbs(link) => self.nics.transmit(id, link),
+            _ => (link.transmit(), false),
+        };
+        let moved = link.marks().0 != before;
+        if moved {
+            // An answer is likely.
+            self.heat(id);
+        }
+        if needs_turn {
+            self.mark_busy(id);
+        }
+        self.doom_on(id, result);
+        moved || !self.nics.stirred.is_empty()
+    }
+
+    /// Whether so many sockets are hot that asking the poller is cheaper than trying each.
+    #[inline(always)]
+    pub(crate) fn is_led_by_poller(&self) -> bool {
+        self.hot_sockets > MAX_HOT_SOCKETS
+    }
+
+    /// Whether there are links, and the poller could tell nothing of them that a turn does not find by itself.
+    pub(crate) fn are_all_polled(&self) -> bool {
+        self.hot.len() == self.pollable && (self.pollable != 0 || self.has_shared_queues())
+    }
+
+    /// A link that was made or woken just now, and may hold frames already.
+    pub(crate) fn next_woken(&mut self) -> Option<PeerId> {
+        let is_skipped = |link: &Link| self.pace.skips_rings && link.rings().is_some();
+        std::iter::from_fn(|| self.woken.pop())
+            .find(|&id| self.peers.get(id).is_some_and(|peer| peer.hot && !is_skipped(&peer.link)))
+    }
+
+    /// Stops polling the links that have been quiet since the last call.
+    pub(crate) fn cool(&mut self) {
+        let is_crowded = self.hot.len() > ALWAYS_HOT;
+        let needs_poller = self.pace.sleeps || self.pace.unattended || self.is_led_by_poller();
+        self.hot.retain(|&id| {
+            let peer = &mut self.peers[id];
+            let is_quiet = !std::mem::take(&mut peer.active);
+            if let Some(rings) = peer.link.rings_mut() {
+                peer.hot = rings.stays_hot(is_quiet && is_crowded, self.pace.needs_doorbells());
+            } else {
+                peer.hot = !(peer.link.watch(is_quiet || needs_poller) && is_quiet);
+                self.hot_sockets -= usize::from(!peer.hot);
+            }
+            peer.hot
+        });
+    }
+
+    /// Has any arrival, and room on a full link, make the poller readable. False if something has arrived already.
+    pub(crate) fn arm(&mut self) -> bool {
+        let mut is_quiet = true;
+        for &id in &self.hot {
+            let link = &mut self.peers[id].link;
+            match link.rings() {
+                Some(_) if self.pace.skips_rings => {}
+                Some(rings) => {
+                    if !rings.look_away() {
+                        self.pace.recheck_at = Some(clock::now() + RECHECK);
+                    }
+                    is_quiet &= !rings.is_ready();
+                }
+                None => is_quiet &= link.watch(true),
+            }
+        }
+        for &id in &self.busy {
+            self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
+        }
+        self.nics.arm();
+        is_quiet
+    }
+
+    /// Fails the peers whose hosts have gone silent.
+    pub(crate) fn check_hosts(&mut self) {
+        let Some(limit) = self.context.config().keepalive else { return };
+        let suspects = self.peers.iter_mut().filter(|(_, peer)| peer.link.needs_checking());
+        let checked: Vec<_> =
+            suspects.map(|(id, peer)| (id, peer.link.check_host(limit * 3 / 4))).collect();
+        checked.into_iter().for_each(|(id, result)| self.doom_on(id, result));
+    }
+
+    /// Whether a link of a worker that is ending has written frames that the peer's host has yet to take.
+    pub(crate) fn is_delivering(&mut self, id: PeerId) -> bool {
+        if self.uses_shared_queues(id) {
+            self.poll_shared_queues();
+            while self.next_shared_frame().is_some() {}
+        }
+        let (peer, patience) = (&mut self.peers[id], self.context.config().keepalive);
+        let ((mark, _), link) = (peer.link.marks(), &mut peer.link);
+        link.linger().and_then(|()| patience.map_or(Ok(()), |limit| link.check_host(limit))).is_ok()
+            && !peer.broken
+            && !link.has_delivered(mark)
+    }
+
+    /// How long the worker may sleep before time alone gives its links something to do.
+    pub(crate) fn next_duty(&mut self) -> Option<Millis> {
+        self.pace.recheck_at.take_if(|time| *time <= clock::now());
+        let is_unlinked = |link: &Link| !link.can_write() && !matches!(link, Link::Dialling(_));
+        let unlinked =
+            self.busy.iter().any(|&id| self.peers.get(id).is_some_and(|at| is_unlinked(&at.link)));
+        let keepalive = (self.context.config().keepalive)
+            .filter(|_| self.peers.values().any(|peer| peer.link.needs_checking()));
+        let duties = [
+            self.pace.recheck_at.map(|_| RECHECK),
+            unlinked.then_some(TICK),
+            self.nics.needs_time().then_some(TIDY),
+            keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),
+        ];
+        duties.into_iter().flatten().min()
+    }
+}

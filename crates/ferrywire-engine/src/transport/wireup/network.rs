@@ -1,0 +1,86 @@
+//! Turns a new TCP connection into an RDMA link where both workers have a NIC and it works between them, and otherwise into a
+//! TCP link.
+
+use std::time::Duration;
+
+use super::routes::NO_PATH;
+use super::sockets::Source;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ids::{Id, PeerId};
+use crate::kinds::Path;
+use crate::os::clock;
+use crate::transport::link::Link;
+use crate::transport::links::Links;
+use crate::transport::tcp::{Greeter, TcpLink};
+use crate::transport::verbs::{Paired, Pairing, Site};
+use crate::verbs::LOCK_LIMIT;
+
+impl Links {
+    /// Makes the best link through a connection that both sides have accepted. The one that dialled `leads`.
+    pub(super) fn link_network(&mut self, id: PeerId, greeter: Greeter, nic: bool, leads: bool) {
+        match self.network_path(nic) {
+            Some(Path::Verbs) => {}
+            Some(_) => return self.link_socket(id, greeter),
+            None => return self.doom_on(id, Err(NO_PATH)),
+        }
+        greeter.socket.relabel(Source::Peer(id).label(), false);
+        // Half, because a rail and then the queue pair for frames may each have to find out.
+        let patience = self.context.config().keepalive.map_or(Duration::MAX, |limit| limit / 2);
+        let begun = Pairing::new(greeter, &self.context.ports, id.word(), leads, patience);
+        let begun = begun.map(|pairing| {
+            self.replace_link(id, Link::Pairing(pairing));
+            self[id].expect(Path::Verbs);
+            self.nics.pairing.push(id);
+            self.pace.poll_at = 0;
+        });
+        self.doom_on(id, begun);
+    }
+
+    fn link_socket(&mut self, id: PeerId, greeter: Greeter) {
+        let keepalive = self.context.config().keepalive;
+        let link = TcpLink::new(greeter.socket, Source::Peer(id).label(), keepalive);
+        self.set_link(id, Path::Tcp, Link::Tcp(link));
+    }
+
+    /// A turn for the pairings that await their probes. `idle` says that the completion queues have just been found empty.
+    pub(crate) fn advance_probes(&mut self, idle: bool) {
+        for id in self.nics.pairing.clone() {
+            if matches!(&self[id].link, Link::Pairing(pairing) if pairing.is_probing()) {
+                let advanced = self.advance_pairing(id, idle);
+                self.doom_on(id, advanced);
+            }
+        }
+    }
+
+    /// Takes a pairing as far as it goes.
+    pub(super) fn advance_pairing(&mut self, id: PeerId, idle: bool) -> Result<()> {
+        let Link::Pairing(pairing) = &mut self.peers[id].link else { return Ok(()) };
+        let (port_queues, ports) = (&mut self.nics.queues, &self.context.ports);
+        let mut site = Site { port_queues, ports, poller: &self.poller, now: clock::now() };
+        pairing.judge_probes(&mut site, idle)?;
+        if !pairing.advance(&mut site)? {
+            return Ok(());
+        }
+        self.nics.pairing.retain(|&other| other != id);
+        let Link::Pairing(pairing) = self.replace_link(id, Link::Down) else { return Ok(()) };
+        match pairing.finish() {
+            Paired::Linked(link, early) => {
+                self.set_link(id, Path::Verbs, Link::Verbs(link));
+                self.nics
+                    .early
+                    .extend(early.into_iter().map(|(bytes, credits)| (id, bytes, credits)));
+            }
+            Paired::Failed(greeter, cause) if self.context.tcp_carries => {
+                // One cause, one warning, whichever path it closes.
+                let path = if cause == LOCK_LIMIT { Path::VerbsRdma } else { Path::Verbs };
+                self[id].ledger.fall_back(path, cause);
+                self.link_socket(id, greeter);
+            }
+            Paired::Failed(_, cause) => {
+                let error = "RDMA does not work with the peer, and the settings leave out TCP";
+                self.doom(id, Error::new(ErrorKind::Unreachable, error), cause.to_string());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,330 @@
+//! The calls that start operations, and take them back.
+//!
+//! The outcome of taking one back is always definite. An operation that ends as cancelled or expired has delivered nothing,
+//! and any other ends as it would have.
+
+use std::time::Instant;
+
+use super::engine::Engine;
+use crate::error::{Error, Result};
+use crate::gpu::GpuStream;
+use crate::ids::{EndpointId, MessageId, Token};
+use crate::kinds::Atomic;
+use crate::memory::{Buffer, HeldAllocation, RemoteKey};
+use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
+use crate::policy::capabilities::Reach;
+use crate::proto::{
+    AmOptions, Call, Completion, Message, Op, OpId, Probed, Protocol, Protocols, Started,
+};
+use crate::wire::Envelope;
+
+impl Engine {
+    /// Completes when the buffer is free, and if `synchronous`, not before a receive has matched.
+    pub fn send_tag(
+        &mut self,
+        to: EndpointId,
+        tag: u64,
+        buffer: Buffer,
+        synchronous: bool,
+        token: Token,
+    ) -> Started {
+        if !synchronous
+            && buffer.host_bytes().is_some_and(|bytes| self.try_send_tag(to, tag, bytes))
+        {
+            return Started::OK;
+        }
+        self.started(token, |proto| {
+            let message = proto.message(to, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
+            proto.sender.start(&mut proto.io, Message { synchronous, ..message }, &[])
+        })
+    }
+
+    /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
+    #[inline]
+    pub fn receive_tag(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Started {
+        match self.claim(tag, mask) {
+            Some((message, _)) => self.receive_message(message, buffer, token),
+            None => Started::Pending(OpId(self.proto.tags.post(tag, mask, buffer, token))),
+        }
+    }
+
+    /// The message that such a receive would get.
+    pub fn probe(&mut self, tag: u64, mask: u64) -> Option<Probed> {
+        self.proto.find((tag, mask), false).map(|(_, probed)| probed)
+    }
+
+    /// Probes, and keeps the message for [`Self::receive_message`].
+    #[inline]
+    pub fn claim(&mut self, tag: u64, mask: u64) -> Option<(MessageId, Probed)> {
+        self.proto.find((tag, mask), true)
+    }
+
+    /// Receives a claimed message, or an active message's rendezvous payload.
+    pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, token: Token) -> Started {
+        let Protocols { io, receiver, .. } = &mut self.proto;
+        match buffer.simple().and_then(|span| receiver.take_whole(io, message, span)) {
+            Some((tag, len)) => Started::Done(Completion { result: Ok(()), tag, len }),
+            None => self.started(token, |proto| proto.receive_held(message, buffer, token)),
+        }
+    }
+
+    /// Throws a claimed message away. Its sender completes with success.
+    pub fn discard_message(&mut self, message: MessageId) {
+        self.call(|proto| proto.receiver.discard(&mut proto.io, message));
+    }
+
+    /// [`Self::send_tag`], once the work that is now in `stream` has ended.
+    pub fn send_tag_on(
+        &mut self,
+        stream: GpuStream,
+        to: EndpointId,
+        tag: u64,
+        buffer: Buffer,
+        token: Token,
+    ) -> Started {
+        self.started(token, |proto| {
+            proto.endpoints.usable(to)?;
+            proto.ordered.book(&mut proto.io, stream, (to, token), Call { buffer, tag, mask: None })
+        })
+    }
+
+    /// The same for [`Self::receive_tag`]. A message from any peer can match it, and it fails with `endpoint`.
+    pub fn receive_tag_on(
+        &mut self,
+        stream: GpuStream,
+        endpoint: EndpointId,
+        (tag, mask): (u64, u64),
+        buffer: Buffer,
+        token: Token,
+    ) -> Started {
+        self.started(token, |Protocols { io, endpoints, ordered, .. }| {
+            // A peer that has failed may have sent the message first.
+            let peer = endpoints.all.get(endpoint).ok_or(Error::CLOSED)?.peer;
+            if io.links[peer].link.is_down() {
+                io.wireup.watch(&mut io.links, peer);
+            }
+            ordered.book(io, stream, (endpoint, token), Call { buffer, tag, mask: Some(mask) })
+        })
+    }
+
+    /// Sends `header` and `buffer` to the peer's handler `id`. The header is copied before this returns.
+    pub fn send_am(
+        &mut self,
+        to: EndpointId,
+        id: u16,
+        header: &[u8],
+        buffer: Buffer,
+        options: AmOptions,
+        token: Token,
+    ) -> Started {
+        let short = buffer.host_bytes().filter(|_| options.protocol != Protocol::Rendezvous);
+        if short.is_some_and(|bytes| self.try_send_am(to, id, header, bytes, options.reply)) {
+            return Started::OK;
+        }
+        self.started(token, |proto| {
+            let reply = options.reply.then_some(proto.endpoints.usable(to)?.counterpart());
+            let envelope = Envelope::Active { id: id.into(), header_len: header.len(), reply };
+            let message = Message {
+                protocol: options.protocol,
+                ..proto.message(to, envelope, buffer, token)?
+            };
+            proto.sender.start(&mut proto.io, message, header)
+        })
+    }
+
+    /// Appends `buffer` to the endpoint's stream.
+    pub fn send_stream(&mut self, to: EndpointId, buffer: Buffer, token: Token) -> Started {
+        if buffer.is_empty() {
+            return Started::Done(Completion::of(self.proto.endpoints.usable(to).map(drop)));
+        }
+        self.started(token, |proto| {
+            let envelope = Envelope::Stream { ordinal: proto.endpoints.usable(to)?.counterpart() };
+            let message = proto.message(to, envelope, buffer, token)?;
+            proto.sender.start(&mut proto.io, message, &[])
+        })
+    }
+
+    /// Completes when `buffer` is full or, unless `wait_all`, as soon as it holds a positive multiple of `unit` bytes.
+    pub fn receive_stream(
+        &mut self,
+        from: EndpointId,
+        buffer: Buffer,
+        unit: usize,
+        wait_all: bool,
+        token: Token,
+    ) -> Started {
+        let unit = if wait_all { buffer.len() } else { unit };
+        self.started(token, |proto| {
+            proto.endpoints.all.get(from).ok_or(Error::CLOSED)?;
+            Ok(proto.streams.post(&mut proto.io, from, (buffer, unit), token))
+        })
+    }
+
+    /// The next bytes that have arrived, if any.
+    pub fn take_stream_data(&mut self, from: EndpointId) -> Result<Option<Vec<u8>>> {
+        let Protocols { io, endpoints, streams, receiver, .. } = &mut self.proto;
+        let taken = endpoints
+            .all
+            .get(from)
+            .ok_or(Error::CLOSED)
+            .and_then(|_| streams.take(io, receiver, from));
+        if self.proto.route() {
+            self.wake_sleeper();
+        }
+        taken
+    }
+
+    /// An endpoint on which stream data has come with no receive posted. Each arrival names it at most once.
+    pub fn next_readable_stream(&mut self) -> Option<EndpointId> {
+        self.proto.streams.next_readable()
+    }
+
+    /// Reads a peer's packed key, and maps what can be mapped of it.
+    pub fn unpack_key(&mut self, endpoint: EndpointId, packed: &[u8]) -> Result<RemoteKey> {
+        let (key, peer) = (RemoteKey::decode(packed)?, self.proto.endpoints.usable(endpoint)?.peer);
+        self.call(|Protocols { io, .. }| {
+            if io.links[peer].capabilities.reach != Reach::Host || io.open(peer).is_ok() {
+                io.movers.open_key(&mut io.links, peer, &key);
+            }
+        });
+        Ok(key)
+    }
+
+    /// Writes `buffer` at the peer's address `remote`. It completes when the buffer is free, and has landed by the
+    /// time that a later flush completes.
+    pub fn put(
+        &mut self,
+        to: EndpointId,
+        buffer: Buffer,
+        remote: u64,
+        key: &RemoteKey,
+        token: Token,
+    ) -> Started {
+        self.access(AccessKind::Put, (to, token), buffer, (key, remote))
+    }
+
+    /// Fills `buffer` from the peer's address `remote`.
+    pub fn get(
+        &mut self,
+        from: EndpointId,
+        buffer: Buffer,
+        remote: u64,
+        key: &RemoteKey,
+        token: Token,
+    ) -> Started {
+        self.access(AccessKind::Get, (from, token), buffer, (key, remote))
+    }
+
+    /// Updates the word at the peer's address `remote`. Its old value goes to `fetched`, if given.
+    pub fn atomic(
+        &mut self,
+        to: EndpointId,
+        atomic: Atomic,
+        remote: u64,
+        key: &RemoteKey,
+        fetched: Option<Buffer>,
+        token: Token,
+    ) -> Started {
+        if !atomic.fits(remote) || fetched.as_ref().is_some_and(|at| at.len() != atomic.width) {
+            let error = Error::argument("an atomic needs an aligned word of 4 or 8 bytes");
+            return Started::Done(Completion::of(Err(error)));
+        }
+        self.access(
+            AccessKind::Atomic(atomic),
+            (to, token),
+            fetched.unwrap_or(Buffer::EMPTY),
+            (key, remote),
+        )
+    }
+
+    #[inline]
+    fn access(
+        &mut self,
+        kind: AccessKind,
+        (endpoint, token): (EndpointId, Token),
+        buffer: Buffer,
+        (key, address): (&RemoteKey, u64),
+    ) -> Started {
+        let (Protocols { io, endpoints, initiator, .. }, (len, wanted)) =
+            (&mut self.proto, kind.needs(&buffer));
+        let peer = endpoints.usable(endpoint).map(|endpoint| endpoint.peer);
+        if len == 0 {
+            return Started::Done(Completion::of(peer.map(drop)));
+        }
+        let checked = peer.and_then(|peer| Ok((peer, key.key().offset_of(address, len, wanted)?)));
+        if let Ok((peer, offset)) = checked
+            && initiator.is_clear(peer)
+        {
+            if let Some(result) = access_mapped(&io.links[peer], kind, &buffer, (key, offset)) {
+                return Started::Done(Completion::of(result));
+            }
+            if io.movers.gpu.extend_run((peer, token), kind, &buffer, (key, offset)).is_some() {
+                initiator.count(peer, true);
+                return Started::Pending(OpId(Op::Other));
+            }
+        }
+        self.started(token, |proto| {
+            let (peer, _) =
+                checked.and_then(|checked| buffer.check(0, buffer.len()).and(Ok(checked)))?;
+            let op = AccessOp { kind, peer, endpoint, buffer, address, key: key.clone(), token };
+            proto.initiator.start(&mut proto.io, op);
+            Ok(Op::Other)
+        })
+    }
+
+    /// The GPU allocation that the last call has put from or got into, if nothing has happened since.
+    #[inline]
+    pub fn held_allocation(&self) -> Option<&HeldAllocation> {
+        self.proto.io.movers.gpu.run.as_deref().map(|run| &run.local)
+    }
+
+    /// Completes when the accesses started so far, on one endpoint or on all, have landed, and the messages sent so
+    /// far arrive even if this process exits. A message that awaits its receive does so once its send has completed.
+    /// It reports an access that the peer refused.
+    pub fn flush(&mut self, endpoint: Option<EndpointId>, token: Token) -> Started {
+        self.started(token, |proto| {
+            let peer =
+                endpoint.map(|id| proto.endpoints.usable(id).map(|at| at.peer)).transpose()?;
+            proto.submit();
+            proto.initiator.flush(&mut proto.io, &mut proto.sender, peer, token);
+            Ok(Op::Other)
+        })
+    }
+
+    /// Has the accesses started so far land before any later access or message to the same peer.
+    pub fn fence(&mut self) {
+        self.call(|proto| {
+            proto.submit();
+            proto.initiator.fence(&mut proto.io, &mut proto.sender);
+        });
+    }
+
+    /// Copies between buffers of any kinds, and truncates as a receive does.
+    pub fn copy(&mut self, from: Buffer, to: Buffer, token: Token) -> Started {
+        self.started(token, |Protocols { io, .. }| {
+            match io.movers.gpu.copy_here(to.part(0, from.len().min(to.len())), &from)? {
+                Some(lane) => lane.then(Waiter::Copied(token, [from, to]), false),
+                None => io.events.complete(token, Completion::received(0, from.len(), to.len())),
+            }
+            Ok(Op::Other)
+        })
+    }
+
+    /// Ends a receive that has not matched, and returns its completion in place of an event. Anything else is left to
+    /// end as usual.
+    pub fn cancel(&mut self, op: OpId) -> Option<Completion> {
+        self.proto.cancel(op.0).then_some(Completion::of(Err(Error::CANCELED)))
+    }
+
+    /// Takes back a send that has not matched. Its event says whether it was cancelled or delivered.
+    pub fn withdraw(&mut self, op: OpId) {
+        self.call(|proto| proto.withdraw(op.0, Error::CANCELED));
+    }
+
+    /// Has the pending operation `op`, which was started with `token`, taken back at `time`. Of several deadlines the
+    /// earliest counts.
+    pub fn expire_at(&mut self, op: OpId, token: Token, time: Instant) {
+        self.deadlines.add(&self.proto, (op.0, token), time);
+        self.wake_sleeper();
+    }
+}

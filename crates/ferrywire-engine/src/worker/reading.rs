@@ -1,0 +1,166 @@
+//! Reads links, and gives their frames to the protocols.
+
+use crate::error::Result;
+use crate::ids::PeerId;
+use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
+use crate::proto::{Protocols, Received};
+use crate::transport::Awaited;
+use crate::wire::frame::Kind;
+
+/// One turn of reading. True if anything had arrived.
+#[inline(never)]
+pub(super) fn read_link(proto: &mut Protocols, id: PeerId) -> bool {
+    match proto.io.links[id].link.rings() {
+        Some(rings) => rings.poll().is_some_and(|next| read_ring(proto, id, next, &mut |_| false)),
+        None => read_with(proto, id, read_socket),
+    }
+}
+
+/// Reads all that has arrived on a link that is ending.
+pub(super) fn read_out(proto: &mut Protocols, id: PeerId) {
+    // Enough turns to empty a ring or a socket's buffer, and few enough that a live peer cannot keep us reading.
+    const LAST_READS: usize = 8192;
+    (0..LAST_READS).take_while(|_| read_link(proto, id)).count();
+    if proto.io.links.uses_shared_queues(id) {
+        (0..LAST_READS).take_while(|_| read_shared_queues(proto)).count();
+    }
+}
+
+/// Acts on what wireup has found. It comes before any more frames are read.
+pub(super) fn hear_wireup(proto: &mut Protocols) {
+    proto.route();
+    while let Some(id) = proto.io.wireup.next_succeeded() {
+        read_out(proto, id);
+        proto.receiver.break_payload(id, false);
+        proto.io.wireup.adopt_successor(&mut proto.io.links);
+    }
+}
+
+/// One turn for the links that share their queues. True if anything had completed.
+pub(super) fn read_shared_queues(proto: &mut Protocols) -> bool {
+    let moved = proto.io.links.poll_shared_queues();
+    while let Some((id, kind, frame)) = proto.io.links.next_shared_frame() {
+        read_with(proto, id, |proto, id| proto.on_frame(id, kind, frame.bytes()).and(Ok(true)));
+    }
+    moved
+}
+
+#[inline(never)]
+fn read_with(
+    proto: &mut Protocols,
+    id: PeerId,
+    read: impl FnOnce(&mut Protocols, PeerId) -> Result<bool>,
+) -> bool {
+    let read = read(proto, id).unwrap_or_else(|error| {
+        proto.io.links.doom_on(id, Err(error));
+        proto.receiver.break_payload(id, true);
+        false
+    });
+    proto.io.links[id].active |= read;
+    read
+}
+
+/// Most frames are received where they lie, and the rest are dispatched.
+#[inline(always)]
+pub(super) fn read_ring(
+    proto: &mut Protocols,
+    id: PeerId,
+    next: Awaited,
+    take: &mut impl FnMut(Received) -> bool,
+) -> bool {
+    let (turn, peer) = (proto.io.links.pace.turn, &mut proto.io.links[id]);
+    let was_waiting = std::mem::replace(&mut peer.read_in_turn, turn) + 1 != turn;
+    peer.active = true;
+    // Looking at the record behind an awaited one would cost a cache miss before the application hears of that.
+    let most = if was_waiting { 1 } else { FRAMES_READ };
+    (next.split(Kind::Tag).is_some() && receive_run(proto, id, most, take))
+        || read_with(proto, id, |proto, id| dispatch_ring(proto, id, was_waiting))
+}
+
+/// Receives a run of tagged messages that each meet a receive. Each is offered to `take`, and gets an event if that
+/// declines. True if any was received.
+#[inline(never)]
+fn receive_run(
+    proto: &mut Protocols,
+    id: PeerId,
+    most: usize,
+    take: &mut impl FnMut(Received) -> bool,
+) -> bool {
+    let Protocols { io, tags, receiver, .. } = proto;
+    let Some(rings) = io.links[id].link.rings_mut().filter(|_| io.events.queue.is_empty()) else {
+        return false;
+    };
+    let (received, before, mut bytes) = (&mut io.events.received, tags.posted.len(), 0);
+    rings.take_run(
+        most.min(before),
+        #[inline(always)]
+        |awaited| {
+            let Some((tag, payload)) = awaited.split(Kind::Tag) else { return false };
+            let len = payload.len();
+            let Some((into, token)) = tags.posted.take_if(
+                tag,
+                #[inline(always)]
+                |receive| receive.place(len),
+            ) else {
+                return false;
+            };
+            into.write(payload);
+            bytes += len;
+            if !(received.is_empty() && take(Received { token, tag, len })) {
+                received.push_back(Received { token, tag, len });
+            }
+            true
+        },
+    );
+    let count = before - tags.posted.len();
+    receiver.owe(io, id, count, bytes);
+    count != 0
+}
+
+#[inline(always)]
+fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result<bool> {
+    for count in 0..FRAMES_READ {
+        let Some(rings) = proto.io.links[id].link.rings_mut() else { break };
+        let Some((kind, frame)) = rings.next()? else { return Ok(true) };
+        if count != 0 || !was_waiting || kind == Kind::More {
+            rings.read_ahead();
+        }
+        let posted = proto.tags.posted.len();
+        proto.on_frame(id, kind, frame.bytes())?;
+        // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
+        // first. So does one whose last receive has been filled: the next message is better left in the ring
+        // until it has posted another.
+        if (was_waiting && !proto.io.events.is_empty())
+            || (posted == 1 && proto.tags.posted.len() == 0)
+        {
+            break;
+        }
+    }
+    proto.io.links[id].link.rings_mut().into_iter().for_each(|rings| rings.release());
+    Ok(true)
+}
+
+fn read_socket(proto: &mut Protocols, id: PeerId) -> Result<bool> {
+    for turn in 0..SOCKET_READS {
+        let link = &mut proto.io.links[id].link;
+        let (place, region) = proto.receiver.place_for_payload(id, link.payload_ahead()).unzip();
+        let entered = region.as_ref().and_then(Option::as_ref).map(|region| region.enter());
+        let (placed, read) = link.receive(place.filter(|_| !matches!(entered, Some(Err(_)))))?;
+        drop(entered);
+        if read == 0 {
+            return Ok(turn != 0);
+        }
+        if placed != 0 {
+            proto.receiver.on_placed(&mut proto.io, id, placed);
+            proto.route();
+        }
+        while let Some((kind, frame)) = proto.io.links[id].link.next_frame()? {
+            proto.on_frame(id, kind, frame.bytes())?;
+        }
+        // Unless a payload is under way, another read would most likely find nothing.
+        if !proto.receiver.is_amid_payload(id) {
+            break;
+        }
+    }
+    Ok(true)
+}

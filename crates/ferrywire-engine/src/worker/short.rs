@@ -1,0 +1,204 @@
+//! The short path: a small host message on a ring, sent and received without an operation.
+//!
+//! Everything here passes plain words. Building a larger value and then moving it makes the CPU load what it has just
+//! stored in narrower pieces. Such a load waits for every earlier store, and so for the previous message's cache line,
+//! which alone halves the message rate (shm_rate_8).
+
+use super::engine::Engine;
+use crate::ids::{EndpointId, Token};
+use crate::memory::HostBytes;
+use crate::policy::capabilities::Reach;
+use crate::proto::{OpId, Protocols};
+use crate::span::Span;
+use crate::transport::Rings;
+use crate::wire::MAX_AM_HEADER;
+use crate::wire::frame::{Kind, ShortActive};
+
+/// What came of [`Engine::send_tiny_tag`].
+#[must_use]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tiny {
+    /// Nothing happened: try the other calls.
+    NotSent,
+    /// The message is on its way.
+    Sent,
+    /// The same, but the peer may be asleep: call [`Engine::announce`].
+    Unannounced,
+}
+
+/// What came of [`Engine::try_receive_tag`].
+#[derive(Clone, Copy, Debug)]
+pub enum ShortReceive {
+    /// No message waited. An event will follow.
+    Posted(OpId),
+    /// The message has been received, and no event follows.
+    Done {
+        /// The sender's tag.
+        tag: u64,
+        /// The length in bytes.
+        len: usize,
+    },
+}
+
+impl Engine {
+    /// Sends a tagged message of up to 64 bytes, if that takes no call.
+    ///
+    /// A store to the ring that misses holds up all later ones, and a core has room for about 50. So the rate of such
+    /// messages depends on how few stores each makes, saved registers included (shm_rate_8).
+    #[inline(always)]
+    pub fn send_tiny_tag(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> Tiny {
+        self.send_tiny(to, Kind::Tag, tag, bytes)
+    }
+
+    /// The same for an active message that has no header and wants no reply endpoint.
+    #[inline(always)]
+    pub fn send_tiny_am(&mut self, to: EndpointId, id: u16, bytes: HostBytes) -> Tiny {
+        self.send_tiny(
+            to,
+            Kind::Active,
+            ShortActive { id, header_len: 0, reply: None }.pack(),
+            bytes,
+        )
+    }
+
+    #[inline(always)]
+    fn send_tiny(&mut self, to: EndpointId, kind: Kind, word: u64, bytes: HostBytes) -> Tiny {
+        let payload = bytes.span();
+        let sent = self.send_short(
+            to,
+            kind,
+            bytes,
+            #[inline(always)]
+            |rings, _, reach| {
+                (payload.len() <= Span::TINY && reach == Reach::Host).then(
+                    #[inline(always)]
+                    || rings.write_tiny(kind, word, payload),
+                )?
+            },
+        );
+        sent.map_or(Tiny::NotSent, |is_owed| if is_owed { Tiny::Unannounced } else { Tiny::Sent })
+    }
+
+    /// What must follow [`Tiny::Unannounced`].
+    pub fn announce(&mut self, to: EndpointId) {
+        let rings = self
+            .proto
+            .endpoints
+            .all
+            .get(to)
+            .and_then(|at| self.proto.io.links[at.peer].link.rings());
+        rings.into_iter().for_each(Rings::alert);
+    }
+
+    /// True if the message has been sent, so that no request is needed. If not, call [`Self::send_tag`].
+    #[inline(always)]
+    pub fn try_send_tag(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
+        let sent = self.send_short(
+            to,
+            Kind::Tag,
+            bytes,
+            #[inline(always)]
+            |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span()).then_some(reach),
+        );
+        self.after_short(sent)
+    }
+
+    /// The same for [`Self::send_am`].
+    #[inline(always)]
+    pub fn try_send_am(
+        &mut self,
+        to: EndpointId,
+        id: u16,
+        header: &[u8],
+        bytes: HostBytes,
+        reply: bool,
+    ) -> bool {
+        let header_len = header.len();
+        if header_len > MAX_AM_HEADER
+            || header_len + bytes.span().len() >= self.proto.sender.whole_limit
+        {
+            return false;
+        }
+        let sent = self.send_short(
+            to,
+            Kind::Active,
+            bytes,
+            #[inline(always)]
+            |rings, ordinal, reach| {
+                let word = ShortActive { id, header_len, reply: reply.then_some(ordinal) }.pack();
+                rings.write_short(Kind::Active, word, header, bytes.span()).then_some(reach)
+            },
+        );
+        self.after_short(sent)
+    }
+
+    /// A worker's ring to itself has no doorbell.
+    #[inline(always)]
+    fn after_short(&mut self, sent: Option<Reach>) -> bool {
+        if sent == Some(Reach::Worker) {
+            self.wake_sleeper();
+        }
+        sent.is_some()
+    }
+
+    /// Lets `write` put a message in the peer's ring, if nothing is ahead of it. It is given the counterpart's ordinal.
+    #[inline(always)]
+    fn send_short<T>(
+        &mut self,
+        to: EndpointId,
+        kind: Kind,
+        bytes: HostBytes,
+        write: impl FnOnce(&mut Rings, u32, Reach) -> Option<T>,
+    ) -> Option<T> {
+        let Protocols { io, endpoints, sender, .. } = &mut self.proto;
+        let endpoint = endpoints.all.get(to).filter(|endpoint| endpoint.failure.is_none())?;
+        let (peer, outbox) =
+            (io.links.peers.get_mut(endpoint.peer)?, sender.outboxes.get_mut(endpoint.peer)?);
+        let (len, needs_credit) = (bytes.span().len(), kind == Kind::Tag);
+        if len >= sender.whole_limit || !outbox.is_clear(peer, needs_credit) {
+            return None;
+        }
+        let written =
+            write(peer.link.rings_mut()?, endpoint.counterpart(), peer.capabilities.reach)?;
+        if needs_credit {
+            outbox.credit.spend(len);
+        }
+        peer.ledger.count(peer.path(), bytes.kind(), len);
+        Some(written)
+    }
+
+    /// Posts a receive, if no message waits and that takes no call.
+    #[inline(always)]
+    pub fn post_tag(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        bytes: HostBytes,
+        token: Token,
+    ) -> Option<OpId> {
+        let Protocols { receiver, tags, .. } = &mut self.proto;
+        if receiver.store.has_tagged() || !tags.posted.has_room() {
+            return None;
+        }
+        Some(OpId(tags.post(tag, mask, bytes.into(), token)))
+    }
+
+    /// Posts a receive, or takes the message that waits for it if that is here whole and fits. Otherwise call
+    /// [`Self::receive_tag`].
+    #[inline(always)]
+    pub fn try_receive_tag(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        bytes: HostBytes,
+        token: Token,
+    ) -> Option<ShortReceive> {
+        let Protocols { io, receiver, tags, .. } = &mut self.proto;
+        let Some(message) = receiver.store.find(tag, mask) else {
+            return Some(ShortReceive::Posted(OpId(tags.post(tag, mask, bytes.into(), token))));
+        };
+        receiver
+            .take_whole(io, message, bytes.span())
+            .map(|(tag, len)| ShortReceive::Done { tag, len })
+    }
+}
