@@ -227,7 +227,7 @@ fn check_leaks(name: usize, engine: &Engine) {
         ("sends", sender.len()),
         ("receives", receiver.len() + tags.posted.len()),
         ("accesses or flushes", initiator.in_hand),
-        ("connections", io.wireup.is_linking(&io.links).into()),
+        ("connections", io.wireup.pending()),
         ("endpoints", endpoints.all.values().filter(|at| at.owner != Owner::Engine).count()),
         ("failed peers", io.links.peers.values().filter(|peer| peer.failure.is_some()).count()),
         ("links", io.links.peers.values().filter(|peer| peer.private).count()),

@@ -92,9 +92,9 @@ impl Links {
     pub(crate) fn check_hosts(&mut self) {
         let Some(limit) = self.context.config().keepalive else { return };
         let suspects = self.peers.iter_mut().filter(|(_, peer)| peer.link.needs_checking());
-        let checked: Vec<_> =
-            suspects.map(|(id, peer)| (id, peer.link.check_host(limit * 3 / 4))).collect();
-        checked.into_iter().for_each(|(id, result)| self.doom_on(id, result));
+        let silent =
+            suspects.filter_map(|(id, at)| Some((id, at.link.check_host(limit * 3 / 4).err()?)));
+        silent.collect::<Vec<_>>().into_iter().for_each(|(id, error)| self.doom_on(id, Err(error)));
     }
 
     /// Whether a link of a worker that is ending has written frames that the peer's host has yet to take.

@@ -54,9 +54,8 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
     let _ = receiver.close(first, true, Token(2));
     receiver.connect(&sender.address().clone(), true).unwrap();
     let outward = sender.connect(receiver.address(), true).unwrap();
-    let (io, mut ready) = (&mut sender.proto.io, Vec::new());
-    io.links.poller.ready(&mut ready);
-    ready.into_iter().for_each(|label| _ = io.wireup.on_ready(&mut io.links, label));
+    let (peer, io) = (sender.proto.endpoints.all[outward].peer, &mut sender.proto.io);
+    io.wireup.collect_ring(&mut io.links, peer);
     sender.proto.route();
     at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
     let message = until(&mut receiver, |engine| engine.probe(1, u64::MAX));

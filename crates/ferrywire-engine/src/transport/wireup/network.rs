@@ -44,7 +44,8 @@ impl Links {
 
     /// A turn for the pairings that await their probes. `idle` says that the completion queues have just been found empty.
     pub(crate) fn advance_probes(&mut self, idle: bool) {
-        for id in self.nics.pairing.clone() {
+        for index in (0..self.nics.pairing.len()).rev() {
+            let id = self.nics.pairing[index];
             if matches!(&self[id].link, Link::Pairing(pairing) if pairing.is_probing()) {
                 let advanced = self.advance_pairing(id, idle);
                 self.doom_on(id, advanced);

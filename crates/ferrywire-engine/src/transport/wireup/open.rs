@@ -111,7 +111,12 @@ impl Wireup {
         self.dialling.len() | self.pending.len() | links.nics.pairing.len() != 0
     }
 
-    /// The same, or one waits to be tried again.
+    #[cfg(feature = "simulation")]
+    pub(crate) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
+    /// Whether a link is on its way, or waits to be tried again.
     #[inline]
     pub(crate) fn has_work(&self, links: &Links) -> bool {
         self.is_linking(links) || self.unlinked.len() | self.muted.len() != 0
