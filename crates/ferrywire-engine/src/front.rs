@@ -2,7 +2,7 @@
 
 use crate::error::Error;
 use crate::ids::{EndpointId, ListenerId, Token};
-use crate::proto::{ActiveMessage, Completion, Event, OpId, Received};
+use crate::proto::{ActiveMessage, Completion, Event, OpId};
 use crate::service::Worker;
 use crate::transport::ConnectionRequest;
 use crate::worker::FastPath;
@@ -14,7 +14,7 @@ const MOST_EVENTS: u32 = 1024;
 /// start operations, close endpoints or progress again.
 pub trait Callbacks {
     /// Completes a short receive, if that takes neither the application's code nor the engine, which is locked.
-    fn complete_quietly(&mut self, received: Received) -> bool;
+    fn complete_quietly(&mut self, token: Token, tag: u64, len: usize) -> bool;
     /// The pending operation that was started with `token` has ended.
     fn complete(&mut self, token: Token, completion: Completion);
     /// See [`Event::ActiveMessage`].
@@ -31,10 +31,8 @@ impl Worker {
     pub fn progress(&self, mut to: impl Callbacks) -> u32 {
         let fast_path = self.lock().fast_path();
         match fast_path {
-            FastPath::Received(received) if to.complete_quietly(received) => {}
-            FastPath::Received(Received { token, tag, len }) => {
-                to.complete(token, Completion { result: Ok(()), tag, len })
-            }
+            FastPath::Received(token, tag, len) if to.complete_quietly(token, tag, len) => {}
+            FastPath::Received(token, tag, len) => to.complete(token, Completion::whole(tag, len)),
             FastPath::Active(message) => to.deliver(message),
             FastPath::Idle => return 0,
             FastPath::Unfinished => return self.finish_turn(to),
@@ -44,8 +42,10 @@ impl Worker {
 
     #[inline(never)]
     fn finish_turn(&self, mut to: impl Callbacks) -> u32 {
-        let mut count =
-            self.lock().finish_turn(&mut |received| to.complete_quietly(received)).into();
+        let mut count = self
+            .lock()
+            .finish_turn(&mut |token, tag, len| to.complete_quietly(token, tag, len))
+            .into();
         while count < MOST_EVENTS
             && let Some(event) = { self.lock().next_event() }
         {

@@ -47,12 +47,10 @@ pub use ids::{EndpointId, ListenerId, MessageId, Token};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, RemoteKey};
 pub use os::poller::Signal;
-pub use proto::{
-    ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Received, Started,
-};
+pub use proto::{ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Started};
 pub use report::Traffic;
 pub use service::{EngineGuard, Worker};
 pub use transport::ConnectionRequest;
+pub use wire::Address;
 pub use wire::MAX_AM_HEADER;
-pub use wire::address::Address;
-pub use worker::{EndpointInfo, Engine, Explanation, Obstacle, ShortReceive, Tiny};
+pub use worker::{EndpointInfo, Engine, Explanation, Obstacle, Tiny};

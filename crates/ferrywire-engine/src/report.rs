@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{env, fs, process};
 
 use serde_json::json;
 
 use crate::error::Error;
 use crate::kinds::{MemoryKind, Path};
-use crate::os::host;
+use crate::os::{host, lock};
 
 /// The operations that a worker started towards one peer, on one path and from one kind of local memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -213,8 +213,4 @@ fn book() -> Option<MutexGuard<'static, Book>> {
         book.ledgers.clear();
     }
     Some(book)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

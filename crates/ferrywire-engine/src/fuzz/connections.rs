@@ -6,7 +6,7 @@ use super::{Input, turn, worker};
 use crate::os::local_socket::LocalSocket;
 use crate::os::tcp_socket::TcpSocket;
 use crate::transport::ring_file;
-use crate::wire::address::Address;
+use crate::wire::Address;
 use crate::wire::greeting::Greeting;
 use crate::{Engine, Event};
 

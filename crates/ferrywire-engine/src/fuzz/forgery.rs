@@ -5,9 +5,8 @@
 use super::Input;
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, Path, Vendor};
-use crate::wire::frame::{Claim, Frame, Method};
 use crate::wire::verbs::{Notice, PerRail};
-use crate::wire::{DeviceId, Envelope, Export, Exposure, Target};
+use crate::wire::{Claim, DeviceId, Envelope, Export, Exposure, Frame, Method, Target};
 
 pub(super) struct Forger<'a, 'b> {
     pub(super) input: &'a mut Input<'b>,

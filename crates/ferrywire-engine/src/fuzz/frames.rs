@@ -10,9 +10,8 @@ use std::time::{Duration, Instant};
 use super::forgery::Forger;
 use super::{Input, SIZES, turn, worker};
 use crate::transport::Outbound;
-use crate::wire::Target;
-use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::{Reader, Writer};
+use crate::wire::{Frame, Kind, Target};
 use crate::{
     Access, Allocation, AmOptions, Atomic, Buffer, Completion, EndpointId, Engine, ErrorKind,
     Event, MemoryKind, OpId, Protocol, Registration, Started, Token,

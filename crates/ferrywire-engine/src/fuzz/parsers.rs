@@ -3,11 +3,10 @@
 use super::Input;
 use crate::config::{Config, parse_size};
 use crate::kinds::Access;
-use crate::wire::address::{self, Address};
-use crate::wire::frame::Frame;
 use crate::wire::greeting::Greeting;
 use crate::wire::key::{self, Key};
 use crate::wire::words::{Reader, Writer};
+use crate::wire::{ADDRESS_SEAL, Address, Frame};
 
 /// Gives the input to one parser: as it is, and behind a valid checksum or magic.
 pub fn parsers(input: &[u8]) {
@@ -37,7 +36,7 @@ pub fn parsers(input: &[u8]) {
 }
 
 fn binary(bytes: &[u8]) {
-    for sealed in [bytes, &address::SEAL.wrap(bytes)] {
+    for sealed in [bytes, &ADDRESS_SEAL.wrap(bytes)] {
         if let Ok(address) = Address::decode(sealed) {
             assert_eq!(Address::decode(&address.encode()), Ok(address));
         }

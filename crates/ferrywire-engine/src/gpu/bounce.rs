@@ -9,6 +9,7 @@ use super::driver::Location;
 use super::exports::Exports;
 use super::memory::GpuMemory;
 use crate::error::{Error, ErrorKind, Result};
+use crate::ids::PeerId;
 use crate::kinds::MemoryKind;
 use crate::span::Span;
 use crate::wire::{Export, Exposure};
@@ -19,26 +20,20 @@ const BUDGET: usize = 256 << 20;
 /// Where exports are scarce, a burst of messages waits for these rather than having more made.
 const KEPT_FOR_PEER: usize = 4;
 
-/// `P` names a peer.
-pub(crate) struct BouncePool<P> {
+#[derive(Default)]
+pub(crate) struct BouncePool {
     /// Indexed by slot.
-    buffers: Vec<Option<Bounce<P>>>,
+    buffers: Vec<Option<Bounce>>,
 }
 
-struct Bounce<P> {
+struct Bounce {
     memory: GpuMemory,
     location: Location,
     export: Export,
-    lent_to: Option<P>,
+    lent_to: Option<PeerId>,
 }
 
-impl<P> Default for BouncePool<P> {
-    fn default() -> Self {
-        Self { buffers: Vec::new() }
-    }
-}
-
-impl<P: Copy + PartialEq> BouncePool<P> {
+impl BouncePool {
     /// The longest piece of a message that one buffer takes.
     pub(crate) const LARGEST: usize = 64 << 20;
 
@@ -48,11 +43,11 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         &mut self,
         context: &GpuContext,
         len: usize,
-        peer: P,
-        exports: &mut Exports<P>,
+        peer: PeerId,
+        exports: &mut Exports,
     ) -> Result<Option<(u32, Span)>> {
         let wanted = len.next_power_of_two().clamp(SMALLEST, Self::LARGEST);
-        let size = |bounce: &Bounce<P>| bounce.memory.span().len();
+        let size = |bounce: &Bounce| bounce.memory.span().len();
         let free = || {
             self.iter()
                 .filter(|(_, bounce)| bounce.lent_to.is_none() && bounce.memory.context.is(context))
@@ -85,7 +80,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         }))
     }
 
-    fn iter(&self) -> impl Iterator<Item = (usize, &Bounce<P>)> {
+    fn iter(&self) -> impl Iterator<Item = (usize, &Bounce)> {
         self.buffers.iter().enumerate().filter_map(|(slot, bounce)| Some((slot, bounce.as_ref()?)))
     }
 
@@ -116,7 +111,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
         let mut used: usize = self.iter().map(|(_, bounce)| bounce.memory.span().len()).sum();
         for place in &mut self.buffers {
             let wanted = may_evict && used + size > BUDGET;
-            let spare = |bounce: &mut Bounce<P>| {
+            let spare = |bounce: &mut Bounce| {
                 bounce.lent_to.is_none() && (wanted || !bounce.memory.context.is_alive())
             };
             if let Some(bounce) = place.take_if(spare) {
@@ -137,7 +132,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
     }
 
     /// Takes back one buffer from `peer`, or all. A slot that is not this peer's is ignored.
-    pub(crate) fn take_back(&mut self, peer: P, slot: Option<u32>) {
+    pub(crate) fn take_back(&mut self, peer: PeerId, slot: Option<u32>) {
         for (index, bounce) in self.buffers.iter_mut().enumerate() {
             if let Some(bounce) = bounce.as_mut().filter(|bounce| bounce.lent_to == Some(peer))
                 && slot.is_none_or(|slot| slot as usize == index)
@@ -149,7 +144,7 @@ impl<P: Copy + PartialEq> BouncePool<P> {
 }
 
 /// The lanes have ended their copies by now.
-impl<P> Drop for BouncePool<P> {
+impl Drop for BouncePool {
     fn drop(&mut self) {
         self.buffers.drain(..).flatten().for_each(|bounce| bounce.memory.free_unused());
     }

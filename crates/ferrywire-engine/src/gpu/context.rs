@@ -2,11 +2,12 @@
 
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
+use crate::os::lock;
 use crate::span::Span;
 use crate::wire::DeviceId;
 
@@ -74,7 +75,7 @@ impl GpuContext {
 
     pub(super) fn hold(&self) -> Hold {
         ANY_HELD.store(true, Relaxed);
-        holds().push(self.handle);
+        lock(&HOLDS).push(self.handle);
         Hold(self.handle)
     }
 
@@ -82,7 +83,7 @@ impl GpuContext {
         if !ANY_HELD.load(Relaxed) {
             return 0;
         }
-        holds().iter().filter(|&&context| context == self.handle).count()
+        lock(&HOLDS).iter().filter(|&&context| context == self.handle).count()
     }
 
     /// Whether the context has no work and no capture in sight. The application's non-blocking streams are out of
@@ -108,13 +109,9 @@ impl GpuContext {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let mut holds = holds();
+        let mut holds = lock(&HOLDS);
         holds.iter().position(|&context| context == self.0).map(|at| holds.swap_remove(at));
     }
-}
-
-fn holds() -> MutexGuard<'static, Vec<Handle>> {
-    HOLDS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Current {

@@ -118,7 +118,7 @@ impl Driver for CudaDriver {
         Vendor::Cuda
     }
 
-    fn needs_preparation(&self) -> bool {
+    fn has_shortcuts(&self) -> bool {
         true
     }
 

@@ -82,6 +82,9 @@ pub(super) const URGENT: i32 = -100;
 pub(super) const NO_SETTING: Error =
     Error::new(ErrorKind::Unsupported, "only CUDA drivers from 12.1 on can make such copies block");
 
+const NO_SHORTCUT: Error =
+    Error::new(ErrorKind::Unsupported, "the GPU driver makes only plain copies");
+
 /// The most pieces in one launch of the copy kernel.
 pub(super) const KERNEL_PIECES: usize = 128;
 
@@ -91,13 +94,8 @@ pub(super) const KERNEL_PIECES: usize = 128;
 pub(crate) trait Driver: Send + Sync {
     fn vendor(&self) -> Vendor;
 
-    /// Whether two-row uploads exist and are worth trying.
+    /// Whether there are two-row uploads, a copy kernel to load, and a setting that makes plain copies block.
     fn has_shortcuts(&self) -> bool {
-        true
-    }
-
-    /// Whether a context has a copy kernel to load, and a setting that makes its plain copies block.
-    fn needs_preparation(&self) -> bool {
         false
     }
 
@@ -218,17 +216,25 @@ pub(crate) trait Driver: Send + Sync {
     /// Between any two kinds of memory.
     fn copy(&self, piece: Piece, stream: Handle) -> Result<()>;
 
-    /// Uploads two rows of `row.len` bytes, which lie `pitch` apart on the host and side by side on the device.
-    fn upload_two_rows(&self, row: Piece, pitch: usize, stream: Handle) -> Result<()>;
+    /// Uploads two rows of equal length, which lie a pitch apart on the host and side by side on the device.
+    fn upload_two_rows(&self, _row: Piece, _pitch: usize, _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
 
     /// Several copies in one call, where the driver has that.
-    fn copy_batch(&self, pieces: &[Piece], stream: Handle) -> Result<()>;
+    fn copy_batch(&self, _pieces: &[Piece], _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
 
     /// *Waits.* Returns the copy kernel, which lasts as long as the context.
-    fn load_kernel(&self) -> Result<Handle>;
+    fn load_kernel(&self) -> Result<Handle> {
+        Err(NO_SHORTCUT)
+    }
 
     /// Copies at most [`KERNEL_PIECES`] pieces, all of which this context's kernels can reach.
-    fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()>;
+    fn launch(&self, _kernel: Handle, _pieces: &[Piece], _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
 }
 
 /// A UUID or an inter-process handle as it goes on the wire.

@@ -9,6 +9,7 @@ use hashbrown::HashMap;
 use super::context::GpuContext;
 use super::driver::Location;
 use crate::error::Result;
+use crate::ids::PeerId;
 use crate::wire::Export;
 
 /// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
@@ -19,42 +20,31 @@ const CARVED_BELOW: usize = 2 << 20;
 /// Records are checked for freed allocations each time that their number doubles, from this size.
 const FIRST_SWEEP: usize = 256;
 
-/// `P` names a peer.
-pub(crate) struct Exports<P> {
+#[derive(Default)]
+pub(crate) struct Exports {
     /// Bytes staged so far, by buffer id.
     staged: HashMap<u64, (Location, usize)>,
-    exported: HashMap<u64, Exported<P>>,
+    exported: HashMap<u64, Exported>,
     sweep_at: usize,
     /// Exports that were found freed, each with a peer that may have it mapped.
-    freed: Vec<(P, u64)>,
+    freed: Vec<(PeerId, u64)>,
 }
 
-struct Exported<P> {
+struct Exported {
     location: Location,
     /// A refusal is remembered too.
     export: Result<Export>,
-    peers: Vec<P>,
+    peers: Vec<PeerId>,
 }
 
-impl<P> Default for Exports<P> {
-    fn default() -> Self {
-        Self {
-            staged: HashMap::new(),
-            exported: HashMap::new(),
-            sweep_at: FIRST_SWEEP,
-            freed: Vec::new(),
-        }
-    }
-}
-
-impl<P: Copy + PartialEq> Exports<P> {
+impl Exports {
     /// The handle to show `peer` for a transfer of `len` bytes, if that is possible and worth it.
     pub(crate) fn offer(
         &mut self,
         context: &GpuContext,
         location: &Location,
         len: usize,
-        peer: P,
+        peer: PeerId,
     ) -> Result<Option<Export>> {
         if !location.exportable || is_carved(location) {
             return Ok(None);
@@ -63,9 +53,9 @@ impl<P: Copy + PartialEq> Exports<P> {
             let (_, staged) = self.staged.entry(location.id).or_insert((*location, 0));
             *staged += len + COST_OF_TRANSFER;
             if *staged < COST_OF_MAPPING {
-                if self.staged.len() >= self.sweep_at {
+                if self.staged.len() >= self.sweep_at.max(FIRST_SWEEP) {
                     self.staged.retain(|_, (location, _)| still_exists(location));
-                    self.sweep_at = FIRST_SWEEP.max(2 * self.staged.len());
+                    self.sweep_at = 2 * self.staged.len();
                 }
                 return Ok(None);
             }
@@ -102,7 +92,7 @@ impl<P: Copy + PartialEq> Exports<P> {
     }
 
     /// Notes an export that `peer` has seen by another way, so that it hears of that free too.
-    pub(super) fn watch(&mut self, location: Location, export: Export, peer: P) {
+    pub(super) fn watch(&mut self, location: Location, export: Export, peer: PeerId) {
         self.record(location, || Ok(export), peer);
     }
 
@@ -110,8 +100,8 @@ impl<P: Copy + PartialEq> Exports<P> {
         &mut self,
         location: Location,
         export: impl FnOnce() -> Result<Export>,
-        peer: P,
-    ) -> &Exported<P> {
+        peer: PeerId,
+    ) -> &Exported {
         let new = || Exported { location, export: export(), peers: Vec::new() };
         let exported = self.exported.entry(location.id).or_insert_with(new);
         if !exported.peers.contains(&peer) {
@@ -128,11 +118,11 @@ impl<P: Copy + PartialEq> Exports<P> {
     }
 
     /// A peer that should be told to unmap an export, and the export's id.
-    pub(crate) fn next_freed(&mut self) -> Option<(P, u64)> {
+    pub(crate) fn next_freed(&mut self) -> Option<(PeerId, u64)> {
         self.freed.pop()
     }
 
-    pub(crate) fn forget_peer(&mut self, peer: P) {
+    pub(crate) fn forget_peer(&mut self, peer: PeerId) {
         self.exported
             .values_mut()
             .for_each(|exported| exported.peers.retain(|&other| other != peer));

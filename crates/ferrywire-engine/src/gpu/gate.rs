@@ -5,7 +5,7 @@
 //! covered by the next that has one. Neither needs a kernel, so a held stream leaves the GPU free.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
@@ -13,6 +13,8 @@ use super::context::{GpuContext, Hold};
 use super::driver::Handle;
 use super::stream::GpuStream;
 use crate::error::{Error, ErrorKind, Result};
+use crate::ids::OrderedId;
+use crate::os::lock;
 use crate::span::Span;
 
 const CAPTURING: Error =
@@ -35,10 +37,11 @@ pub(crate) struct Turn {
     number: u64,
 }
 
-/// One gate for each stream that has turns. `L` names their operations.
-pub(crate) struct Gates<L>(Vec<Gate<L>>);
+/// One gate for each stream that has turns.
+#[derive(Default)]
+pub(crate) struct Gates(Vec<Gate>);
 
-struct Gate<L> {
+struct Gate {
     context: GpuContext,
     /// While there are turns: the stream, and its thread if that is part of its name.
     stream: Option<((Handle, Option<ThreadId>), Hold)>,
@@ -46,30 +49,24 @@ struct Gate<L> {
     word: Span,
     passed: u64,
     /// Each with its event, and with its operation until that has ended.
-    turns: VecDeque<(Handle, Option<L>)>,
+    turns: VecDeque<(Handle, Option<OrderedId>)>,
     /// How many of them the stream is known to have reached.
     reached: usize,
     moved_at: Instant,
     spare_events: Vec<Handle>,
 }
 
-impl<L> Default for Gates<L> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
-}
-
-impl<L: Copy> Gates<L> {
+impl Gates {
     /// Adds a turn behind the work that is now in `stream`.
     pub(crate) fn book(
         &mut self,
         context: GpuContext,
         stream: GpuStream,
-        label: L,
+        label: OrderedId,
     ) -> Result<Turn> {
         let name = (stream.handle, stream.is_per_thread().then(|| thread::current().id()));
         let of = |wanted| {
-            let serves = |gate: &Gate<L>| gate.stream.as_ref().map(|&(name, _)| name) == wanted;
+            let serves = |gate: &Gate| gate.stream.as_ref().map(|&(name, _)| name) == wanted;
             self.0.iter().position(|gate| gate.context.is(&context) && serves(gate))
         };
         let index = of(Some(name)).or_else(|| of(None)).map_or_else(|| self.open(context), Ok)?;
@@ -113,7 +110,7 @@ impl<L: Copy> Gates<L> {
     }
 
     /// An operation whose stream has reached its turn, or has failed. The search goes on from gate number `from`.
-    pub(crate) fn next_reached(&mut self, from: &mut usize) -> Option<(L, Result<()>)> {
+    pub(crate) fn next_reached(&mut self, from: &mut usize) -> Option<(OrderedId, Result<()>)> {
         loop {
             if let found @ Some(_) = self.0.get_mut(*from)?.next_reached() {
                 return found;
@@ -140,9 +137,9 @@ impl<L: Copy> Gates<L> {
     }
 }
 
-impl<L> Gate<L> {
+impl Gate {
     fn new(context: GpuContext) -> Result<Self> {
-        let mut spare = SPARE_WORDS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = lock(&SPARE_WORDS);
         spare.retain(|(owner, ..)| owner.is_alive());
         let (_, word, passed) = match spare.iter().position(|(owner, ..)| owner.is(&context)) {
             Some(index) => spare.swap_remove(index),
@@ -165,10 +162,7 @@ impl<L> Gate<L> {
         self.reached < self.turns.len()
     }
 
-    fn next_reached(&mut self) -> Option<(L, Result<()>)>
-    where
-        L: Copy,
-    {
+    fn next_reached(&mut self) -> Option<(OrderedId, Result<()>)> {
         loop {
             let &(event, label) = self.turns.get(self.reached)?;
             let ask = || self.context.enter().and_then(|driver| driver.has_happened(event));
@@ -196,12 +190,12 @@ impl<L> Gate<L> {
     }
 }
 
-impl<L> Drop for Gate<L> {
+impl Drop for Gate {
     fn drop(&mut self) {
         self.pass(self.turns.len());
         let Ok(driver) = self.context.enter() else { return };
         self.spare_events.iter().for_each(|&event| driver.destroy_event(event));
         let spare = (self.context, self.word, self.passed);
-        SPARE_WORDS.lock().unwrap_or_else(PoisonError::into_inner).push(spare);
+        lock(&SPARE_WORDS).push(spare);
     }
 }

@@ -25,7 +25,7 @@ static PREPARED: RwLock<Vec<(GpuContext, Option<Handle>)>> = RwLock::new(Vec::ne
 
 /// Opens the drivers, and prepares the calling thread's context if it has one.
 pub(crate) fn prepare_current_context() {
-    for &driver in installed().drivers.iter().filter(|driver| driver.needs_preparation()) {
+    for &driver in installed().drivers.iter().filter(|driver| driver.has_shortcuts()) {
         if let Some(Ok(context)) = driver.current_context().map(|at| GpuContext::new(driver, at)) {
             let _ = context.prepare();
         }
@@ -34,7 +34,7 @@ pub(crate) fn prepare_current_context() {
 
 /// Sees to it that the plain copies and fills of the application's memory at `location` have landed, now and later.
 pub(super) fn admit(location: &Location) {
-    if !location.kind.on_gpu() || !location.driver.needs_preparation() || is_admitted(location) {
+    if !location.kind.on_gpu() || !location.driver.has_shortcuts() || is_admitted(location) {
         return;
     }
     let Ok(context) = context_of(location) else { return };
@@ -92,7 +92,7 @@ impl GpuContext {
     /// *Waits*, if there is anything left to do. That is put off while the wait could never end, or a capture is in sight.
     /// Fails if plain copies cannot be made to block.
     pub(super) fn prepare(&self) -> Result<()> {
-        if !self.driver.needs_preparation() {
+        if !self.driver.has_shortcuts() {
             return Ok(());
         }
         let driver = self.enter()?;

@@ -4,11 +4,12 @@
 //! here, beyond its owner's life, until some worker tidies or the next allocation or release. A thread of its own would
 //! not help: the driver holds the context's lock while it waits, and so stops every other thread's launches and copies.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::context::GpuContext;
 use crate::kinds::MemoryKind;
+use crate::os::lock;
 use crate::span::Span;
 
 static PUT_OFF: Mutex<Vec<(GpuContext, Leftover)>> = Mutex::new(Vec::new());
@@ -49,7 +50,7 @@ fn give_back_if(ready: impl Fn(&GpuContext) -> bool) {
         return;
     }
     let mut left = {
-        let mut list = lock();
+        let mut list = lock(&PUT_OFF);
         ANY.store(false, Relaxed);
         std::mem::take(&mut *list)
     };
@@ -69,11 +70,7 @@ fn give_back((context, leftover): (GpuContext, Leftover)) {
 }
 
 fn put_off(more: impl IntoIterator<Item = (GpuContext, Leftover)>) {
-    let mut list = lock();
+    let mut list = lock(&PUT_OFF);
     list.extend(more);
     ANY.store(!list.is_empty(), Relaxed);
-}
-
-fn lock() -> MutexGuard<'static, Vec<(GpuContext, Leftover)>> {
-    PUT_OFF.lock().unwrap_or_else(PoisonError::into_inner)
 }

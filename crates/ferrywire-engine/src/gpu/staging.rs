@@ -5,10 +5,11 @@
 //! memory: past the budget a chunk is pageable, and its copy is slower. Unpinning would wait for the application's
 //! kernels, so the blocks of a lane that ends are left for the next one in its context.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::context::GpuContext;
 use crate::error::Result;
+use crate::os::lock;
 use crate::os::mapping::Mapping;
 use crate::span::Span;
 
@@ -106,7 +107,7 @@ impl Block {
 }
 
 fn spare_blocks() -> MutexGuard<'static, Vec<(GpuContext, Block)>> {
-    let mut spare = SPARE_BLOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut spare = lock(&SPARE_BLOCKS);
     spare.retain(|(context, _)| context.is_alive());
     spare
 }

@@ -57,13 +57,6 @@ impl<T> Posted<T> {
         self.queue.remove(position).map(|receive| receive.value)
     }
 
-    /// Takes the oldest receive that a message with `tag` fits.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, tag: u64) -> Option<T> {
-        let position = self.find(tag)?;
-        self.remove(position)
-    }
-
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64) -> Option<Position> {
         let near = self.queue.iter().take(SCAN).find(|(_, receive)| receive.pattern.fits(tag));
@@ -87,7 +80,7 @@ impl<T> Posted<T> {
         )
     }
 
-    /// [`Self::take`], if `take` makes something of that receive.
+    /// Takes the oldest receive that a message with `tag` fits, if `take` makes something of it.
     #[inline(always)]
     pub(crate) fn take_if<R>(
         &mut self,

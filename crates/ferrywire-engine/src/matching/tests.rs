@@ -43,7 +43,7 @@ proptest! {
                     let at = model_posted.iter().position(|&(wanted, mask, _)| (wanted ^ tag) & mask == 0);
                     let first = posted.take_first(tag, |&id| (id % 3 == 0).then_some(id));
                     let oldest = first.or_else(|| posted.take_if(tag, |&id| (id % 2 == 0).then_some(id)));
-                    prop_assert_eq!(oldest.or_else(|| posted.take(tag)), at.map(|at| model_posted.remove(at).2));
+                    prop_assert_eq!(oldest.or_else(|| posted.find(tag).and_then(|at| posted.remove(at))), at.map(|at| model_posted.remove(at).2));
                     if at.is_none() {
                         unexpected.push(tag, id);
                         model_unexpected.push((tag, id));

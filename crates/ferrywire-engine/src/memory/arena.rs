@@ -3,11 +3,11 @@
 //! The file is vast and sparse. No range is handed out twice, so a peer that keeps a stale mapping reaches nothing that
 //! is in use.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::fork;
 use crate::os::mapping::SharedFile;
+use crate::os::{fork, lock};
 use crate::wire::key::Place;
 
 const ARENA_LEN: usize = 1 << 44;
@@ -33,7 +33,7 @@ impl Extent {
         const TOO_LONG: Error = Error::new(ErrorKind::Exhausted, "the allocation is too long");
         let len = len.checked_next_multiple_of(rustix::param::page_size()).ok_or(TOO_LONG)?;
         let _no_fork = fork::hold_off();
-        let (current, used) = &mut *CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let (current, used) = &mut *lock(&CURRENT);
         let generation = fork::generation();
         let fits = |arena: &Arc<Arena>| arena.generation == generation && len <= arena.len - *used;
         let arena = match current.upgrade().filter(fits) {

@@ -45,8 +45,6 @@ struct Detail {
     scattered: bool,
     /// Whether some pieces are out of reach of kernels in `location`'s context.
     mixed: bool,
-    /// Whether its operation must end in an ordinary event.
-    watched: bool,
     owner: Owner,
 }
 
@@ -218,9 +216,9 @@ impl Buffer {
         self
     }
 
-    /// The same bytes, which [`Self::simple`] no longer hands out.
+    /// The same bytes, which [`Self::plain`] no longer hands out.
     pub(crate) fn off_the_short_path(mut self) -> Self {
-        self.detail.get_or_insert_default().watched = true;
+        self.detail.get_or_insert_default();
         self
     }
 
@@ -275,10 +273,7 @@ impl Buffer {
     /// The whole buffer, if it is in one piece that the CPU may touch.
     #[inline]
     pub(crate) fn simple(&self) -> Option<Span> {
-        match &self.detail {
-            None => Some(self.span),
-            Some(detail) => self.contiguous().filter(|_| self.gpu().is_none() && !detail.watched),
-        }
+        self.contiguous().filter(|_| self.gpu().is_none())
     }
 
     /// The same, if dropping the buffer has nothing to free either.

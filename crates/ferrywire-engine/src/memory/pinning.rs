@@ -4,7 +4,7 @@
 //! it: for one transfer, or until its own registration ends. A GPU allocation is remembered by its buffer id, which is
 //! never used twice.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::buffer::Buffer;
 use super::registry::{Region, Registry};
@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::gpu::Location;
 use crate::kinds::{MemoryKind, Path};
 use crate::os::clock::Millis;
+use crate::os::lock;
 use crate::policy::tuning::WORTH_PINNING;
 use crate::report::Ledger;
 use crate::span::Span;
@@ -59,14 +60,14 @@ pub(super) struct RegionPins(Mutex<Vec<(usize, Result<Pin>)>>);
 impl RegionPins {
     /// Called once the region is marked as revoked.
     pub(super) fn clear(&self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        lock(&self.0).clear();
     }
 }
 
 impl Region {
     /// The keys on `port`, which allow peers what the registration does.
     pub(crate) fn keys(&self, port: &Port) -> Result<Keys> {
-        let mut pins = self.pins.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pins = lock(&self.pins.0);
         if self.is_revoked() {
             return Err(Error::REVOKED);
         }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::allocation::Allocation;
@@ -16,7 +16,7 @@ use crate::gpu::{self, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind, Vendor};
 use crate::os::revocable;
 use crate::os::unwind::abort_on_panic;
-use crate::os::{fork, process};
+use crate::os::{fork, lock, process};
 use crate::span::Span;
 use crate::wire::key::Key;
 use crate::wire::{Exposure, Target};
@@ -94,7 +94,7 @@ impl Registry {
             ));
         }
         let secret = process::random()?;
-        let mut slots = self.lock();
+        let mut slots = lock(&self.slots);
         let table = self.table()?;
         let slot = slots.free.pop().unwrap_or(slots.regions.len() as u32);
         let entry = table.secret(slot).ok_or(Error::new(
@@ -134,12 +134,12 @@ impl Registry {
     }
 
     pub(crate) fn find(&self, slot: u32) -> Option<Arc<Region>> {
-        self.lock().regions.get(slot as usize)?.clone()
+        lock(&self.slots).regions.get(slot as usize)?.clone()
     }
 
     /// The newest of the few registrations that begin nearest before `span`, and hold it.
     pub(super) fn holding(&self, span: Span) -> Option<Arc<Region>> {
-        let slots = self.lock();
+        let slots = lock(&self.slots);
         let nearest = slots.ages.range(..=(span.address(), u32::MAX)).rev().take(8);
         let holding = nearest.filter_map(|(&(start, slot), age)| {
             let region = slots.regions[slot as usize].as_ref()?;
@@ -155,10 +155,6 @@ impl Registry {
         }
         let table = KeyTable::new()?;
         Ok(self.table.get_or_init(|| table))
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Slots> {
-        self.slots.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -255,7 +251,7 @@ impl Drop for Registration {
             let is_in_use = || table.is_in_use(slot) || self.region.users.load(SeqCst) != 0;
             abort_on_panic(|| await_accesses(is_in_use));
         }
-        let mut slots = self.registry.lock();
+        let mut slots = lock(&self.registry.slots);
         slots.regions[slot as usize] = None;
         slots.ages.remove(&(self.region.span.address(), slot));
         slots.free.push(slot);

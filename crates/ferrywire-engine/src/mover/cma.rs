@@ -1,6 +1,6 @@
 //! Cross-memory attach: the kernel copies between two processes' host memory, and is done when the call returns.
 
-use super::contract::{AccessOp, Copying, Crossing, Mover, Output, Outputs, Pins, Waiter};
+use super::contract::{AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins};
 use crate::error::{Error, Result};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
@@ -43,12 +43,7 @@ impl Mover for Cma {
         links[peer].link.rings()?.verify_peer().err().map(|error| error.to_string())
     }
 
-    fn copy(
-        &mut self,
-        links: &mut Links,
-        crossing: &Crossing<'_>,
-        _: &mut dyn FnMut() -> Waiter,
-    ) -> Result<Copying> {
+    fn copy(&mut self, links: &mut Links, crossing: &Crossing, _: Later) -> Result<Copying> {
         let Crossing { peer, local, offset, direction, .. } = *crossing;
         let (&Exposure::Host { address, .. }, None) = (crossing.remote, local.buffer.gpu()) else {
             return Err(Error::protocol("the peer asked for a copy that cannot be made"));
@@ -57,8 +52,6 @@ impl Mover for Cma {
         rings.ok_or(Error::UNSEEN)?.verify_peer()?;
         let parts = [(local, (address as usize).wrapping_add(offset))];
         self.attach(links[peer].pid()?, direction, parts.into_iter())?;
-        // The peer's notice has probably come, and that miss can overlap with the next look at the claim.
-        rings.into_iter().for_each(|rings| rings.read_ahead());
         Ok(Copying::Done)
     }
 

@@ -24,13 +24,8 @@ pub(super) trait Mover {
     /// Why `peer` would be shown too little to copy from `buffer`.
     fn obstacle(&self, links: &Links, peer: PeerId, buffer: &Buffer) -> Option<String>;
 
-    /// Makes a copy, or starts it. Only then is `waiter` called for.
-    fn copy(
-        &mut self,
-        links: &mut Links,
-        crossing: &Crossing<'_>,
-        waiter: &mut dyn FnMut() -> Waiter,
-    ) -> Result<Copying>;
+    /// Makes a copy, or starts it.
+    fn copy(&mut self, links: &mut Links, crossing: &Crossing, waiter: Later) -> Result<Copying>;
 
     /// Starts a put or get on the peer's own buffer, or declines it.
     fn access(&mut self, links: &mut Links, op: AccessOp, outputs: &mut Outputs);
@@ -41,6 +36,9 @@ pub(super) trait Mover {
     /// Lets go of all that concerns a peer that has failed.
     fn forget(&mut self, links: &mut Links, peer: PeerId, outputs: &mut Outputs);
 }
+
+/// Makes the waiter for a copy that goes on after the call.
+pub(crate) type Later<'a> = &'a mut dyn FnMut() -> Waiter;
 
 /// Keeps a buffer registered with RDMA NICs.
 pub(crate) type Pins = Option<Box<Pinned>>;

@@ -2,7 +2,7 @@
 
 use super::cma::Cma;
 use super::contract::{
-    AccessKind, AccessOp, Copying, Crossing, Mover, Output, Outputs, Pins, Waiter,
+    AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins,
 };
 use super::gpu::Gpu;
 use super::mapped::Table;
@@ -13,7 +13,7 @@ use crate::kinds::{Access, Direction, Path};
 use crate::memory::{Part, RemoteKey};
 use crate::os::clock::Millis;
 use crate::os::{cma, process};
-use crate::policy::capabilities::Reach;
+use crate::policy::Reach;
 use crate::policy::tuning::{RETRY_AFTER, WORTH_PINNING, WORTH_READING};
 use crate::transport::Links;
 use crate::wire::Exposure;
@@ -78,8 +78,8 @@ impl Movers {
     pub(crate) fn copy(
         &mut self,
         links: &mut Links,
-        crossing: &Crossing<'_>,
-        mut waiter: impl FnMut() -> Waiter,
+        crossing: &Crossing,
+        waiter: Later,
     ) -> Result<Copying> {
         let Part { buffer, offset, len } = crossing.local;
         buffer.check(offset, len)?;
@@ -87,7 +87,7 @@ impl Movers {
         if crossing.direction == Direction::Write {
             links[crossing.peer].check_buffers()?;
         }
-        self.of(crossing.remote.path()).0.copy(links, crossing, &mut waiter)
+        self.of(crossing.remote.path()).0.copy(links, crossing, waiter)
     }
 
     /// Maps what can be mapped of a peer's key, or asks for the NIC's keys, so that its first access need not wait.

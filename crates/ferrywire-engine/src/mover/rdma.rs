@@ -7,7 +7,7 @@
 use hashbrown::HashMap;
 use slotmap::{DefaultKey, SlotMap};
 
-use super::contract::{AccessOp, Copying, Crossing, Mover, Output, Outputs, Pins, Waiter};
+use super::contract::{AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter};
 use crate::config::Scheme;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId, PerPeer};
@@ -74,12 +74,7 @@ impl Mover for Rdma {
         Some(cause.map_or(reason.into(), |cause| format!("{reason} ({cause})")))
     }
 
-    fn copy(
-        &mut self,
-        links: &mut Links,
-        crossing: &Crossing<'_>,
-        waiter: &mut dyn FnMut() -> Waiter,
-    ) -> Result<Copying> {
+    fn copy(&mut self, links: &mut Links, crossing: &Crossing, waiter: Later) -> Result<Copying> {
         let &Exposure::Nic { address, keys } = crossing.remote else { return Err(NO_KEYS) };
         let forced = links.context.config().rendezvous_scheme != Scheme::Auto;
         let (job, pinned) =
@@ -139,7 +134,7 @@ impl Rdma {
     fn prepare(
         &mut self,
         links: &mut Links,
-        &Crossing { peer, local: part, offset, direction, .. }: &Crossing<'_>,
+        &Crossing { peer, local: part, offset, direction, .. }: &Crossing,
         (address, remote_keys): (u64, PerRail),
         forced: bool,
     ) -> Option<(Job, Pinned)> {

@@ -4,8 +4,8 @@ use super::movers::Movers;
 use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Part};
-use crate::policy::plan::{Memory, Reason, Side, Situation, choose};
 use crate::policy::tuning::WORTH_BOUNCING;
+use crate::policy::{Memory, Reason, Side, Situation, choose};
 use crate::transport::Links;
 use crate::wire::Exposure;
 

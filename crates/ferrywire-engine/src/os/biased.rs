@@ -10,10 +10,11 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use super::lock::lock;
 use crate::error::{Error, Result};
 
 #[repr(C)]
@@ -86,7 +87,7 @@ impl<T> Owner<T> {
         let shared = &*self.0;
         assert!(!shared.owner_inside.load(Relaxed), "the worker was entered twice");
         shared.owner_waits.store(true, Relaxed);
-        let _no_visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        let _no_visit = lock(&shared.visit);
         shared.owner_waits.store(false, Relaxed);
         shared.owner_inside.store(true, Relaxed);
         Guard(shared, PhantomData)
@@ -102,7 +103,7 @@ impl<T> Borrower<T> {
         if owner_waits() || shared.owner_inside.load(Relaxed) {
             return None;
         }
-        let _visit = shared.visit.lock().unwrap_or_else(PoisonError::into_inner);
+        let _visit = lock(&shared.visit);
         shared.visited.store(true, SeqCst);
         // The load pairs with the store in `Guard::drop`.
         let is_alone = membarrier(MembarrierCommand::PrivateExpedited).is_ok()

@@ -11,8 +11,9 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
+use super::lock::lock;
 use crate::span::Span;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -50,7 +51,7 @@ pub(crate) fn watched_generation() -> u32 {
 /// Keeps other threads from forking until the answer is dropped, so that no child inherits half a change.
 pub(crate) fn hold_off() -> MutexGuard<'static, ()> {
     watched_generation();
-    GATE.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&GATE)
 }
 
 /// A descriptor that children do not inherit.
@@ -107,18 +108,17 @@ fn listed() -> MutexGuard<'static, Listed> {
     static HOOKS: Once = Once::new();
     HOOKS.call_once(|| {
         // SAFETY: the C library drops the hooks if this library is unloaded.
-        unsafe { libc::pthread_atfork(Some(lock), Some(unlock), Some(in_child)) };
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     });
-    LISTED.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&LISTED)
 }
 
-extern "C" fn lock() {
-    let gate = GATE.lock().unwrap_or_else(PoisonError::into_inner);
-    let listed = LISTED.lock().unwrap_or_else(PoisonError::into_inner);
-    HELD.set(Some(ManuallyDrop::new((listed, gate))));
+extern "C" fn before_fork() {
+    let gate = lock(&GATE);
+    HELD.set(Some(ManuallyDrop::new((lock(&LISTED), gate))));
 }
 
-extern "C" fn unlock() {
+extern "C" fn in_parent() {
     drop(HELD.take().map(ManuallyDrop::into_inner));
 }
 

@@ -8,6 +8,7 @@ pub(crate) mod hint;
 pub(crate) mod host;
 #[cfg_attr(feature = "simulation", allow(dead_code))]
 mod linux;
+mod lock;
 pub(crate) mod mapping;
 pub(crate) mod revocable;
 #[cfg(feature = "simulation")]
@@ -18,5 +19,6 @@ pub(crate) mod word;
 
 #[cfg(not(feature = "simulation"))]
 pub(crate) use linux::{clock, local_socket, poller, process, tcp_socket};
+pub(crate) use lock::lock;
 #[cfg(feature = "simulation")]
 pub(crate) use simulated::{clock, local_socket, poller, process, tcp_socket};

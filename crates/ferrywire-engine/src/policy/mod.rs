@@ -1,6 +1,9 @@
 //! Chooses how bytes travel. Everything here is a constant or a pure function.
 #![forbid(unsafe_code)]
 
-pub(crate) mod capabilities;
-pub(crate) mod plan;
+mod capabilities;
+mod plan;
 pub(crate) mod tuning;
+
+pub(crate) use capabilities::{Capabilities, Reach};
+pub(crate) use plan::{Memory, Plan, Reason, Side, Situation, choose, chunk_of};

@@ -1,8 +1,6 @@
 //! Chooses how an offered payload moves, and says why not by a faster way.
 
-use super::tuning::{
-    HEAD_START, LONGEST_CHUNK, SPLIT_ALONE, SPLIT_RECEIVING, SPLIT_SENDING, WORTH_BOUNCING,
-};
+use super::tuning::{HEAD_START, LONGEST_CHUNK, SPLIT, SPLIT_SENDING, WORTH_BOUNCING};
 use crate::config::Scheme;
 use crate::kinds::Path;
 
@@ -75,17 +73,8 @@ pub(crate) struct Situation {
     /// took turns, each message would wait 140 us for the GPU to change hands. While traffic goes one way the sender
     /// leads, since it has just used the GPU to make the data. Otherwise the lower worker id does.
     pub(crate) sender_leads: bool,
-    pub(crate) load: Load,
-}
-
-/// What else the receiver has in hand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Load {
-    Alone,
-    /// More receives, so that the frames that ask for help overlap with copying.
-    Receiving,
-    /// Sends, so that the other core probably has copying of its own to do.
-    Sending,
+    /// Whether the receiver has sends in flight, so that the other core probably has copying of its own to do.
+    pub(crate) is_sending: bool,
 }
 
 impl Situation {
@@ -101,7 +90,7 @@ impl Situation {
             may_bounce: true,
             bounces_any_length: false,
             sender_leads: false,
-            load: Load::Alone,
+            is_sending: false,
         }
     }
 
@@ -111,17 +100,6 @@ impl Situation {
             (Memory::Registered, _) => Path::VerbsRdma,
             (Memory::Gpu, _) | (_, Memory::Gpu) => Path::GpuIpc,
             _ => Path::Cma,
-        }
-    }
-}
-
-impl Load {
-    /// The length from which two cores finish sooner than one.
-    fn worth_splitting(self) -> usize {
-        match self {
-            Self::Alone => SPLIT_ALONE,
-            Self::Receiving => SPLIT_RECEIVING,
-            Self::Sending => SPLIT_SENDING,
         }
     }
 }
@@ -142,13 +120,14 @@ pub(crate) fn choose(at: &Situation) -> Choice {
         (at.len < WORTH_BOUNCING && !at.bounces_any_length, Reason::TooShort),
         (!at.may_bounce, Reason::Refused),
     ]);
+    let split = if at.is_sending { SPLIT_SENDING } else { SPLIT };
     let plan = match at.scheme {
         _ if against_direct.is_some() => against_bounce.map_or(Plan::Bounce, |_| Plan::Stream),
         _ if !pull => Plan::Push,
         _ if !push => Plan::Pull,
         Scheme::Get => Plan::Pull,
         Scheme::Put => Plan::Push,
-        _ if at.direct_path() == Path::Cma && at.len >= at.load.worth_splitting() => Plan::Split,
+        _ if at.direct_path() == Path::Cma && at.len >= split => Plan::Split,
         _ if on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ => Plan::Pull,
     };

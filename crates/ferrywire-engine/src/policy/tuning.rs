@@ -8,8 +8,9 @@ use std::time::Duration;
 
 /// Cross-memory attach overtakes two copies through a ring here, on a Xeon (sweep/shm_reused).
 pub(crate) const RENDEZVOUS_RING: usize = 12 << 10;
-/// The same between an EPYC's chiplets. Within one the ring would keep up for longer, but virtual cores hide their chiplets.
-pub(crate) const RENDEZVOUS_AMD_RING: usize = 28 << 10;
+/// The same on an EPYC, whose virtual cores hide their chiplets. At 64 KiB the ring has 1.4 times the speed within a
+/// chiplet and 0.9 between two; at 96 KiB it has 0.8 between two.
+pub(crate) const RENDEZVOUS_AMD_RING: usize = (64 << 10) + 1;
 /// A round trip must be earned back (sweep/tcp_reused).
 pub(crate) const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
 /// One direct copy beats two staged ones at any size, but programs count on short sends completing before their receive
@@ -33,10 +34,8 @@ pub(crate) const WORTH_PLACING: usize = 8 << 10;
 
 // Cross-memory attach.
 
-/// From here on two cores finish sooner than one, despite the frames that ask for help: for a lone message
-/// (shm_lat_64k), and among other receives, where those frames overlap with copying (shm_bw_64k).
-pub(crate) const SPLIT_ALONE: usize = 28 << 10;
-pub(crate) const SPLIT_RECEIVING: usize = 24 << 10;
+/// From here on two cores finish sooner than one, despite the frames that ask for help (shm_lat_64k, shm_bw_64k).
+pub(crate) const SPLIT: usize = 26 << 10;
 /// When both cores have work, shorter copies gain more from staying in one core's cache (sweep/shm_both_ways).
 pub(crate) const SPLIT_SENDING: usize = 8 << 20;
 /// Short enough that neither side waits long for the other's last.

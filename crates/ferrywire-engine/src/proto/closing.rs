@@ -8,7 +8,7 @@ use super::sender::Outgoing;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{EndpointId, PeerId, Token};
 use crate::transport::Ending;
-use crate::wire::frame::Frame;
+use crate::wire::Frame;
 
 const CLOSED: Error = Error::new(ErrorKind::ConnectionReset, "the peer closed its endpoint");
 /// Offers, puts and answers that one peer can have this worker keep. Each stands for a request that the peer holds.

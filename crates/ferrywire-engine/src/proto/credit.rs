@@ -5,7 +5,7 @@
 //! the very last message still matches. A receiver thus holds its budget, and a window and the headers for each peer.
 
 use crate::error::{Error, Result};
-use crate::wire::frame::Frame;
+use crate::wire::Frame;
 
 /// What a message costs beyond its payload.
 const OVERHEAD: usize = 64;

@@ -11,7 +11,7 @@ use crate::span::Span;
 use crate::transport::ConnectionRequest;
 
 const SPARE_MESSAGES: usize = 64;
-/// A message's memory is kept for reuse up to this size, and reserved ahead of its bytes up to this size.
+/// A message's memory is kept for reuse up to this size.
 const SPARE_BYTES: usize = 256 << 10;
 
 /// The engine's name for a pending operation. A stale one is harmless.
@@ -45,22 +45,17 @@ impl Completion {
         Self { result, tag: 0, len: 0 }
     }
 
+    /// Of a message that has been received whole.
+    #[inline]
+    pub(crate) fn whole(tag: u64, len: usize) -> Self {
+        Self { result: Ok(()), tag, len }
+    }
+
     /// Of a message of `len` bytes that was given a buffer of `room`.
     #[inline]
     pub(crate) fn received(tag: u64, len: usize, room: usize) -> Self {
         Self { result: if len > room { Err(Error::TRUNCATED) } else { Ok(()) }, tag, len }
     }
-}
-
-/// A short tagged message that has been received whole: an [`Event::Done`] in its smallest form.
-#[derive(Clone, Copy, Debug)]
-pub struct Received {
-    /// The receive.
-    pub token: Token,
-    /// The sender's tag.
-    pub tag: u64,
-    /// The length in bytes.
-    pub len: usize,
 }
 
 /// What a call that starts an operation answers.
@@ -117,8 +112,6 @@ pub struct ActiveMessage {
 /// What waits for the front end.
 #[derive(Default)]
 pub(crate) struct Events {
-    /// Events in their smallest form, which are older than `queue`.
-    pub(crate) received: VecDeque<Received>,
     pub(crate) queue: VecDeque<Event>,
     #[expect(clippy::vec_box, reason = "the boxes themselves are what is reused")]
     spare: Vec<Box<ActiveMessage>>,
@@ -128,11 +121,6 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.received.len() | self.queue.len() == 0
-    }
-
     #[inline]
     pub(super) fn push(&mut self, event: Event) {
         self.queue.push_back(event);
@@ -165,20 +153,14 @@ impl Events {
         self.watched.remove(&token.0);
     }
 
-    /// A message for handler `id`, with room for `len` bytes of payload.
+    /// A message for handler `id` that has no payload yet.
     #[inline(always)]
-    pub(crate) fn new_message(
-        &mut self,
-        id: u16,
-        reply: Option<EndpointId>,
-        header: &[u8],
-        len: usize,
-    ) -> Box<ActiveMessage> {
+    pub(crate) fn new_message(&mut self, id: u16, header: &[u8]) -> Box<ActiveMessage> {
         let mut message = self.spare.pop().unwrap_or_default();
-        (message.id, message.reply, message.rendezvous) = (id, reply, None);
+        (message.id, message.reply, message.rendezvous) = (id, None, None);
         Span::refill(&mut message.header, header);
         message.data.clear();
-        message.data.reserve(len.clamp(1, SPARE_BYTES));
+        message.data.reserve(1);
         message
     }
 

@@ -10,8 +10,7 @@ use crate::memory::{Buffer, Lease, Part};
 use crate::mover::{Movers, Pins};
 use crate::policy::tuning::FULL_BURST;
 use crate::transport::{Links, Wireup};
-use crate::wire::Exposure;
-use crate::wire::frame::Frame;
+use crate::wire::{Exposure, Frame};
 
 /// The fields are dropped in order, so links and movers have let go of the buffers before anything else does.
 pub(crate) struct Io {
@@ -48,7 +47,7 @@ pub(super) enum Step {
 }
 
 /// What waits for a frame to be written, or to be delivered.
-pub(super) enum After {
+pub(crate) enum After {
     Send(SendId, Lease),
     Receive(ReceiveId, Lease),
     /// A message that the link has taken in one frame, and that has no other record.

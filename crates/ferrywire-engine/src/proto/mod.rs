@@ -22,11 +22,10 @@ mod rma;
 mod sender;
 mod store;
 mod stream;
-mod tag;
 
 pub(crate) use endpoints::Owner;
 pub(crate) use event::Op;
-pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Received, Started};
+pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Started};
 pub(crate) use io::Io;
 pub(crate) use ordered::Call;
 pub(crate) use protocols::Protocols;

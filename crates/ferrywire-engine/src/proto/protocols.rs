@@ -1,28 +1,25 @@
 //! A worker's protocols, and the steps that lead from one to another.
 
 use super::endpoints::Endpoints;
-use super::event::{Completion, Event, Op, Probed};
+use super::event::{Completion, Event, Op};
 use super::io::{After, Io, Notify, Step};
 use super::ordered::{Call, Ordered};
 use super::receiver::{Receive, Receiver};
 use super::rma::{Initiator, Target};
 use super::sender::{Message, Sender};
 use super::stream::Streams;
-use super::tag::Tags;
 use crate::error::{Error, Result};
 use crate::ids::{EndpointId, Id, MessageId, OrderedId, PeerId, Token};
 use crate::memory::Buffer;
 use crate::mover::{Output, Waiter};
 use crate::transport::News;
-use crate::wire::Envelope;
-use crate::wire::frame::Frame;
+use crate::wire::{Envelope, Frame};
 
 pub(crate) struct Protocols {
     /// First, so that nothing touches the buffers below once they are dropped.
     pub(crate) io: Io,
     pub(crate) sender: Sender,
     pub(crate) receiver: Receiver,
-    pub(crate) tags: Tags,
     pub(crate) streams: Streams,
     pub(crate) endpoints: Endpoints,
     pub(crate) initiator: Initiator,
@@ -35,8 +32,8 @@ impl Protocols {
         let context = &io.links.context;
         let sender = Sender::new(context.config().rendezvous_threshold);
         let receiver = Receiver::new(context.max_unexpected);
-        let (tags, streams, endpoints, initiator, target, ordered) = Default::default();
-        Self { io, sender, receiver, tags, streams, endpoints, initiator, target, ordered }
+        let (streams, endpoints, initiator, target, ordered) = Default::default();
+        Self { io, sender, receiver, streams, endpoints, initiator, target, ordered }
     }
 
     /// Takes the steps that are due, and those that follow from them. It comes after every frame and every call, so none is
@@ -103,7 +100,7 @@ impl Protocols {
                 Frame::Flush => _ = initiator.on_flushed(io, sender, peer, Err(error)),
                 _ => {}
             },
-            Step::Plan(id) => receiver.plan(io, id, sender, self.tags.posted.len()),
+            Step::Plan(id) => receiver.plan(io, id, sender),
             Step::Accessed(peer, token, result) => initiator.done(io, peer, token, result),
             Step::PutLanded(peer, result) => self.target.on_landed(io, peer, result),
             Step::Stream(id) => streams.advance(io, receiver, id),
@@ -201,7 +198,7 @@ impl Protocols {
         token: Token,
     ) -> Result<Message> {
         let peer = self.endpoints.usable(to)?.peer;
-        Ok(Message::new((peer, Some(to)), envelope, buffer, Notify::Application(token)))
+        Ok(Message::new(peer, Some(to), envelope, buffer, Notify::Application(token)))
     }
 
     pub(crate) fn receive_held(
@@ -212,16 +209,6 @@ impl Protocols {
     ) -> Result<Op> {
         let receive = Receive::new(buffer, 0, Notify::Application(token));
         self.receiver.receive_held(&mut self.io, message, receive).and(Ok(Op::Other))
-    }
-
-    /// See [`Tags::find`].
-    #[inline]
-    pub(crate) fn find(
-        &mut self,
-        pattern: (u64, u64),
-        claimed: bool,
-    ) -> Option<(MessageId, Probed)> {
-        Tags::find(&mut self.io, &mut self.receiver, pattern, claimed)
     }
 
     /// Starts the calls that their GPU streams have reached. True if there were any.
@@ -253,16 +240,16 @@ impl Protocols {
                 self.message(endpoint, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
             return self.sender.start(&mut self.io, message, &[]);
         };
-        match self.find((tag, mask), true) {
+        match self.receiver.find(&mut self.io, tag, mask, true) {
             Some((message, _)) => self.receive_held(message, buffer, token),
-            None => Ok(self.tags.post(tag, mask, buffer.off_the_short_path(), token)),
+            None => Ok(self.receiver.post(tag, mask, buffer.off_the_short_path(), token)),
         }
     }
 
     /// Ends a stream-ordered receive that has been posted, unless it has matched.
     pub(super) fn fail_unmatched(&mut self, id: OrderedId, error: Error) {
         if let Op::Posted(position) = self.ordered.running_as(Op::Ordered(id))
-            && self.tags.posted.remove(position).is_some()
+            && self.receiver.posted.remove(position).is_some()
         {
             self.ordered.fail(&mut self.io, id, error);
         }
@@ -271,7 +258,7 @@ impl Protocols {
     /// Forgets a receive that has not matched. True if it was one.
     pub(crate) fn cancel(&mut self, op: Op) -> bool {
         let is_canceled = match self.ordered.running_as(op) {
-            Op::Posted(position) => self.tags.posted.remove(position).is_some(),
+            Op::Posted(position) => self.receiver.posted.remove(position).is_some(),
             Op::StreamReceive(endpoint, serial) => self.streams.cancel(endpoint, serial),
             Op::Ordered(id) => self.is_booked(id, true),
             Op::Send(_) | Op::Other => false,
@@ -300,7 +287,7 @@ impl Protocols {
 
     pub(crate) fn may_be_pending(&self, op: Op) -> bool {
         match op {
-            Op::Posted(position) => self.tags.posted.get(position).is_some(),
+            Op::Posted(position) => self.receiver.posted.get(position).is_some(),
             Op::Send(id) => self.sender.contains(id),
             Op::StreamReceive(endpoint, serial) => {
                 self.streams.streams[endpoint].has_receive(serial)

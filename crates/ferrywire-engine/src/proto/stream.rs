@@ -208,7 +208,7 @@ impl Streams {
     /// Fetches the offers that no receive waits for, as far as the store has room. This is for a worker with nothing
     /// else to do: an application that reads in a loop is about to post a receive, and that spares a copy.
     pub(crate) fn fetch_unwanted(&mut self, io: &mut Io, receiver: &mut Receiver) {
-        let is_idle = io.events.is_empty();
+        let is_idle = io.events.queue.is_empty();
         self.offering.retain(|&id| {
             let Some(stream) = self.streams.get_mut(id) else { return false };
             while let Some(&message) = stream.offers.front() {
@@ -266,7 +266,6 @@ impl Stream {
             io,
             receive,
             &Arrival { peer: PeerId::default(), len, send: 0, source: None },
-            0,
         );
         receiver.land(io, id, &bytes[start..start + len]);
         match receiver.store.get_mut(message) {

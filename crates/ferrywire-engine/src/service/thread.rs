@@ -4,7 +4,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::ids::Id;
 use crate::os::alarm::Alarm;
 use crate::os::biased::{self, Owner};
-use crate::os::{fork, host, thread};
+use crate::os::{fork, host, lock, thread};
 use crate::worker::{Engine, Summons};
 
 new_key_type! {
@@ -132,8 +132,4 @@ extern "C" fn stop_visiting() {
 
 fn warn_absent(error: &crate::Error) {
     log::warn!("there is no service thread, so workers move only while they progress: {error}");
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

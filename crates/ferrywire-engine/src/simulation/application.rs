@@ -16,8 +16,8 @@ use crate::ids::{EndpointId, MessageId, Token};
 use crate::kinds::{Atomic, AtomicOp};
 use crate::memory::{Buffer, RemoteKey};
 use crate::os::simulated::{clock, happens, process};
-use crate::proto::{AmOptions, Body, Completion, Event, OpId, Protocol, Started};
-use crate::worker::{Engine, Need, Revisit, ShortReceive, Tiny};
+use crate::proto::{AmOptions, Body, Event, OpId, Protocol, Started};
+use crate::worker::{Engine, Need, Revisit, Tiny};
 
 pub(super) struct Application {
     pub(super) name: usize,
@@ -309,11 +309,8 @@ impl Application {
     fn receive(&mut self, class: u64, mask: u64, len: usize) {
         self.start(None, Kind::Receive { class, mask }, len, |engine, _, buffer, token| {
             let bytes = buffer.host_bytes().filter(|_| fastrand::bool());
-            match bytes.and_then(|bytes| engine.try_receive_tag(class, mask, bytes, token)) {
-                Some(ShortReceive::Posted(op)) => Started::Pending(op),
-                Some(ShortReceive::Done { tag, len }) => {
-                    Started::Done(Completion { result: Ok(()), tag, len })
-                }
+            match bytes.and_then(|bytes| engine.post_tag(class, mask, bytes, token)) {
+                Some(op) => Started::Pending(op),
                 None => engine.receive_tag(class, mask, buffer, token),
             }
         });

@@ -10,7 +10,7 @@ use super::Summary;
 use super::memory::{Lent, Window, pattern};
 use crate::error::{ErrorKind, Result};
 use crate::proto::Completion;
-use crate::wire::address::Address;
+use crate::wire::Address;
 
 /// A tag has two bits that receives choose by, and above them the name of its message.
 pub(super) const CLASS_BITS: u32 = 2;

@@ -222,10 +222,10 @@ impl Scheduler {
 
 /// For a worker whose operations have all ended, and whose endpoints are all closed.
 fn check_leaks(name: usize, engine: &Engine) {
-    let Protocols { io, sender, receiver, tags, initiator, endpoints, .. } = &engine.proto;
+    let Protocols { io, sender, receiver, initiator, endpoints, .. } = &engine.proto;
     let kept = [
         ("sends", sender.len()),
-        ("receives", receiver.len() + tags.posted.len()),
+        ("receives", receiver.len() + receiver.posted.len()),
         ("accesses or flushes", initiator.in_hand),
         ("connections", io.wireup.pending()),
         ("endpoints", endpoints.all.values().filter(|at| at.owner != Owner::Engine).count()),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::Result;
 use crate::memory::Part;
 use crate::span::Span;
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 
 pub(crate) trait Transport {
     fn can_write(&self) -> bool {
@@ -54,15 +54,6 @@ pub(crate) trait Transport {
     /// The next frame that `receive` has read. Its bytes stay valid until the link is next read.
     fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
         Ok(None)
-    }
-
-    /// Has the poller tell of arrivals, or no longer. Answers whether it does.
-    fn watch(&mut self, _: bool) -> bool {
-        true
-    }
-
-    fn is_watched(&self) -> bool {
-        true
     }
 
     /// Whether only `check_host` would notice the death of the peer's host.

@@ -8,12 +8,12 @@ use super::tcp::{Dial, TcpLink};
 use super::verbs::{Pairing, VerbsLink};
 use crate::kinds::Path;
 use crate::os::process;
-use crate::policy::capabilities::{Capabilities, Reach};
 use crate::policy::tuning::{
     NETWORK_WINDOW, RENDEZVOUS_AMD_RING, RENDEZVOUS_GPU, RENDEZVOUS_RING, RENDEZVOUS_TCP,
     RING_WINDOW, WORTH_PINNING,
 };
-use crate::wire::frame::MAX_PAYLOAD;
+use crate::policy::{Capabilities, Reach};
+use crate::wire::MAX_PAYLOAD;
 
 #[derive(Default)]
 #[expect(clippy::large_enum_variant, reason = "a box would add a load to every short message")]

@@ -8,6 +8,7 @@ use slotmap::SlotMap;
 
 use super::link::Link;
 use super::peer::{Ending, Peer};
+use super::shm::Ticket;
 use super::verbs::Nics;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
@@ -16,7 +17,7 @@ use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
 use crate::os::poller::Poller;
 use crate::os::{host, process};
-use crate::wire::address::{Address, Identity};
+use crate::wire::{Address, Identity};
 
 pub(crate) struct Links {
     pub(crate) peers: SlotMap<PeerId, Peer>,
@@ -103,6 +104,12 @@ impl Links {
     pub(crate) fn sound(&self, id: PeerId) -> Result<&Peer> {
         let peer = self.peers.get(id).ok_or(Error::PEER_GONE)?;
         peer.failure.map_or(Ok(peer), Err)
+    }
+
+    /// The word through which a peer can take a message back by itself.
+    #[inline]
+    pub(crate) fn ticket(&self, id: PeerId, ticket: u32) -> Option<Ticket<'_>> {
+        self.peers.get(id).filter(|_| ticket != 0)?.link.rings()?.peer_ticket(ticket)
     }
 
     /// The record of worker `worker`, which is made if there is none.

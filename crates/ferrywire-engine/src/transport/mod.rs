@@ -16,7 +16,7 @@ pub(crate) use links::Links;
 pub(crate) use peer::{Ending, Peer};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use shm::ring_file;
-pub(crate) use shm::{Awaited, End, Rings, Share, Ticket};
+pub(crate) use shm::{Awaited, End, Rings, Share};
 pub(crate) use verbs::Job;
 pub use wireup::ConnectionRequest;
 pub(crate) use wireup::{News, Wireup};

@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId};
 use crate::span::Span;
 use crate::verbs::{Completion, Port};
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 use crate::wire::verbs::{Notice, RAILS};
 
 impl Links {

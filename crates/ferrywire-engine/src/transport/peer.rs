@@ -9,12 +9,11 @@ use super::shm::{End, Share};
 use crate::error::{Error, Result};
 use crate::kinds::Path;
 use crate::memory::Part;
-use crate::policy::capabilities::Capabilities;
+use crate::policy::Capabilities;
 use crate::policy::tuning::BYTES_PER_TURN;
 use crate::report::Ledger;
-use crate::wire::address::Address;
-use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Writer;
+use crate::wire::{Address, Frame, Kind};
 
 pub(crate) struct Peer {
     pub(crate) link: Link,

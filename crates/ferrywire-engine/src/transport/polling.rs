@@ -51,15 +51,14 @@ impl Links {
     /// Stops polling the links that have been quiet since the last call.
     pub(crate) fn cool(&mut self) {
         let is_crowded = self.hot.len() > ALWAYS_HOT;
-        let needs_poller = self.pace.sleeps || self.pace.unattended || self.is_led_by_poller();
         self.hot.retain(|&id| {
             let peer = &mut self.peers[id];
             let is_quiet = !std::mem::take(&mut peer.active);
             if let Some(rings) = peer.link.rings_mut() {
                 peer.hot = rings.stays_hot(is_quiet && is_crowded, self.pace.needs_doorbells());
             } else {
-                peer.hot = !(peer.link.watch(is_quiet || needs_poller) && is_quiet);
-                self.hot_sockets -= usize::from(!peer.hot);
+                peer.hot = !is_quiet;
+                self.hot_sockets -= usize::from(is_quiet);
             }
             peer.hot
         });
@@ -68,18 +67,12 @@ impl Links {
     /// Has any arrival, and room on a full link, make the poller readable. False if something has arrived already.
     pub(crate) fn arm(&mut self) -> bool {
         let mut is_quiet = true;
-        for &id in &self.hot {
-            let link = &mut self.peers[id].link;
-            match link.rings() {
-                Some(_) if self.pace.skips_rings => {}
-                Some(rings) => {
-                    if !rings.look_away() {
-                        self.pace.recheck_at = Some(clock::now() + RECHECK);
-                    }
-                    is_quiet &= !rings.is_ready();
-                }
-                None => is_quiet &= link.watch(true),
+        let polled = self.hot.iter().filter(|_| !self.pace.skips_rings);
+        for rings in polled.filter_map(|&id| self.peers[id].link.rings()) {
+            if !rings.look_away() {
+                self.pace.recheck_at = Some(clock::now() + RECHECK);
             }
+            is_quiet &= !rings.is_ready();
         }
         for &id in &self.busy {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());

@@ -1,16 +1,21 @@
 //! Every byte that one worker shows another. All of it is little-endian 64-bit words, and none of it is trusted.
 #![forbid(unsafe_code)]
 
-pub(crate) mod address;
+mod address;
 mod envelope;
 mod exposure;
-pub(crate) mod frame;
+mod frame;
 pub(crate) mod greeting;
 pub(crate) mod key;
 mod sealed;
 pub(crate) mod verbs;
 pub(crate) mod words;
 
+pub use address::Address;
+pub(crate) use address::Identity;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) use address::SEAL as ADDRESS_SEAL;
 pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, Target};
 pub(crate) use exposure::{DeviceId, Export, Exposure};
+pub(crate) use frame::{Claim, Frame, Kind, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive};

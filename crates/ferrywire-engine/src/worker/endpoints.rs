@@ -12,7 +12,7 @@ use crate::memory::Buffer;
 use crate::proto::{Completion, Event, Op, Owner, Protocols, Started};
 use crate::report::Traffic;
 use crate::transport::ConnectionRequest;
-use crate::wire::address::Address;
+use crate::wire::Address;
 
 /// How an endpoint stands.
 #[derive(Clone, Debug)]

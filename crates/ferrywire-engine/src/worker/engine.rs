@@ -13,11 +13,9 @@ use crate::ids::{PeerId, Token};
 use crate::os::clock::Millis;
 use crate::os::fork;
 use crate::os::unwind::abort_on_panic;
-use crate::proto::{
-    ActiveMessage, Completion, Event, Io, Op, OpId, Owner, Protocols, Received, Started,
-};
+use crate::proto::{ActiveMessage, Completion, Event, Io, Op, OpId, Owner, Protocols, Started};
 use crate::transport::{Links, Wireup};
-use crate::wire::address::Address;
+use crate::wire::Address;
 
 /// One worker. It never calls application code and never waits for a peer: a front end calls [`Engine::progress`],
 /// and then takes [`Engine::next_event`] one at a time. Dropping it ends all access to the buffers lent to it.
@@ -70,9 +68,6 @@ impl Engine {
     /// The oldest event. Any call can queue events.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event> {
-        if let Some(Received { token, tag, len }) = self.proto.io.events.received.pop_front() {
-            return Some(Event::Done(token, Completion { result: Ok(()), tag, len }));
-        }
         let Protocols { io, endpoints, .. } = &mut self.proto;
         let is_open = |id| endpoints.all.get(id).is_some_and(|at| at.owner == Owner::Application);
         std::iter::from_fn(|| io.events.queue.pop_front())
@@ -82,7 +77,7 @@ impl Engine {
     /// Whether [`Self::next_event`] has something.
     #[inline(always)]
     pub(super) fn has_events(&self) -> bool {
-        !self.proto.io.events.is_empty()
+        !self.proto.io.events.queue.is_empty()
     }
 
     /// Takes a delivered message back, so that the next needs no allocation. A payload that it still names is thrown away.

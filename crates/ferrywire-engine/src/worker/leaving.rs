@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use crate::error::Error;
 use crate::ids::PeerId;
 use crate::proto::Protocols;
-use crate::wire::frame::{Frame, Kind};
 use crate::wire::words::Reader;
+use crate::wire::{Frame, Kind};
 
 const NAP: Duration = Duration::from_micros(200);
 /// After so long, the user is told what the worker waits for.
@@ -62,10 +62,10 @@ fn is_copying_in(Protocols { io, receiver, .. }: &mut Protocols, id: PeerId) -> 
     while let Some(Ok(Some((kind, bytes)))) =
         io.links[id].link.rings_mut().map(|rings| rings.next())
     {
-        if let (Kind::Frame, Ok(Frame::Wrote { receive, len, written })) =
+        if let (Kind::Frame, Ok(frame @ Frame::Wrote { receive, .. })) =
             (kind, Reader(bytes.bytes()).take())
         {
-            let _ = receiver.on_wrote(io, id, receive, (len, written));
+            let _ = receiver.on_step(io, id, receive, &frame, &[]);
         }
     }
     true

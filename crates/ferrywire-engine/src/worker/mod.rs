@@ -23,6 +23,6 @@ pub use explain::{Explanation, Obstacle};
 #[cfg(feature = "simulation")]
 pub(crate) use leaving::Leaving;
 pub(crate) use progress::FastPath;
-pub use short::{ShortReceive, Tiny};
+pub use short::Tiny;
 pub(crate) use summons::{Need, Summons};
 pub(crate) use unattended::Revisit;

@@ -12,7 +12,7 @@ use crate::ids::{EndpointId, MessageId, Token};
 use crate::kinds::Atomic;
 use crate::memory::{Buffer, HeldAllocation, RemoteKey};
 use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
-use crate::policy::capabilities::Reach;
+use crate::policy::Reach;
 use crate::proto::{
     AmOptions, Call, Completion, Message, Op, OpId, Probed, Protocol, Protocols, Started,
 };
@@ -44,26 +44,26 @@ impl Engine {
     pub fn receive_tag(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Started {
         match self.claim(tag, mask) {
             Some((message, _)) => self.receive_message(message, buffer, token),
-            None => Started::Pending(OpId(self.proto.tags.post(tag, mask, buffer, token))),
+            None => Started::Pending(OpId(self.proto.receiver.post(tag, mask, buffer, token))),
         }
     }
 
     /// The message that such a receive would get.
     pub fn probe(&mut self, tag: u64, mask: u64) -> Option<Probed> {
-        self.proto.find((tag, mask), false).map(|(_, probed)| probed)
+        self.proto.receiver.find(&mut self.proto.io, tag, mask, false).map(|(_, probed)| probed)
     }
 
     /// Probes, and keeps the message for [`Self::receive_message`].
     #[inline]
     pub fn claim(&mut self, tag: u64, mask: u64) -> Option<(MessageId, Probed)> {
-        self.proto.find((tag, mask), true)
+        self.proto.receiver.find(&mut self.proto.io, tag, mask, true)
     }
 
     /// Receives a claimed message, or an active message's rendezvous payload.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, token: Token) -> Started {
         let Protocols { io, receiver, .. } = &mut self.proto;
         match buffer.simple().and_then(|span| receiver.take_whole(io, message, span)) {
-            Some((tag, len)) => Started::Done(Completion { result: Ok(()), tag, len }),
+            Some((tag, len)) => Started::Done(Completion::whole(tag, len)),
             None => self.started(token, |proto| proto.receive_held(message, buffer, token)),
         }
     }

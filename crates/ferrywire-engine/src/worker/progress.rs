@@ -5,14 +5,13 @@
 
 use super::engine::Engine;
 use super::failure::reap;
-use super::reading::{hear_wireup, read_link, read_ring, read_shared_queues};
+use super::reading::{Take, hear_wireup, read_link, read_ring, read_shared_queues};
 use crate::ids::Token;
 use crate::os::clock;
 use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, TICK, TIDY};
-use crate::proto::{ActiveMessage, Completion, Event, Protocols, Received, Started};
+use crate::proto::{ActiveMessage, Completion, Event, Protocols, Started};
 use crate::span::Span;
-use crate::wire::MAX_AM_HEADER;
-use crate::wire::frame::{Kind, ShortActive};
+use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
 
 /// What came of [`Engine::fast_path`]. What it gives is older than any event.
 #[must_use]
@@ -21,8 +20,8 @@ pub(crate) enum FastPath {
     Unfinished,
     /// Nothing has happened.
     Idle,
-    /// A receive has completed.
-    Received(Received),
+    /// A receive has completed, with this tag and length.
+    Received(Token, u64, usize),
     /// An active message has arrived.
     Active(Box<ActiveMessage>),
 }
@@ -32,9 +31,11 @@ impl Engine {
     #[inline]
     pub fn progress(&mut self) -> bool {
         match self.fast_path() {
-            FastPath::Unfinished => return self.finish_turn(&mut |_| false),
+            FastPath::Unfinished => return self.finish_turn(&mut |_, _, _| false),
             FastPath::Idle => return false,
-            FastPath::Received(received) => self.proto.io.events.received.push_back(received),
+            FastPath::Received(token, tag, len) => {
+                self.proto.io.events.complete(token, Completion::whole(tag, len))
+            }
             FastPath::Active(message) => {
                 self.proto.io.events.queue.push_back(Event::ActiveMessage(message))
             }
@@ -68,12 +69,12 @@ impl Engine {
         if turn >= poll_at || self.has_work() || self.has_events() {
             return FastPath::Unfinished;
         }
-        let Protocols { io, tags, receiver, .. } = &mut self.proto;
+        let Protocols { io, receiver, .. } = &mut self.proto;
         for &id in &io.links.hot {
             let Some(peer) = io.links.peers.get_mut(id) else { return FastPath::Unfinished };
             let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
             let Some(awaited) = rings.poll() else { continue };
-            if tags.posted.len() <= 1 {
+            if receiver.posted.len() <= 1 {
                 rings.prepare_answer(awaited.frame);
             }
             // More may have piled up behind it, and the other links must have their share.
@@ -82,7 +83,7 @@ impl Engine {
             }
             if let Some((tag, payload)) = awaited.split(Kind::Tag) {
                 let len = payload.len();
-                let Some((into, token)) = tags.posted.take_first(
+                let Some((into, token)) = receiver.posted.take_first(
                     tag,
                     #[inline(always)]
                     |at| at.place(len),
@@ -93,7 +94,7 @@ impl Engine {
                 rings.pass(awaited.frame);
                 (peer.read_in_turn, peer.active) = (turn, true);
                 receiver.owe(io, id, 1, len);
-                return FastPath::Received(Received { token, tag, len });
+                return FastPath::Received(token, tag, len);
             }
             let Some((word, bytes)) = awaited.split(Kind::Active) else {
                 return FastPath::Unfinished;
@@ -103,7 +104,7 @@ impl Engine {
                 .split_at_checked(header_len)
                 .filter(|_| reply.is_none() && header_len <= MAX_AM_HEADER);
             let Some((header, payload)) = parts else { return FastPath::Unfinished };
-            let mut message = io.events.new_message(id, None, header, 0);
+            let mut message = io.events.new_message(id, header);
             Span::refill(&mut message.data, payload);
             rings.pass(awaited.frame);
             (peer.read_in_turn, peer.active) = (turn, true);
@@ -112,26 +113,24 @@ impl Engine {
         if clock::now() == io.links.pace.now { FastPath::Idle } else { FastPath::Unfinished }
     }
 
-    /// The rest of a turn that [`Self::fast_path`] has begun. Short receives that nothing is ahead of are offered to `take`,
-    /// and get no event if that answers true.
+    /// The rest of a turn that [`Self::fast_path`] has begun.
     #[inline(always)]
-    pub(crate) fn finish_turn(&mut self, take: &mut impl FnMut(Received) -> bool) -> bool {
+    pub(crate) fn finish_turn(&mut self, take: &mut impl Take) -> bool {
         // GPU copies end within moments, and a caller that progresses until nothing happens must see them out.
         self.take_turn(take) | self.proto.io.movers.gpu.lanes.is_busy()
     }
 
     /// True if anything happened.
     #[inline(always)]
-    pub(super) fn take_turn(&mut self, take: &mut impl FnMut(Received) -> bool) -> bool {
+    pub(super) fn take_turn(&mut self, take: &mut impl Take) -> bool {
         let proto = &mut self.proto;
         proto.io.links.pace.in_progress = true;
         let (by_poller, mut moved, mut index) = (proto.io.links.is_led_by_poller(), false, 0);
         while let Some(&id) = proto.io.links.hot.get(index) {
-            let link = &proto.io.links[id].link;
-            moved |= match link.rings() {
+            moved |= match proto.io.links[id].link.rings() {
                 Some(_) if proto.io.links.pace.skips_rings => false,
                 Some(rings) => rings.poll().is_some_and(|next| read_ring(proto, id, next, take)),
-                None => !(by_poller && link.is_watched()) && read_link(proto, id),
+                None => !by_poller && read_link(proto, id),
             };
             index += 1;
         }

@@ -1,17 +1,24 @@
 //! Reads links, and gives their frames to the protocols.
 
 use crate::error::Result;
-use crate::ids::PeerId;
+use crate::ids::{PeerId, Token};
 use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
-use crate::proto::{Protocols, Received};
+use crate::proto::{Completion, Protocols};
 use crate::transport::Awaited;
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
+
+/// Is offered short receives that no event is ahead of, each with its tag and length. If it declines, they get events.
+pub(crate) trait Take: FnMut(Token, u64, usize) -> bool {}
+
+impl<F: FnMut(Token, u64, usize) -> bool> Take for F {}
 
 /// One turn of reading. True if anything had arrived.
 #[inline(never)]
 pub(super) fn read_link(proto: &mut Protocols, id: PeerId) -> bool {
     match proto.io.links[id].link.rings() {
-        Some(rings) => rings.poll().is_some_and(|next| read_ring(proto, id, next, &mut |_| false)),
+        Some(rings) => {
+            rings.poll().is_some_and(|next| read_ring(proto, id, next, &mut |_, _, _| false))
+        }
         None => read_with(proto, id, read_socket),
     }
 }
@@ -66,7 +73,7 @@ pub(super) fn read_ring(
     proto: &mut Protocols,
     id: PeerId,
     next: Awaited,
-    take: &mut impl FnMut(Received) -> bool,
+    take: &mut impl Take,
 ) -> bool {
     let (turn, peer) = (proto.io.links.pace.turn, &mut proto.io.links[id]);
     let was_waiting = std::mem::replace(&mut peer.read_in_turn, turn) + 1 != turn;
@@ -77,27 +84,21 @@ pub(super) fn read_ring(
         || read_with(proto, id, |proto, id| dispatch_ring(proto, id, was_waiting))
 }
 
-/// Receives a run of tagged messages that each meet a receive. Each is offered to `take`, and gets an event if that
-/// declines. True if any was received.
+/// Receives a run of tagged messages that each meet a receive. True if any was received.
 #[inline(never)]
-fn receive_run(
-    proto: &mut Protocols,
-    id: PeerId,
-    most: usize,
-    take: &mut impl FnMut(Received) -> bool,
-) -> bool {
-    let Protocols { io, tags, receiver, .. } = proto;
-    let Some(rings) = io.links[id].link.rings_mut().filter(|_| io.events.queue.is_empty()) else {
+fn receive_run(proto: &mut Protocols, id: PeerId, most: usize, take: &mut impl Take) -> bool {
+    let Protocols { io, receiver, .. } = proto;
+    let Some(rings) = io.links[id].link.rings_mut() else {
         return false;
     };
-    let (received, before, mut bytes) = (&mut io.events.received, tags.posted.len(), 0);
+    let (before, mut bytes) = (receiver.posted.len(), 0);
     rings.take_run(
         most.min(before),
         #[inline(always)]
         |awaited| {
             let Some((tag, payload)) = awaited.split(Kind::Tag) else { return false };
             let len = payload.len();
-            let Some((into, token)) = tags.posted.take_if(
+            let Some((into, token)) = receiver.posted.take_if(
                 tag,
                 #[inline(always)]
                 |receive| receive.place(len),
@@ -106,32 +107,29 @@ fn receive_run(
             };
             into.write(payload);
             bytes += len;
-            if !(received.is_empty() && take(Received { token, tag, len })) {
-                received.push_back(Received { token, tag, len });
+            if !(io.events.queue.is_empty() && take(token, tag, len)) {
+                io.events.complete(token, Completion::whole(tag, len));
             }
             true
         },
     );
-    let count = before - tags.posted.len();
+    let count = before - receiver.posted.len();
     receiver.owe(io, id, count, bytes);
     count != 0
 }
 
 #[inline(always)]
 fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result<bool> {
-    for count in 0..FRAMES_READ {
+    for _ in 0..FRAMES_READ {
         let Some(rings) = proto.io.links[id].link.rings_mut() else { break };
         let Some((kind, frame)) = rings.next()? else { return Ok(true) };
-        if count != 0 || !was_waiting || kind == Kind::More {
-            rings.read_ahead();
-        }
-        let posted = proto.tags.posted.len();
+        let posted = proto.receiver.posted.len();
         proto.on_frame(id, kind, frame.bytes())?;
         // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
         // first. So does one whose last receive has been filled: the next message is better left in the ring
         // until it has posted another.
-        if (was_waiting && !proto.io.events.is_empty())
-            || (posted == 1 && proto.tags.posted.len() == 0)
+        if (was_waiting && !proto.io.events.queue.is_empty())
+            || (posted == 1 && proto.receiver.posted.len() == 0)
         {
             break;
         }

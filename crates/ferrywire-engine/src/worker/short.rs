@@ -7,12 +7,11 @@
 use super::engine::Engine;
 use crate::ids::{EndpointId, Token};
 use crate::memory::HostBytes;
-use crate::policy::capabilities::Reach;
+use crate::policy::Reach;
 use crate::proto::{OpId, Protocols};
 use crate::span::Span;
 use crate::transport::Rings;
-use crate::wire::MAX_AM_HEADER;
-use crate::wire::frame::{Kind, ShortActive};
+use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
 
 /// What came of [`Engine::send_tiny_tag`].
 #[must_use]
@@ -24,20 +23,6 @@ pub enum Tiny {
     Sent,
     /// The same, but the peer may be asleep: call [`Engine::announce`].
     Unannounced,
-}
-
-/// What came of [`Engine::try_receive_tag`].
-#[derive(Clone, Copy, Debug)]
-pub enum ShortReceive {
-    /// No message waited. An event will follow.
-    Posted(OpId),
-    /// The message has been received, and no event follows.
-    Done {
-        /// The sender's tag.
-        tag: u64,
-        /// The length in bytes.
-        len: usize,
-    },
 }
 
 impl Engine {
@@ -167,7 +152,7 @@ impl Engine {
         Some(written)
     }
 
-    /// Posts a receive, if no message waits and that takes no call.
+    /// Posts a receive, if no message waits and that takes no call. If not, call [`Self::receive_tag`].
     #[inline(always)]
     pub fn post_tag(
         &mut self,
@@ -176,29 +161,10 @@ impl Engine {
         bytes: HostBytes,
         token: Token,
     ) -> Option<OpId> {
-        let Protocols { receiver, tags, .. } = &mut self.proto;
-        if receiver.store.has_tagged() || !tags.posted.has_room() {
+        let receiver = &mut self.proto.receiver;
+        if receiver.store.has_tagged() || !receiver.posted.has_room() {
             return None;
         }
-        Some(OpId(tags.post(tag, mask, bytes.into(), token)))
-    }
-
-    /// Posts a receive, or takes the message that waits for it if that is here whole and fits. Otherwise call
-    /// [`Self::receive_tag`].
-    #[inline(always)]
-    pub fn try_receive_tag(
-        &mut self,
-        tag: u64,
-        mask: u64,
-        bytes: HostBytes,
-        token: Token,
-    ) -> Option<ShortReceive> {
-        let Protocols { io, receiver, tags, .. } = &mut self.proto;
-        let Some(message) = receiver.store.find(tag, mask) else {
-            return Some(ShortReceive::Posted(OpId(tags.post(tag, mask, bytes.into(), token))));
-        };
-        receiver
-            .take_whole(io, message, bytes.span())
-            .map(|(tag, len)| ShortReceive::Done { tag, len })
+        Some(OpId(receiver.post(tag, mask, bytes.into(), token)))
     }
 }

@@ -53,7 +53,7 @@ impl Engine {
         let heard = self.proto.io.events.queue.len();
         let (skips_rings, pace) = (!self.has_operations(), &mut self.proto.io.links.pace);
         (pace.skips_rings, pace.turn, pace.poll_at) = (skips_rings, pace.turn + 1, 0);
-        let moved = self.take_turn(&mut |_| false)
+        let moved = self.take_turn(&mut |_, _, _| false)
             || !self.ready.is_empty()
             || (skips_rings && self.has_operations());
         let sleeps = !moved && self.need() != Need::Never && self.prepare_to_sleep();

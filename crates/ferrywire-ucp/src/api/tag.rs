@@ -134,12 +134,6 @@ extern "C" fn receive_any(
         Err(status) => return status.into(),
     };
     let _guard = worker.lock();
-    if !calls_back_later(mask, param)
-        && let Some(bytes) = data.short(count, param)
-        && let Some(reply) = worker.receive_short(tag, mask, bytes, param)
-    {
-        return reply;
-    }
     receive(worker, (data, count), tag, mask, param)
 }
 

@@ -3,9 +3,7 @@
 //! Only a tag receive without wildcards may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
-use ferrywire_engine::{
-    Buffer, Completion, Engine, HostBytes, MemoryKind, ShortReceive, Started, Tiny, Token,
-};
+use ferrywire_engine::{Buffer, Completion, Engine, HostBytes, MemoryKind, Started, Tiny, Token};
 
 use super::progress::{COPY_TOKEN, conclude};
 use super::{Endpoint, Worker};
@@ -49,34 +47,6 @@ impl Worker {
             |request| engine.post_tag(tag, mask, bytes, request.token()),
         )?;
         request.begin(&self.requests, Origin::on_host(Kind::TagReceive, param), Some(op));
-        Some(Reply(request.handle()))
-    }
-
-    /// The short path of a tag receive. `None` leaves it to [`Self::receive`].
-    #[inline(always)]
-    pub fn receive_short(
-        &self,
-        tag: u64,
-        mask: u64,
-        bytes: HostBytes,
-        param: Param,
-    ) -> Option<Reply> {
-        let request = Request::supplied(param).unwrap_or_else(|| self.requests.take()).ok()?;
-        let received = self.engine().try_receive_tag(tag, mask, bytes, request.token());
-        let origin = Origin::on_host(Kind::TagReceive, param);
-        match received {
-            Some(ShortReceive::Posted(op)) => request.begin(&self.requests, origin, Some(op)),
-            Some(ShortReceive::Done { tag, len }) => {
-                let done = Completion { result: Ok(()), tag, len };
-                offer_info(param, &done);
-                return Some(self.finish_at_once(request, origin, done));
-            }
-            None if param.has(UCP_OP_ATTR_FIELD_REQUEST) => return None,
-            None => {
-                self.requests.put(request);
-                return None;
-            }
-        }
         Some(Reply(request.handle()))
     }
 

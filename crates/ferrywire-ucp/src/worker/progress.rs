@@ -2,7 +2,7 @@
 
 use ferrywire_engine::{
     ActiveMessage, Callbacks, Completion, ConnectionRequest, EndpointId, Error, ErrorKind,
-    ListenerId, Received, Token,
+    ListenerId, Token,
 };
 
 use super::Worker;
@@ -63,7 +63,7 @@ impl Worker {
 
 impl Callbacks for &Worker {
     #[inline(always)]
-    fn complete_quietly(&mut self, Received { token, tag, len }: Received) -> bool {
+    fn complete_quietly(&mut self, token: Token, tag: u64, len: usize) -> bool {
         // SAFETY: a receive's token is its pending request's, and comes back until it is taken.
         let request = unsafe { Request::from_token(token) };
         request.complete_quietly(ucp_tag_recv_info_t { sender_tag: tag, length: len })

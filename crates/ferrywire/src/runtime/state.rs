@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrywire_engine::{
     self as engine, ActiveMessage, Callbacks, Completion, ConnectionRequest, EndpointId,
-    EngineGuard, ListenerId, OpId, Received, Token,
+    EngineGuard, ListenerId, OpId, Token,
 };
 use slab::Slab;
 
@@ -127,7 +127,7 @@ struct Sorter<'a> {
 
 impl Callbacks for Sorter<'_> {
     #[inline]
-    fn complete_quietly(&mut self, Received { token, tag, len }: Received) -> bool {
+    fn complete_quietly(&mut self, token: Token, tag: u64, len: usize) -> bool {
         // A tagged receive has no source, so this needs no engine.
         self.complete(token, Completion { result: Ok(()), tag, len });
         true

@@ -7,19 +7,19 @@ mod runtime;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use ferrywire_sys::hip::*;
 
 use super::driver::{Driver, Handle, Location, Piece, URGENT, words};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
+use crate::os::lock;
 use crate::span::Span;
 use crate::wire::DeviceId;
 use runtime::Runtime;
 
 const NOT_STARTED: Error = Error::new(ErrorKind::NoDevice, "the HIP runtime has not been started");
-const NO_SHORTCUT: Error = Error::new(ErrorKind::Unsupported, "HIP makes only plain copies");
 
 #[derive(Default)]
 struct HipDriver {
@@ -117,10 +117,6 @@ impl Driver for HipDriver {
         Vendor::Rocm
     }
 
-    fn has_shortcuts(&self) -> bool {
-        false
-    }
-
     fn exports_are_scarce(&self) -> bool {
         true
     }
@@ -204,14 +200,13 @@ impl Driver for HipDriver {
     }
 
     fn context_id(&self, context: Handle) -> Option<u64> {
-        let lives = || self.lives.lock().unwrap_or_else(PoisonError::into_inner);
         let ordinal = ordinal_of(context);
-        let seen = lives().get(ordinal).copied().flatten();
+        let seen = lock(&self.lives).get(ordinal).copied().flatten();
         let goes_on = |life: &Life| life.witness.is_none_or(|(at, id)| self.buffer_id(at) == id);
         if let Some(life) = seen.filter(goes_on) {
             return Some(life.number);
         }
-        let mut lives = lives();
+        let mut lives = lock(&self.lives);
         if lives.len() <= ordinal {
             lives.resize(ordinal + 1, None);
         }
@@ -373,21 +368,5 @@ impl Driver for HipDriver {
     fn copy(&self, piece: Piece, stream: Handle) -> Result<()> {
         let (to, from) = (pointer(piece.to), pointer(piece.from));
         call!(self, hipMemcpyAsync(to, from, piece.len, hipMemcpyDefault, stream.raw()))
-    }
-
-    fn upload_two_rows(&self, _row: Piece, _pitch: usize, _stream: Handle) -> Result<()> {
-        Err(NO_SHORTCUT)
-    }
-
-    fn copy_batch(&self, _pieces: &[Piece], _stream: Handle) -> Result<()> {
-        Err(NO_SHORTCUT)
-    }
-
-    fn load_kernel(&self) -> Result<Handle> {
-        Err(NO_SHORTCUT)
-    }
-
-    fn launch(&self, _kernel: Handle, _pieces: &[Piece], _stream: Handle) -> Result<()> {
-        Err(NO_SHORTCUT)
     }
 }

@@ -7,7 +7,7 @@ use crate::ids::{PeerId, Token};
 use crate::kinds::{Access, Path};
 use crate::memory::{Buffer, Part, RemoteKey};
 use crate::mover::contract::{
-    AccessKind, AccessOp, Copying, Crossing, Mover, Output, Outputs, Pins, Waiter,
+    AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
 };
 use crate::os::clock;
 use crate::policy::tuning::TAKEOVER;
@@ -47,12 +47,8 @@ impl Mover for Gpu {
         self.exports.obstacle(location, buffer.len())
     }
 
-    fn copy(
-        &mut self,
-        links: &mut Links,
-        &Crossing { peer, local, remote, offset, direction }: &Crossing<'_>,
-        waiter: &mut dyn FnMut() -> Waiter,
-    ) -> Result<Copying> {
+    fn copy(&mut self, links: &mut Links, at: &Crossing, waiter: Later) -> Result<Copying> {
+        let Crossing { peer, local, remote, offset, direction } = *at;
         let location =
             local.buffer.location().filter(|_| remote.usable_by(local.buffer.vendor()) == *remote);
         let location =

@@ -1,6 +1,6 @@
 //! A worker's GPU state, and the copies that stay inside this process.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use super::traffic::GpuTraffic;
@@ -9,10 +9,11 @@ use crate::gpu::{
     BouncePool, Exports, Gates, GpuContext, Lane, Lanes, Location, Piece, Route, STAGING_BLOCK,
     TWO_VENDORS,
 };
-use crate::ids::{OrderedId, PeerId, PerPeer};
+use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Atomic, Direction};
 use crate::memory::{Buffer, HeldAllocation, Part, RemoteKey};
 use crate::mover::contract::Waiter;
+use crate::os::lock;
 use crate::span::Span;
 use crate::transport::Links;
 
@@ -20,10 +21,10 @@ use crate::transport::Links;
 pub(crate) struct Gpu {
     /// First, so that copies have ended before their memory goes.
     pub(crate) lanes: Lanes<Waiter>,
-    pub(crate) exports: Exports<PeerId>,
-    pub(crate) bounce: BouncePool<PeerId>,
+    pub(crate) exports: Exports,
+    pub(crate) bounce: BouncePool,
     /// The application's streams that wait for operations.
-    pub(crate) gates: Gates<OrderedId>,
+    pub(crate) gates: Gates,
     pub(crate) pairs: PerPeer<Pair>,
     /// Ends at any other operation, and at progress.
     pub(crate) run: Option<Box<Run>>,
@@ -140,7 +141,7 @@ impl Gpu {
     pub(crate) fn update(&mut self, at: &Location, word: Span, atomic: Atomic) -> Result<u64> {
         /// Keeps this process's workers from interleaving them.
         static ALONE: Mutex<()> = Mutex::new(());
-        let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&ALONE);
         let lane = self.lanes.owning(at)?;
         // Puts that arrived earlier must not share a batch with this, for a batch has no order.
         lane.finish()?;

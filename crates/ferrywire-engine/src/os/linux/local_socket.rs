@@ -55,7 +55,7 @@ impl LocalSocket {
     /// An error means that descriptors or memory have run out, and that the connection stays queued.
     pub(crate) fn accept(&self) -> Result<Option<Self>> {
         let accepted = Uninherited::open(|| Ok(net::accept_with(&self.0, FLAGS)?));
-        Ok(super::accept::accepted(accepted)?.map(Self))
+        Ok(super::socket::accepted(accepted)?.map(Self))
     }
 
     /// The other process's id as the kernel attests it, unless it lies outside our PID namespace.
@@ -68,23 +68,12 @@ impl LocalSocket {
         self.peer().uid
     }
 
+    /// Through libc, because rustix's type cannot hold the 0 that stands for a process out of sight.
     #[allow(unsafe_code)]
     fn peer(&self) -> libc::ucred {
-        use std::os::fd::AsRawFd;
-        // Through libc, because rustix's type cannot hold the 0 that stands for a process out of sight.
-        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
-        let mut len = size_of_val(&peer) as libc::socklen_t;
-        // SAFETY: the kernel writes at most `len` bytes to `peer`. On failure it names nobody.
-        unsafe {
-            libc::getsockopt(
-                self.0.as_raw_fd(),
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                (&raw mut peer).cast(),
-                &mut len,
-            )
-        };
-        peer
+        let nobody = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+        // SAFETY: it holds only integers.
+        unsafe { super::socket::option(self, libc::SOL_SOCKET, libc::SO_PEERCRED, nobody) }
     }
 
     pub(crate) fn send(&self, bytes: &[u8], file: Option<&OwnedFd>) -> Result<()> {

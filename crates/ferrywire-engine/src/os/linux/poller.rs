@@ -176,14 +176,9 @@ impl<S: AsFd> Watched<S> {
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT);
     }
 
-    /// Ends the watch until [`Self::resume`].
+    /// Ends the watch.
     pub(crate) fn suspend(&self) {
         let _ = epoll::delete(&self.epoll, &**self);
-    }
-
-    /// False if the kernel is out of memory.
-    pub(crate) fn resume(&self, label: u64) -> bool {
-        epoll::add(&self.epoll, &**self, EventData::new_u64(label), EventFlags::IN).is_ok()
     }
 
     pub(crate) fn into_inner(mut self) -> S {

@@ -53,7 +53,7 @@ impl TcpSocket {
             from = address.as_socket().map(canonical);
             Ok(socket)
         });
-        Ok(super::accept::accepted(accepted)?.map(Self).zip(from))
+        Ok(super::socket::accepted(accepted)?.map(Self).zip(from))
     }
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
@@ -86,18 +86,9 @@ impl TcpSocket {
     /// How long the other host has left bytes or window probes unanswered. `TCP_USER_TIMEOUT` cannot stand in for
     /// this, because it also ends the connection to a paused peer whose window is full.
     pub(crate) fn silence(&self) -> Duration {
-        // SAFETY: all zeroes is a valid `tcp_info`, and the kernel writes at most `len` bytes to it.
-        let info = unsafe {
-            let mut info: libc::tcp_info = std::mem::zeroed();
-            let mut len = size_of_val(&info) as libc::socklen_t;
-            libc::getsockopt(
-                self.0.as_raw_fd(),
-                libc::IPPROTO_TCP,
-                libc::TCP_INFO,
-                (&raw mut info).cast(),
-                &mut len,
-            );
-            info
+        // SAFETY: it holds only integers.
+        let info: libc::tcp_info = unsafe {
+            super::socket::option(self, libc::IPPROTO_TCP, libc::TCP_INFO, std::mem::zeroed())
         };
         let unanswered = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
         Duration::from_millis(if unanswered { info.tcpi_last_ack_recv.into() } else { 0 })

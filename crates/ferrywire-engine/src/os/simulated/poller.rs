@@ -52,7 +52,7 @@ impl Poller {
         let watch =
             Watch { index: Handle::index_of(socket.as_fd()), watches: self.watches.clone() };
         let watched = Watched { watch, socket };
-        watched.resume(label);
+        self.watches.lock().insert(watched.watch.index, (Some(label), false));
         Ok(watched)
     }
 
@@ -108,10 +108,6 @@ impl<S> Watched<S> {
 
     pub(crate) fn suspend(&self) {
         self.watch.watches.lock().remove(&self.watch.index);
-    }
-
-    pub(crate) fn resume(&self, label: u64) -> bool {
-        self.watch.watches.lock().insert(self.watch.index, (Some(label), false)).is_none()
     }
 
     pub(crate) fn into_inner(self) -> S {

@@ -14,8 +14,7 @@ use crate::proto::io::{Io, Notify, Step};
 use crate::proto::store::{Body, Held};
 use crate::report;
 use crate::span::Span;
-use crate::wire::Exposure;
-use crate::wire::frame::Frame;
+use crate::wire::{Exposure, Frame};
 
 const OVERRUN: Error = Error::protocol("the peer sent more bytes than it announced");
 const NO_MEMORY: Error =
@@ -23,7 +22,7 @@ const NO_MEMORY: Error =
 
 impl Arrival<'_> {
     /// Answers a message that has no place, if its sender awaits an answer.
-    pub(in crate::proto) fn turn_away(&self, io: &mut Io, result: Result<()>) -> Sink {
+    pub(crate) fn turn_away(&self, io: &mut Io, result: Result<()>) -> Sink {
         if self.send != 0 {
             io.answer(
                 self.peer,
@@ -36,7 +35,7 @@ impl Arrival<'_> {
 
 impl Receiver {
     /// Fails unless a message may begin so, with `first` bytes of its payload.
-    pub(in crate::proto) fn admit(&self, arrival: &Arrival, first: usize) -> Result<()> {
+    pub(crate) fn admit(&self, arrival: &Arrival, first: usize) -> Result<()> {
         let inbox = &self.inboxes[arrival.peer];
         match arrival.source {
             None if first > arrival.len || inbox.inbound.is_some() => Err(OVERRUN),
@@ -60,7 +59,7 @@ impl Receiver {
     }
 
     #[cold]
-    pub(in crate::proto) fn give_credit(&mut self, io: &mut Io, peer: PeerId) {
+    pub(crate) fn give_credit(&mut self, io: &mut Io, peer: PeerId) {
         let Some(window) = io.links.peers.get(peer).map(|peer| peer.capabilities.window) else {
             return;
         };
@@ -74,17 +73,13 @@ impl Receiver {
     }
 
     /// How many of a peer's messages wait for their answers.
-    pub(in crate::proto) fn unanswered(&self, peer: PeerId) -> usize {
+    pub(crate) fn unanswered(&self, peer: PeerId) -> usize {
         self.inboxes[peer].unanswered.len()
     }
 
     /// Keeps a message until the application has a place for it. With a tag and a ticket, receives can match it.
     #[inline]
-    pub(in crate::proto) fn hold(
-        &mut self,
-        arrival: &Arrival,
-        tagged: Option<(u64, u32)>,
-    ) -> MessageId {
+    pub(crate) fn hold(&mut self, arrival: &Arrival, tagged: Option<(u64, u32)>) -> MessageId {
         let (&Arrival { peer, len, send, source }, (tag, ticket)) =
             (arrival, tagged.unwrap_or_default());
         let body = source
@@ -100,7 +95,7 @@ impl Receiver {
 
     /// Takes a message out of the store, and out of reach of a `Withdraw`.
     #[inline]
-    pub(in crate::proto) fn take_held(&mut self, io: &mut Io, id: MessageId) -> Option<Held> {
+    pub(crate) fn take_held(&mut self, io: &mut Io, id: MessageId) -> Option<Held> {
         let held = self.store.remove(id)?;
         if let Some(inbox) = self.inboxes.get_mut(held.peer).filter(|_| held.send != 0) {
             inbox.unanswered.remove(&held.send);
@@ -133,7 +128,8 @@ impl Receiver {
         Some((tag, len))
     }
 
-    pub(in crate::proto) fn on_withdraw(&mut self, io: &mut Io, peer: PeerId, send: u64) {
+    pub(crate) fn on_withdraw(&mut self, io: &mut Io, peer: PeerId, send: u64, ticket: u32) {
+        io.links.ticket(peer, ticket).into_iter().for_each(|ticket| ticket.clear(send));
         let Some(id) = self.inboxes[peer].unanswered.remove(&send) else { return };
         match self.store.get_mut(id) {
             // The application, or a stream, knows of it and will ask for it.
@@ -146,14 +142,8 @@ impl Receiver {
     }
 
     /// Joins a message to its receive.
-    pub(in crate::proto) fn begin(
-        &mut self,
-        io: &mut Io,
-        receive: Receive,
-        arrival: &Arrival,
-        tag: u64,
-    ) -> ReceiveId {
-        let id = self.receives.insert(Receive { tag, ..receive });
+    pub(crate) fn begin(&mut self, io: &mut Io, receive: Receive, arrival: &Arrival) -> ReceiveId {
+        let id = self.receives.insert(receive);
         self.meet(io, id, arrival);
         id
     }
@@ -177,7 +167,7 @@ impl Receiver {
     }
 
     /// The name under which `peer` is to answer a get or atomic of `endpoint`'s.
-    pub(in crate::proto) fn await_reply(
+    pub(crate) fn await_reply(
         &mut self,
         peer: PeerId,
         endpoint: EndpointId,
@@ -187,17 +177,12 @@ impl Receiver {
     }
 
     /// The receive that a frame of `peer`'s names. It may have ended, but is never another peer's.
-    pub(in crate::proto) fn named(&self, peer: PeerId, word: u64) -> Option<ReceiveId> {
+    pub(super) fn named(&self, peer: PeerId, word: u64) -> Option<ReceiveId> {
         Some(Id::from_word(word))
             .filter(|&id| self.receives.get(id).is_some_and(|at| at.peer == peer))
     }
 
-    pub(in crate::proto) fn on_reply(
-        &mut self,
-        io: &mut Io,
-        arrival: &Arrival,
-        word: u64,
-    ) -> Result<Sink> {
+    pub(crate) fn on_reply(&mut self, io: &mut Io, arrival: &Arrival, word: u64) -> Result<Sink> {
         let asking =
             self.named(arrival.peer, word).filter(|&id| self.receives[id].asked_by.is_some());
         let Some(id) = asking else { return Ok(arrival.turn_away(io, Err(Error::CANCELED))) };
@@ -220,7 +205,7 @@ impl Receiver {
             .ok_or(Error::argument("the message has been received already"))?;
         let Held { peer, tag, len, send, body, .. } = held;
         let source = if let Body::Offer(source) = &body { Some(&**source) } else { None };
-        let id = self.begin(io, receive, &Arrival { peer, len, send, source }, tag);
+        let id = self.begin(io, Receive { tag, ..receive }, &Arrival { peer, len, send, source });
         match body {
             Body::Offer(_) => {}
             Body::Lost(error) => self.abort(io, id, Err(error)),
@@ -246,12 +231,7 @@ impl Receiver {
     }
 
     /// Brings the payload that is on offer for a stream into the store.
-    pub(in crate::proto) fn fetch(
-        &mut self,
-        io: &mut Io,
-        endpoint: EndpointId,
-        message: MessageId,
-    ) {
+    pub(crate) fn fetch(&mut self, io: &mut Io, endpoint: EndpointId, message: MessageId) {
         let Some(held) = self.store.get_mut(message) else { return };
         let Body::Offer(source) = std::mem::replace(&mut held.body, Body::Fetching) else { return };
         let (peer, len, send) = (held.peer, held.len, std::mem::take(&mut held.send));
@@ -261,49 +241,28 @@ impl Receiver {
         let buffer = Buffer::owned(vec![0; if fits { len } else { 0 }]);
         self.store.charge(message, buffer.len());
         let receive = Receive::new(buffer, 0, Notify::Fetched(endpoint, message));
-        let id = self.begin(io, receive, &Arrival { peer, len, send, source: Some(&source) }, 0);
+        let id = self.begin(io, receive, &Arrival { peer, len, send, source: Some(&source) });
         if !fits {
             self.end(io, id, Err(NO_MEMORY));
         }
     }
 
-    pub(in crate::proto) fn on_data(
+    pub(crate) fn begin_payload(
         &mut self,
         io: &mut Io,
         peer: PeerId,
-        (word, len): (u64, usize),
+        sink: Sink,
+        len: usize,
         first: &[u8],
     ) -> Result<()> {
-        let id = self.named(peer, word);
-        let is_unasked = |at: &mut Receive| {
-            at.transfer.is_none() || at.path.is_some() || len > at.len - at.cursor
-        };
-        if id.and_then(|id| self.open(id)).is_some_and(is_unasked) {
-            return Err(Error::protocol("the peer sent data that was not asked for"));
-        }
-        self.begin_payload(io, peer, (id.map_or(Sink::Nowhere, Sink::Receive), len), first)
-    }
-
-    pub(in crate::proto) fn begin_payload(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        inbound: (Sink, usize),
-        first: &[u8],
-    ) -> Result<()> {
-        if self.inboxes[peer].inbound.replace(inbound).is_some() {
+        if self.inboxes[peer].inbound.replace((sink, len)).is_some() {
             return Err(OVERRUN);
         }
         self.on_payload(io, peer, first)
     }
 
     /// The next bytes of the payload that is arriving.
-    pub(in crate::proto) fn on_payload(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        bytes: &[u8],
-    ) -> Result<()> {
+    pub(crate) fn on_payload(&mut self, io: &mut Io, peer: PeerId, bytes: &[u8]) -> Result<()> {
         let (sink, remaining) = self.inboxes[peer].inbound.as_mut().ok_or(OVERRUN)?;
         *remaining = remaining.checked_sub(bytes.len()).ok_or(OVERRUN)?;
         let append = |to: &mut Vec<u8>| {
@@ -329,12 +288,7 @@ impl Receiver {
 
     /// The end of a payload whose bytes are not the sender's.
     #[cold]
-    pub(in crate::proto) fn on_void(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        bytes: &[u8],
-    ) -> Result<()> {
+    pub(crate) fn on_void(&mut self, io: &mut Io, peer: PeerId, bytes: &[u8]) -> Result<()> {
         if let Some((Sink::Receive(id), _)) = self.inboxes[peer].inbound {
             self.abort(io, id, Err(Error::REVOKED));
         }
@@ -376,7 +330,7 @@ impl Receiver {
     }
 
     /// Puts the next bytes of its message into a receive's buffer, as far as they fit.
-    pub(in crate::proto) fn land(&mut self, io: &mut Io, id: ReceiveId, bytes: &[u8]) {
+    pub(crate) fn land(&mut self, io: &mut Io, id: ReceiveId, bytes: &[u8]) {
         let Some(Receive { buffer, life, base, len, cursor, .. }) = self.open(id) else { return };
         let fitting = &bytes[..bytes.len().min(len.saturating_sub(*cursor))];
         let offset = *base + *cursor.min(len);

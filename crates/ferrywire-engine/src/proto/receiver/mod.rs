@@ -2,7 +2,7 @@
 
 mod arrivals;
 mod receives;
+mod tag;
 mod transfer;
 
-pub(super) use receives::{Arrival, Sink};
-pub(crate) use receives::{Receive, Receiver};
+pub(crate) use receives::{Arrival, Receive, Receiver, Sink};

@@ -4,20 +4,22 @@ use hashbrown::HashMap;
 use slotmap::SlotMap;
 
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId};
+use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId, Token};
 use crate::kinds::Path;
+use crate::matching::Posted;
 use crate::memory::{Buffer, Lease, Life};
 use crate::mover::{Pins, Tried};
 use crate::proto::credit::Debt;
 use crate::proto::event::{ActiveMessage, Completion};
 use crate::proto::io::{After, Io, Notify, Step};
 use crate::proto::store::{Body, Store};
+use crate::span::Span;
 use crate::transport::{End, Share};
-use crate::wire::Exposure;
-use crate::wire::frame::Frame;
+use crate::wire::{Exposure, Frame};
 
 #[derive(Default)]
 pub(crate) struct Receiver {
+    pub(crate) posted: Posted<PostedReceive>,
     pub(super) receives: SlotMap<ReceiveId, Receive>,
     pub(crate) store: Store,
     pub(super) inboxes: PerPeer<Inbox>,
@@ -40,21 +42,34 @@ pub(super) struct Inbox {
 
 /// A message's header, less its envelope.
 #[derive(Clone, Copy)]
-pub(in crate::proto) struct Arrival<'a> {
-    pub(in crate::proto) peer: PeerId,
-    pub(in crate::proto) len: usize,
+pub(crate) struct Arrival<'a> {
+    pub(crate) peer: PeerId,
+    pub(crate) len: usize,
     /// The peer's name for a send that awaits `Done`, or 0.
-    pub(in crate::proto) send: u64,
+    pub(crate) send: u64,
     /// Present for an offer.
-    pub(in crate::proto) source: Option<&'a Exposure>,
+    pub(crate) source: Option<&'a Exposure>,
 }
 
-pub(in crate::proto) enum Sink {
+pub(crate) enum Sink {
     Receive(ReceiveId),
     /// For the stream of this endpoint, if any.
     Held(MessageId, Option<EndpointId>),
     Active(Box<ActiveMessage>),
     Nowhere,
+}
+
+pub(crate) struct PostedReceive {
+    pub(super) buffer: Buffer,
+    pub(super) token: Token,
+}
+
+impl PostedReceive {
+    /// Where `len` bytes go and whom to tell, if the buffer is plain memory with enough room.
+    #[inline(always)]
+    pub(crate) fn place(&self, len: usize) -> Option<(Span, Token)> {
+        self.buffer.plain().filter(|span| len <= span.len()).map(|span| (span, self.token))
+    }
 }
 
 /// A receive that has met its message, or awaits the answer to a get.
@@ -146,17 +161,12 @@ impl Receiver {
         found.map(|(id, _)| id).collect()
     }
 
-    pub(in crate::proto) fn has_any_from(&self, peer: PeerId) -> bool {
+    pub(crate) fn has_any_from(&self, peer: PeerId) -> bool {
         self.receives.values().any(|receive| receive.peer == peer)
     }
 
     /// Cancels the gets and atomics of `endpoint` whose answers have not begun to arrive.
-    pub(in crate::proto) fn cancel_asked(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        endpoint: EndpointId,
-    ) {
+    pub(crate) fn cancel_asked(&mut self, io: &mut Io, peer: PeerId, endpoint: EndpointId) {
         for id in self.from(peer, |receive| receive.asked_by == Some(endpoint)) {
             self.end(io, id, Err(Error::CANCELED));
         }
@@ -169,7 +179,7 @@ impl Receiver {
     }
 
     /// Fails what a failed peer was to send. If its link `drains`, what it has already written still arrives.
-    pub(in crate::proto) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error, drains: bool) {
+    pub(crate) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error, drains: bool) {
         // A receive that only waits for its own GPU copies has all its bytes.
         // A put that comes through the link may be complete for its sender, and nobody here waits for it.
         let goes_on =
@@ -191,7 +201,7 @@ impl Receiver {
     }
 
     /// Ends a receive whose sender has already ended its side, and so will touch nothing more.
-    pub(in crate::proto) fn abort(&mut self, io: &mut Io, id: ReceiveId, result: Result<()>) {
+    pub(crate) fn abort(&mut self, io: &mut Io, id: ReceiveId, result: Result<()>) {
         let Some(receive) = self.receives.get_mut(id) else { return };
         receive.send = 0;
         self.end_attempt(io, id);
@@ -199,7 +209,7 @@ impl Receiver {
     }
 
     /// Gives a receive its outcome.
-    pub(in crate::proto) fn end(&mut self, io: &mut Io, id: ReceiveId, result: Result<()>) {
+    pub(crate) fn end(&mut self, io: &mut Io, id: ReceiveId, result: Result<()>) {
         if let Some(receive) = self.receives.get_mut(id) {
             receive.life.end(result);
             self.stop_sharing(io, id);
@@ -207,13 +217,7 @@ impl Receiver {
         }
     }
 
-    pub(in crate::proto) fn release(
-        &mut self,
-        io: &mut Io,
-        id: ReceiveId,
-        lease: Lease,
-        result: Result<()>,
-    ) {
+    pub(crate) fn release(&mut self, io: &mut Io, id: ReceiveId, lease: Lease, result: Result<()>) {
         self.receives[id].life.take_back(lease, result);
         self.settle(io, id);
     }

@@ -3,29 +3,21 @@
 //! A plan that fails, even half way, costs only time: when both sides have stopped, the receiver starts again with the
 //! next. The last is to stream through the link, which works for any memory.
 
-use super::receives::{Pull, Receive, Receiver};
+use super::receives::{Pull, Receive, Receiver, Sink};
 use crate::error::{Error, Result};
 use crate::ids::{Id, PeerId, ReceiveId, SendId};
 use crate::kinds::{Access, Direction, Path};
 use crate::mover::{Copying, Crossing, Waiter};
-use crate::policy::capabilities::Reach;
-use crate::policy::plan::{Load, Plan, Situation, choose, chunk_of};
 use crate::policy::tuning::BYTES_PER_TURN;
+use crate::policy::{Plan, Reach, Situation, choose, chunk_of};
 use crate::proto::io::{Io, Step};
 use crate::proto::sender::Sender;
 use crate::transport::End;
-use crate::wire::Exposure;
-use crate::wire::frame::{Frame, Method};
+use crate::wire::{Exposure, Frame, Method};
 
 impl Receiver {
-    /// Starts the best plan that has not failed. `posted` other receives wait for their messages.
-    pub(in crate::proto) fn plan(
-        &mut self,
-        io: &mut Io,
-        id: ReceiveId,
-        sender: &mut Sender,
-        posted: usize,
-    ) {
+    /// Starts the best plan that has not failed.
+    pub(crate) fn plan(&mut self, io: &mut Io, id: ReceiveId, sender: &mut Sender) {
         let Some(receive) = self.open(id) else { return };
         let (peer, part) = (receive.peer, receive.buffer.part(receive.base, receive.len));
         let usable = io.links.sound(peer).and_then(|_| part.buffer.check(part.offset, part.len));
@@ -41,12 +33,7 @@ impl Receiver {
         // The application is probably posting an exchange, and has not got to its sends. Copying at once would keep those
         // from the peer, and the two cores would take turns.
         let expects_sends = self.inboxes[peer].exchanging && !io.links.pace.in_progress;
-        let load = match posted + self.pulling.len() {
-            _ if expects_sends || sender.len() != 0 => Load::Sending,
-            0 => Load::Alone,
-            _ => Load::Receiving,
-        };
-        let (plan, path) = self.attempt(io, id, load);
+        let (plan, path) = self.attempt(io, id, expects_sends || sender.len() != 0);
         // A split waits until the frames behind this one are answered too, so that the sender is never short of work.
         let waits = plan == Plan::Split || (path == Some(Path::Cma) && expects_sends);
         if waits || self.pull(io, id, sender.len() != 0) {
@@ -55,7 +42,7 @@ impl Receiver {
     }
 
     /// Chooses a plan, and asks the sender for its part.
-    fn attempt(&mut self, io: &mut Io, id: ReceiveId, load: Load) -> (Plan, Option<Path>) {
+    fn attempt(&mut self, io: &mut Io, id: ReceiveId, is_sending: bool) -> (Plan, Option<Path>) {
         let receive = &mut self.receives[id];
         let transfer = receive.transfer.as_mut().expect("only an offer is planned");
         let (peer, len, part) =
@@ -69,7 +56,7 @@ impl Receiver {
         };
         let at =
             io.movers.situation(&io.links, peer, (transfer.source, sink), part, transfer.tried);
-        let choice = choose(&Situation { load, ..at });
+        let choice = choose(&Situation { is_sending, ..at });
         let (mut plan, mut share) = (choice.plan, None);
         if let (Plan::Split | Plan::Delegate, Some(rings)) = (plan, io.links[peer].link.rings_mut())
         {
@@ -130,7 +117,7 @@ impl Receiver {
             let local = receive.buffer.part(receive.base + range.start, range.len());
             let crossing =
                 Crossing { peer, local, remote, offset: range.start, direction: Direction::Read };
-            let waiter = || Waiter::Pulled(id, range.len(), receive.life.lend());
+            let waiter = &mut || Waiter::Pulled(id, range.len(), receive.life.lend());
             let copying = io.movers.copy(&mut io.links, &crossing, waiter);
             if copying != Ok(Copying::Started) {
                 self.inboxes[peer].exchanging = is_sending;
@@ -146,13 +133,7 @@ impl Receiver {
         io.links.peers.get(self.receives[id].peer).map_or(Ok(()), |peer| peer.check_buffers())
     }
 
-    pub(in crate::proto) fn on_pulled(
-        &mut self,
-        io: &mut Io,
-        id: ReceiveId,
-        len: usize,
-        result: Result<()>,
-    ) {
+    pub(crate) fn on_pulled(&mut self, io: &mut Io, id: ReceiveId, len: usize, result: Result<()>) {
         let result = result.and(self.check_source(io, id));
         let receive = &mut self.receives[id];
         match (receive.buffer.check(receive.base, receive.len), result, &mut receive.transfer) {
@@ -166,19 +147,49 @@ impl Receiver {
         self.count(io, id, len);
     }
 
-    pub(crate) fn on_wrote(
+    /// Acts on what the sender says of the receive that it names with `word`.
+    pub(crate) fn on_step(
         &mut self,
         io: &mut Io,
         peer: PeerId,
         word: u64,
-        (len, written): (usize, bool),
+        frame: &Frame,
+        rest: &[u8],
     ) -> Result<()> {
-        let Some(id) = self.named(peer, word) else { return Ok(()) };
+        let id = self.named(peer, word).unwrap_or_default();
+        match (*frame, self.receives.get(id).map(|at| (at, at.life.is_over()))) {
+            (Frame::Data { len, .. }, Some((at, false)))
+                if at.transfer.is_none() || at.path.is_some() || len > at.len - at.cursor =>
+            {
+                return Err(Error::protocol("the peer sent data that was not asked for"));
+            }
+            (Frame::Data { len, .. }, _) => {
+                self.begin_payload(io, peer, Sink::Receive(id), len, rest)?
+            }
+            (Frame::Wrote { len, written, .. }, Some(_)) => self.on_wrote(io, id, len, written)?,
+            (Frame::Bounced { len, slot, buffer, .. }, Some((at, false)))
+                if at.path == Some(Path::GpuBounce) =>
+            {
+                if len > at.len - at.cursor || buffer.path() != Path::GpuIpc {
+                    return Err(Error::protocol("the peer bounced bytes that were not asked for"));
+                }
+                self.bounce_out(io, id, len, slot, &buffer);
+            }
+            (Frame::Bounced { slot, .. }, _) => io.answer(peer, Frame::Returned { slot }),
+            (Frame::Abort { result, .. }, _) => {
+                self.abort(io, id, result.and(Err(Error::CANCELED)))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn on_wrote(&mut self, io: &mut Io, id: ReceiveId, len: usize, written: bool) -> Result<()> {
         let receive = &mut self.receives[id];
         let transfer =
             receive.transfer.as_mut().ok_or(Error::protocol("the peer wrote unasked"))?;
         if !written {
-            io.movers.note_peer_failure(&io.links, peer, receive.path);
+            io.movers.note_peer_failure(&io.links, receive.peer, receive.path);
         }
         if transfer.shared.is_none() {
             if receive.path == Some(Path::GpuBounce) && !written {
@@ -218,46 +229,22 @@ impl Receiver {
     }
 
     /// The next `len` bytes wait in the sender's device buffer, because neither side's own can be exported.
-    pub(in crate::proto) fn on_bounced(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        (word, len): (u64, usize),
-        (slot, remote): (u32, &Exposure),
-    ) -> Result<()> {
-        let id = self.named(peer, word).unwrap_or_default();
-        let Some(Receive {
-            buffer, life, base, cursor, len: whole, transfer: Some(transfer), ..
-        }) = self.open(id).filter(|receive| receive.path == Some(Path::GpuBounce))
-        else {
-            io.answer(peer, Frame::Returned { slot });
-            return Ok(());
-        };
-        if len > *whole - *cursor || !matches!(remote, Exposure::Gpu { .. }) {
-            return Err(Error::protocol("the peer bounced bytes that were not asked for"));
-        }
-        let local = buffer.part(*base + *cursor, len);
+    fn bounce_out(&mut self, io: &mut Io, id: ReceiveId, len: usize, slot: u32, remote: &Exposure) {
+        let Receive { peer, buffer, life, base, cursor, transfer, .. } = &mut self.receives[id];
+        let (peer, local) = (*peer, buffer.part(*base + *cursor, len));
         let crossing = Crossing { peer, local, remote, offset: 0, direction: Direction::Read };
-        match io.movers.copy(&mut io.links, &crossing, || Waiter::BouncedOut(id, slot, life.lend()))
-        {
-            Ok(_) => self.landed(io, id, len),
-            Err(error) => {
-                transfer.tried.bounce = true;
-                io.movers.note_failure(&io.links, peer, Path::GpuBounce, error);
-                io.answer(peer, Frame::Returned { slot });
-                io.steps.push_back(Step::Plan(id));
-            }
-        }
-        Ok(())
+        let waiter = &mut || Waiter::BouncedOut(id, slot, life.lend());
+        let Err(error) = io.movers.copy(&mut io.links, &crossing, waiter) else {
+            return self.landed(io, id, len);
+        };
+        transfer.iter_mut().for_each(|transfer| transfer.tried.bounce = true);
+        io.movers.note_failure(&io.links, peer, Path::GpuBounce, error);
+        io.answer(peer, Frame::Returned { slot });
+        io.steps.push_back(Step::Plan(id));
     }
 
     /// Gives a bounce buffer back, and answers whether its bytes were still good.
-    pub(in crate::proto) fn on_bounced_out(
-        &mut self,
-        io: &mut Io,
-        id: ReceiveId,
-        slot: u32,
-    ) -> Result<()> {
+    pub(crate) fn on_bounced_out(&mut self, io: &mut Io, id: ReceiveId, slot: u32) -> Result<()> {
         let result = self.check_source(io, id);
         io.answer(self.receives[id].peer, Frame::Returned { slot });
         result

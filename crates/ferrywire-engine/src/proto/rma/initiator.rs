@@ -11,13 +11,12 @@ use crate::ids::{EndpointId, FlushId, PeerId, PerPeer, Token};
 use crate::kinds::MemoryKind;
 use crate::memory::Buffer;
 use crate::mover::{AccessKind, AccessOp, access_mapped};
-use crate::policy::capabilities::Reach;
+use crate::policy::Reach;
 use crate::proto::event::Completion;
 use crate::proto::io::{After, Io, Notify};
 use crate::proto::receiver::{Receive, Receiver};
 use crate::proto::sender::{Message, Outgoing, Sender};
-use crate::wire::Envelope;
-use crate::wire::frame::Frame;
+use crate::wire::{Envelope, Frame};
 
 #[derive(Default)]
 pub(crate) struct Initiator {
@@ -62,7 +61,7 @@ impl Initiator {
         self.peers[peer].queue.is_empty()
     }
 
-    pub(in crate::proto) fn has_outstanding(&self, peer: PeerId) -> bool {
+    pub(crate) fn has_outstanding(&self, peer: PeerId) -> bool {
         self.peers[peer].outstanding != 0
     }
 
@@ -104,7 +103,7 @@ impl Initiator {
     }
 
     /// Has the target make an access that no mover could.
-    pub(in crate::proto) fn send(
+    pub(crate) fn send(
         &mut self,
         io: &mut Io,
         sender: &mut Sender,
@@ -123,7 +122,7 @@ impl Initiator {
         let frame = match kind {
             AccessKind::Put => {
                 let message =
-                    Message::new((peer, Some(endpoint)), Envelope::Put { target }, buffer, notify);
+                    Message::new(peer, Some(endpoint), Envelope::Put { target }, buffer, notify);
                 let error = sender.start(io, message, &[]).err();
                 return error.into_iter().for_each(|error| self.done(io, peer, token, Err(error)));
             }
@@ -146,13 +145,7 @@ impl Initiator {
         sender.enqueue(io, peer, Outgoing::Frame(Box::new(frame)));
     }
 
-    pub(in crate::proto) fn done(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        token: Token,
-        result: Result<()>,
-    ) {
+    pub(crate) fn done(&mut self, io: &mut Io, peer: PeerId, token: Token, result: Result<()>) {
         io.events.complete(token, Completion::of(result));
         self.in_hand -= 1;
         let Some(accesses) = self.peers.get_mut(peer) else { return };
@@ -202,7 +195,7 @@ impl Initiator {
     }
 
     /// Has the worker's next turn go on with the close of a peer's link, as soon as its barriers have passed.
-    pub(in crate::proto) fn expect_close(&mut self, peer: PeerId) {
+    pub(crate) fn expect_close(&mut self, peer: PeerId) {
         self.peers[peer].is_closing = true;
     }
 
@@ -213,12 +206,7 @@ impl Initiator {
     }
 
     /// Starts the accesses that no barrier holds back, and the barrier that is next. True if anything moved.
-    pub(in crate::proto) fn advance(
-        &mut self,
-        io: &mut Io,
-        sender: &mut Sender,
-        peer: PeerId,
-    ) -> bool {
+    pub(crate) fn advance(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId) -> bool {
         let mut moved = false;
         while let Some(at) = self.peers.get_mut(peer)
             && let Some(next) = at.queue.front()
@@ -245,7 +233,7 @@ impl Initiator {
         moved
     }
 
-    pub(in crate::proto) fn on_flushed(
+    pub(crate) fn on_flushed(
         &mut self,
         io: &mut Io,
         sender: &mut Sender,
@@ -260,7 +248,7 @@ impl Initiator {
     }
 
     /// Passes the oldest barrier.
-    pub(in crate::proto) fn pass(
+    pub(crate) fn pass(
         &mut self,
         io: &mut Io,
         sender: &mut Sender,
@@ -298,7 +286,7 @@ impl Initiator {
     }
 
     /// Fails the accesses that have not started: one endpoint's, or else everything in the queue.
-    pub(in crate::proto) fn fail(
+    pub(crate) fn fail(
         &mut self,
         io: &mut Io,
         peer: PeerId,

@@ -12,8 +12,7 @@ use crate::proto::io::{Io, Notify};
 use crate::proto::receiver::{Arrival, Receive, Receiver, Sink};
 use crate::proto::sender::{Message, Protocol, Sender};
 use crate::span::Span;
-use crate::wire::frame::Frame;
-use crate::wire::{self, Envelope};
+use crate::wire::{Envelope, Frame, Target as Place};
 
 #[derive(Default)]
 pub(crate) struct Target {
@@ -35,7 +34,7 @@ impl Target {
     fn open(
         &mut self,
         io: &Io,
-        at: wire::Target,
+        at: Place,
         len: usize,
         wanted: Access,
     ) -> Result<(Span, Arc<Region>)> {
@@ -53,39 +52,45 @@ impl Target {
         Ok((region.open(at, len, wanted)?, region))
     }
 
-    pub(in crate::proto) fn landing(&self, peer: PeerId) -> usize {
+    pub(crate) fn landing(&self, peer: PeerId) -> usize {
         self.peers[peer].landing
     }
 
-    /// `None` if the put has come whole in `payload` and has landed in host memory, which needs no receive.
-    pub(in crate::proto) fn route_put(
+    /// Lands a put that has come whole, if it is for host memory and in order. It needs no receive.
+    pub(crate) fn put_whole(
+        &mut self,
+        io: &Io,
+        arrival: &Arrival,
+        at: Place,
+        bytes: &[u8],
+    ) -> bool {
+        (arrival.send, arrival.len) == (0, bytes.len())
+            && self.open(io, at, arrival.len, Access::WRITE).is_ok_and(|(span, region)| {
+                region.gpu().is_none() && region.enter().map(|_entered| span.write(bytes)).is_ok()
+            })
+    }
+
+    pub(crate) fn route_put(
         &mut self,
         io: &mut Io,
         receiver: &mut Receiver,
         arrival: &Arrival,
-        (at, payload): (wire::Target, &[u8]),
-    ) -> Option<Sink> {
-        let opened = self.open(io, at, arrival.len, Access::WRITE);
-        if let Ok((span, region)) = &opened
-            && (arrival.source, arrival.send, arrival.len) == (None, 0, payload.len())
-            && region.gpu().is_none()
-            && region.enter().map(|_entered| span.write(payload)).is_ok()
-        {
-            return None;
-        }
-        let served = &mut self.peers[arrival.peer];
-        served.refused = served.refused.or(opened.as_ref().err().copied());
-        Some(match opened {
+        at: Place,
+    ) -> Sink {
+        self.peers[arrival.peer].landing += 1;
+        match self.open(io, at, arrival.len, Access::WRITE) {
             Ok((span, region)) => {
-                served.landing += 1;
                 let receive = Receive::new(Buffer::registered(span, region), 0, Notify::Put);
-                Sink::Receive(receiver.begin(io, receive, arrival, 0))
+                Sink::Receive(receiver.begin(io, receive, arrival))
             }
-            Err(error) => arrival.turn_away(io, Err(error)),
-        })
+            Err(error) => {
+                self.on_landed(io, arrival.peer, Err(error));
+                arrival.turn_away(io, Err(error))
+            }
+        }
     }
 
-    pub(in crate::proto) fn on_landed(&mut self, io: &mut Io, peer: PeerId, result: Result<()>) {
+    pub(crate) fn on_landed(&mut self, io: &mut Io, peer: PeerId, result: Result<()>) {
         let Some(served) = self.peers.get_mut(peer) else { return };
         (served.landing, served.refused) = (served.landing - 1, served.refused.or(result.err()));
         if served.flush_asked {
@@ -93,7 +98,7 @@ impl Target {
         }
     }
 
-    pub(in crate::proto) fn on_flush(&mut self, io: &mut Io, peer: PeerId) {
+    pub(crate) fn on_flush(&mut self, io: &mut Io, peer: PeerId) {
         let served = &mut self.peers[peer];
         served.flush_asked = served.landing != 0;
         if !served.flush_asked {
@@ -101,62 +106,43 @@ impl Target {
         }
     }
 
-    pub(in crate::proto) fn on_get(
-        &mut self,
-        io: &mut Io,
-        sender: &mut Sender,
-        to: (PeerId, u64),
-        at: wire::Target,
-        len: usize,
-    ) {
-        let opened = self.open(io, at, len, Access::READ);
-        reply(
-            io,
-            sender,
-            to,
-            opened.map(|(span, region)| Buffer::registered(span, region)),
-            Protocol::Auto,
-        );
-    }
-
-    /// The peer's name for the receive in `to` is 0 if the old value is not wanted.
-    pub(in crate::proto) fn on_atomic(
-        &mut self,
-        io: &mut Io,
-        sender: &mut Sender,
-        to: (PeerId, u64),
-        at: wire::Target,
-        atomic: Atomic,
-    ) {
-        let fits = atomic
-            .fits(at.address)
-            .then_some(())
-            .ok_or(Error::argument("the atomic's word is not aligned"));
-        let opened = fits.and_then(|()| self.open(io, at, atomic.width, Access::BOTH));
-        let old = opened.and_then(|(word, region)| match (region.enter()?, region.gpu()) {
-            (_entered, Some(location)) => io.movers.gpu.update(location, word, atomic),
-            (_entered, None) => Ok(word.update(|old| atomic.apply(old))),
+    /// Answers a get, or makes an atomic.
+    pub(crate) fn serve(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, frame: &Frame) {
+        let (receive, protocol, answer) = match *frame {
+            Frame::Get { target, len, receive } => {
+                let opened = self.open(io, target, len, Access::READ);
+                (receive, Protocol::Auto, opened.map(|(span, at)| Buffer::registered(span, at)))
+            }
+            Frame::Atomic { target, atomic, receive: 0 } => {
+                let refused = self.update(io, target, atomic).err();
+                return self.peers[peer].refused = self.peers[peer].refused.or(refused);
+            }
+            Frame::Atomic { target, atomic, receive } => {
+                let old = self.update(io, target, atomic).map(u64::to_le_bytes);
+                (receive, Protocol::Eager, old.map(|old| Buffer::owned(old[..atomic.width].into())))
+            }
+            _ => return,
+        };
+        let sent = answer.and_then(|buffer| {
+            let reply =
+                Message::new(peer, None, Envelope::Reply { receive }, buffer, Notify::Nobody);
+            sender.start(io, Message { protocol, ..reply }, &[])
         });
-        if let (peer, 0) = to {
-            return self.peers[peer].refused = self.peers[peer].refused.or(old.err());
+        if let Err(error) = sent {
+            io.answer(peer, Frame::Abort { receive, result: Err(error) });
         }
-        let old = old.map(|old| Buffer::owned(old.to_le_bytes()[..atomic.width].to_vec()));
-        reply(io, sender, to, old, Protocol::Eager);
     }
-}
 
-fn reply(
-    io: &mut Io,
-    sender: &mut Sender,
-    (peer, receive): (PeerId, u64),
-    buffer: Result<Buffer>,
-    protocol: Protocol,
-) {
-    let message =
-        |buffer| Message::new((peer, None), Envelope::Reply { receive }, buffer, Notify::Nobody);
-    if let Err(error) =
-        buffer.and_then(|at| sender.start(io, Message { protocol, ..message(at) }, &[]))
-    {
-        io.answer(peer, Frame::Abort { receive, result: Err(error) });
+    /// Returns the word's old value.
+    fn update(&mut self, io: &mut Io, at: Place, atomic: Atomic) -> Result<u64> {
+        if !atomic.fits(at.address) {
+            return Err(Error::argument("the atomic's word is not aligned"));
+        }
+        let (word, region) = self.open(io, at, atomic.width, Access::BOTH)?;
+        let _entered = region.enter()?;
+        match region.gpu() {
+            Some(location) => io.movers.gpu.update(location, word, atomic),
+            None => Ok(word.update(|old| atomic.apply(old))),
+        }
     }
 }

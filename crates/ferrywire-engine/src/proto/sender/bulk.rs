@@ -9,47 +9,36 @@ use crate::mover::{Copying, Crossing, Waiter};
 use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_DATA, SENDS_AHEAD, STAGE, STAGES_AHEAD};
 use crate::proto::io::{After, Io};
 use crate::transport::{End, Share};
-use crate::wire::frame::{Frame, Method};
+use crate::wire::{Frame, Method};
 
 impl Sender {
-    /// The send that a frame of `peer`'s names, if that awaits an answer. It may have ended, but is never another peer's.
-    fn awaiting(&mut self, peer: PeerId, word: u64) -> Option<&mut Send> {
-        let send = self.open(SendId::from_word(word));
-        send.filter(|send| send.message.peer == peer && !matches!(send.phase, Phase::Queued))
-    }
-
-    pub(in crate::proto) fn on_done(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        word: u64,
-        (result, path): (Result<()>, Path),
-    ) {
-        let id = SendId::from_word(word);
-        if let Some(send) = self.awaiting(peer, word) {
-            send.path = Some(path);
-            let reason = send.withdrawn.filter(|_| result == Err(Error::CANCELED));
-            self.end(io, id, reason.map_or(result, Err));
-        } else if let Some(send) =
-            self.open(id).filter(|at| at.message.peer == peer && at.cursor != 0)
-        {
+    /// Acts on a receiver's answer. It may name a send that has ended, but never another peer's.
+    pub(crate) fn on_answer(&mut self, io: &mut Io, peer: PeerId, frame: &Frame) -> Result<()> {
+        let (Frame::Accept { send, .. } | Frame::Done { send, .. }) = *frame else { return Ok(()) };
+        let id = SendId::from_word(send);
+        let send = self.open(id).filter(|send| send.message.peer == peer);
+        match (*frame, send.map(|send| (!matches!(send.phase, Phase::Queued), send))) {
+            (Frame::Accept { receive, len, method, .. }, Some((true, send))) => {
+                send.receive = receive;
+                return self.on_accept(io, id, len, method);
+            }
+            (Frame::Accept { receive, .. }, _) => {
+                io.answer(peer, Frame::Abort { receive, result: Err(Error::CANCELED) })
+            }
+            (Frame::Done { result, path, .. }, Some((true, send))) => {
+                send.path = Some(path);
+                let reason = send.withdrawn.filter(|_| result == Err(Error::CANCELED));
+                self.end(io, id, reason.map_or(result, Err));
+            }
             // A receive that fails answers before the last fragment is written, and will not answer again.
-            send.message.synchronous = false;
+            (_, Some((_, send))) => send.message.synchronous &= send.cursor == 0,
+            _ => {}
         }
+        Ok(())
     }
 
-    pub(in crate::proto) fn on_accept(
-        &mut self,
-        io: &mut Io,
-        peer: PeerId,
-        (word, receive): (u64, u64),
-        len: usize,
-        method: Method,
-    ) -> Result<()> {
-        let (id, Some(send)) = (SendId::from_word(word), self.awaiting(peer, word)) else {
-            io.answer(peer, Frame::Abort { receive, result: Err(Error::CANCELED) });
-            return Ok(());
-        };
+    fn on_accept(&mut self, io: &mut Io, id: SendId, len: usize, method: Method) -> Result<()> {
+        let (peer, send) = (self.sends[id].message.peer, &mut self.sends[id]);
         let is_wild = matches!(method, Method::Write { sink, claim: Some(claim) } if claim.chunk > 1 << 30 && sink.path() != Path::GpuIpc);
         if len == 0
             || len > send.message.buffer.len()
@@ -58,7 +47,7 @@ impl Sender {
         {
             return Err(Error::protocol("the peer asked for bytes that were not on offer"));
         }
-        (send.receive, send.len, send.cursor) = (receive, len, 0);
+        (send.len, send.cursor) = (len, 0);
         let phase = match method {
             Method::Stream => Phase::Streaming,
             Method::Bounce => Phase::Bouncing,
@@ -129,10 +118,8 @@ impl Sender {
             let (local, direction) =
                 (message.buffer.part(range.start, range.len()), Direction::Write);
             let crossing = Crossing { peer, local, remote, offset: range.start, direction };
-            match io
-                .movers
-                .copy(&mut io.links, &crossing, || Waiter::Pushed(id, range.len(), life.lend()))
-            {
+            let waiter = &mut || Waiter::Pushed(id, range.len(), life.lend());
+            match io.movers.copy(&mut io.links, &crossing, waiter) {
                 Ok(Copying::Started) => {}
                 Ok(Copying::Done) => self.on_pushed(io, id, range.len(), Ok(())),
                 Err(error) => {
@@ -147,13 +134,7 @@ impl Sender {
         true
     }
 
-    pub(in crate::proto) fn on_pushed(
-        &mut self,
-        io: &mut Io,
-        id: SendId,
-        len: usize,
-        result: Result<()>,
-    ) {
+    pub(crate) fn on_pushed(&mut self, io: &mut Io, id: SendId, len: usize, result: Result<()>) {
         let Send { message, phase, receive, .. } = &self.sends[id];
         if let (Err(error), Phase::Writing(remote, _)) = (result, phase)
             && message.buffer.check(0, self.sends[id].len).is_ok()
@@ -165,7 +146,7 @@ impl Sender {
 
     /// Copies a send of this worker's own into `part` of its receive, or starts to. `None` between two vendors' GPUs, which no
     /// driver can copy between.
-    pub(in crate::proto) fn loop_back(
+    pub(crate) fn loop_back(
         &mut self,
         io: &mut Io,
         (id, receive): (SendId, ReceiveId),
@@ -185,7 +166,7 @@ impl Sender {
     }
 
     /// Whether a mover is copying into one of `peer`'s receives.
-    pub(in crate::proto) fn is_writing_to(&self, peer: PeerId) -> bool {
+    pub(crate) fn is_writing_to(&self, peer: PeerId) -> bool {
         self.sends.values().any(|send| {
             send.message.peer == peer
                 && matches!(send.phase, Phase::Writing(..))
@@ -222,7 +203,7 @@ impl Sender {
         io.answer(message.peer, Frame::Wrote { receive: *receive, len: 0, written: false });
     }
 
-    pub(in crate::proto) fn on_bounced_in(
+    pub(crate) fn on_bounced_in(
         &mut self,
         io: &mut Io,
         id: SendId,

@@ -9,8 +9,7 @@ use crate::policy::tuning::{FRAGMENT, FRAMES_WRITTEN};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::io::{After, Io, Step};
 use crate::transport::{Links, Outbound, Peer};
-use crate::wire::frame::{Frame, Kind, MAX_PAYLOAD};
-use crate::wire::{Envelope, Exposure};
+use crate::wire::{Envelope, Exposure, Frame, Kind, MAX_PAYLOAD};
 
 impl Message {
     /// Writes the frame that begins an eager message, with its first `len` bytes. `send` awaits a `Done`, unless it is 0.
@@ -54,7 +53,7 @@ impl Sender {
     }
 
     /// Sends something in the order of the application's calls.
-    pub(in crate::proto) fn enqueue(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
+    pub(crate) fn enqueue(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
         let backlog = &mut self.outboxes[id].backlog;
         backlog.push_back(outgoing);
         if backlog.len() == 1 {
@@ -66,12 +65,12 @@ impl Sender {
         }
     }
 
-    pub(in crate::proto) fn has_frames(&self, id: PeerId) -> bool {
+    pub(crate) fn has_frames(&self, id: PeerId) -> bool {
         self.outboxes[id].backlog.len() | self.outboxes[id].bulk.len() != 0
     }
 
     /// True if the link took anything.
-    pub(in crate::proto) fn feed(&mut self, io: &mut Io, id: PeerId) -> bool {
+    pub(crate) fn feed(&mut self, io: &mut Io, id: PeerId) -> bool {
         let answers = io.answers(id);
         if answers == 0 && !self.has_frames(id) {
             return false;
@@ -207,7 +206,7 @@ impl Sender {
     }
 
     /// Fails everything that waits its turn.
-    pub(in crate::proto) fn fail_backlog(&mut self, io: &mut Io, id: PeerId, error: Error) {
+    pub(crate) fn fail_backlog(&mut self, io: &mut Io, id: PeerId, error: Error) {
         for outgoing in std::mem::take(&mut self.outboxes[id].backlog) {
             match outgoing {
                 Outgoing::Send(send) => self.end(io, send, Err(error)),

@@ -5,6 +5,5 @@ mod feed;
 mod sends;
 mod start;
 
-pub(super) use sends::Outgoing;
 pub use sends::{AmOptions, Protocol};
-pub(crate) use sends::{Message, Sender};
+pub(crate) use sends::{Message, Outgoing, Sender};

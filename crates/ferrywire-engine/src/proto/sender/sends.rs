@@ -14,8 +14,7 @@ use crate::proto::credit::Credit;
 use crate::proto::event::Completion;
 use crate::proto::io::{After, Io, Notify};
 use crate::transport::{Links, Peer, Share};
-use crate::wire::frame::Frame;
-use crate::wire::{Envelope, Exposure};
+use crate::wire::{Envelope, Exposure, Frame};
 
 /// Whether a payload travels with its header, or waits until the receiver has a place for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,7 +46,7 @@ pub(crate) struct Sender {
     /// Transfers in which this side has copying to do.
     pub(crate) pushing: Vec<SendId>,
     /// How many flushes and orderly closes there have been.
-    pub(in crate::proto) flushes: u32,
+    pub(crate) flushes: u32,
     /// The shortest payload that is not sent whole.
     pub(crate) whole_limit: usize,
 }
@@ -64,9 +63,9 @@ pub(crate) struct Outbox {
     /// The mark behind the last payload of the application's.
     pub(super) last_payload: u64,
     /// Answers to the peer's gets and atomics that are on their way.
-    pub(in crate::proto) replies: usize,
+    pub(crate) replies: usize,
     /// The link's failure, if payloads were then undelivered. The next flush of the worker, or orderly close, reports it.
-    pub(in crate::proto) lost: Option<Error>,
+    pub(crate) lost: Option<Error>,
 }
 
 impl Outbox {
@@ -80,7 +79,7 @@ impl Outbox {
 }
 
 /// Something that must reach the peer in the order of the application's calls.
-pub(in crate::proto) enum Outgoing {
+pub(crate) enum Outgoing {
     Send(SendId),
     Frame(Box<Frame>),
     /// Waits until everything before it is written, and a barrier until that is delivered too.
@@ -102,7 +101,8 @@ pub(crate) struct Message {
 impl Message {
     #[inline(always)]
     pub(crate) fn new(
-        (peer, endpoint): (PeerId, Option<EndpointId>),
+        peer: PeerId,
+        endpoint: Option<EndpointId>,
         envelope: Envelope,
         buffer: Buffer,
         notify: Notify,
@@ -203,7 +203,7 @@ impl Sender {
         Ok(())
     }
 
-    pub(in crate::proto) fn on_downloaded(
+    pub(crate) fn on_downloaded(
         &mut self,
         io: &mut Io,
         id: SendId,
@@ -236,13 +236,7 @@ impl Sender {
         }
     }
 
-    pub(in crate::proto) fn release(
-        &mut self,
-        io: &mut Io,
-        id: SendId,
-        lease: Lease,
-        result: Result<()>,
-    ) {
+    pub(crate) fn release(&mut self, io: &mut Io, id: SendId, lease: Lease, result: Result<()>) {
         self.sends[id].life.take_back(lease, result);
         self.settle(io, id);
     }

@@ -10,8 +10,7 @@ use crate::policy::tuning::STAGED_AHEAD;
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::event::Op;
 use crate::proto::io::{After, Io, Notify};
-use crate::wire::MAX_AM_HEADER;
-use crate::wire::frame::Frame;
+use crate::wire::{Frame, MAX_AM_HEADER};
 
 impl Sender {
     /// `extra` is an active message's header, which is copied before this returns.
@@ -93,30 +92,30 @@ impl Sender {
     }
 
     /// Sends something of the application's, once the fences before it have passed.
-    pub(in crate::proto) fn enqueue_fenced(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
+    pub(crate) fn enqueue_fenced(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
         match self.outboxes[id].fenced.back_mut() {
             Some(behind) => behind.push(outgoing),
             None => self.enqueue(io, id, outgoing),
         }
     }
 
-    pub(in crate::proto) fn raise_fence(&mut self, id: PeerId) {
+    pub(crate) fn raise_fence(&mut self, id: PeerId) {
         self.outboxes[id].fenced.push_back(Vec::new());
     }
 
     /// The oldest fence has passed.
-    pub(in crate::proto) fn lift_fence(&mut self, io: &mut Io, id: PeerId) {
+    pub(crate) fn lift_fence(&mut self, io: &mut Io, id: PeerId) {
         let behind = self.outboxes[id].fenced.pop_front().into_iter().flatten();
         behind.for_each(|outgoing| self.enqueue(io, id, outgoing));
     }
 
     /// Whether the application's payloads that the link has taken arrive even if this process exits.
-    pub(in crate::proto) fn has_delivered(&self, io: &mut Io, id: PeerId) -> bool {
+    pub(crate) fn has_delivered(&self, io: &mut Io, id: PeerId) -> bool {
         io.links[id].link.has_delivered(self.outboxes[id].last_payload)
     }
 
     /// The same, and nothing else is to be written.
-    pub(in crate::proto) fn has_sent_all(&self, io: &mut Io, id: PeerId) -> bool {
+    pub(crate) fn has_sent_all(&self, io: &mut Io, id: PeerId) -> bool {
         self.outboxes[id].backlog.is_empty()
             && io.links[id].unwritten() == 0
             && self.has_delivered(io, id)
@@ -142,7 +141,7 @@ impl Sender {
     }
 
     /// The same for all of an endpoint's. True if the peer still has a part in any.
-    pub(in crate::proto) fn withdraw_all(&mut self, io: &mut Io, endpoint: EndpointId) -> bool {
+    pub(crate) fn withdraw_all(&mut self, io: &mut Io, endpoint: EndpointId) -> bool {
         let ids = self.by_endpoint[endpoint].clone();
         ids.iter().for_each(|&id| self.withdraw(io, id, Error::CANCELED));
         let mut left = ids.into_iter().filter_map(|id| self.sends.get(id));
@@ -164,12 +163,12 @@ impl Sender {
         }
     }
 
-    pub(in crate::proto) fn has_any_to(&self, peer: PeerId) -> bool {
+    pub(crate) fn has_any_to(&self, peer: PeerId) -> bool {
         self.sends.values().any(|send| send.message.peer == peer)
     }
 
     /// Fails all that was to go to a peer.
-    pub(in crate::proto) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error) {
+    pub(crate) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error) {
         self.fail_backlog(io, peer, error);
         self.outboxes[peer].fenced.clear();
         self.outboxes[peer].bulk.clear();

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::os::word::Word;
-use crate::wire::frame::Claim;
+use crate::wire::Claim;
 
 /// The words of a ring's header that hold claims.
 const SLOTS: Range<u32> = 64..512;

@@ -7,7 +7,7 @@ use super::ring::{self, LINE, LOOK_AHEAD, Record, SHORT};
 use super::rings::Rings;
 use crate::error::Result;
 use crate::span::Span;
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 
 /// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
 /// writer, which doubles the latency of 1 KiB on a Xeon.
@@ -52,7 +52,7 @@ impl Rings {
             return Some(Awaited::of(record, ring.span()));
         }
         // The lines behind the first would otherwise be missed only after that has arrived (shm_lat_256).
-        let ([start, _], mut line) = (self.consumer.ahead(ring.words()), LINE);
+        let (start, mut line) = (self.consumer.next_offset(ring.words()), LINE);
         while line < self.expected + 8 {
             ring.span().prefetch(start + line);
             line += LINE;
@@ -109,17 +109,6 @@ impl Rings {
         }
         self.consumer = consumer;
         self.release();
-    }
-
-    /// For a reader that finds frames waiting one behind another.
-    #[inline(always)]
-    pub(crate) fn read_ahead(&self) {
-        if let Some(ring) = &self.inbound {
-            self.consumer
-                .ahead(ring.words())
-                .into_iter()
-                .for_each(|line| ring.span().prefetch(line));
-        }
     }
 
     #[inline(always)]

@@ -228,10 +228,10 @@ impl Consumer {
         unstamped(words.load(words.offset_of(self.position) / 8, Relaxed), self.position).is_some()
     }
 
-    /// Where the next record begins, and where a line some records ahead lies.
+    /// Where the next record begins.
     #[inline(always)]
-    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> [usize; 2] {
-        [words.offset_of(self.position), words.offset_of(self.position + LOOK_AHEAD)]
+    pub(super) fn next_offset<W: Words + ?Sized>(&self, words: &W) -> usize {
+        words.offset_of(self.position)
     }
 
     /// What lies next, be it a filler or too long for the ring.

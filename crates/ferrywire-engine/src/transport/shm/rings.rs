@@ -14,7 +14,7 @@ use crate::os::local_socket::{LocalSocket, Packet};
 use crate::os::mapping::{Mapping, SharedFile, WordArray};
 use crate::os::poller::Watched;
 use crate::os::{process, revocable};
-use crate::wire::frame::{Claim, MAX_FRAME};
+use crate::wire::{Claim, MAX_FRAME};
 
 const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
 

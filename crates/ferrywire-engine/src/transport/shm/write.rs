@@ -7,7 +7,7 @@ use super::rings::Rings;
 use crate::os::process;
 use crate::span::Span;
 use crate::transport::contract::{Outbound, Transport};
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
 const WORTH_STREAMING: usize = 6 << 10;

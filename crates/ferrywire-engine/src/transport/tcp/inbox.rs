@@ -3,7 +3,7 @@
 use crate::error::{Error, Result};
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
-use crate::wire::frame::{Kind, MAX_FRAME};
+use crate::wire::{Kind, MAX_FRAME};
 
 pub(super) const KIND_SHIFT: u32 = 56;
 const CAPACITY: usize = 64 << 10;

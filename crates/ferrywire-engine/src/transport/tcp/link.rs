@@ -10,7 +10,7 @@ use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
 use crate::transport::contract::{Outbound, Transport};
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 
 pub(crate) struct TcpLink {
     socket: Watched<TcpSocket>,
@@ -19,7 +19,6 @@ pub(crate) struct TcpLink {
     inbox: Inbox,
     /// Whether the poller is also watching for room.
     wants_room: bool,
-    watched: bool,
     is_shut: bool,
     /// Whether the other host may owe us an acknowledgement.
     is_unacknowledged: bool,
@@ -43,7 +42,6 @@ impl TcpLink {
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             wants_room: false,
-            watched: true,
             is_shut: false,
             is_unacknowledged: false,
             delivered: 0,
@@ -119,22 +117,6 @@ impl Transport for TcpLink {
 
     fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
         self.inbox.next()
-    }
-
-    /// Telling the poller costs each arrival 5% of its latency, which a socket that is read on every turn can save
-    /// (tcp_lat_8).
-    fn watch(&mut self, wanted: bool) -> bool {
-        if wanted && !self.watched {
-            self.watched = self.socket.resume(self.label);
-        } else if !wanted && self.watched && !self.wants_room {
-            self.socket.suspend();
-            self.watched = false;
-        }
-        self.watched
-    }
-
-    fn is_watched(&self) -> bool {
-        self.watched
     }
 
     fn needs_checking(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::memory::Region;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
 use crate::transport::contract::Outbound;
-use crate::wire::frame::Kind;
+use crate::wire::Kind;
 
 /// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
 const COPIED: usize = 4 << 10;

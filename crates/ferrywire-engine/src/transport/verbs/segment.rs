@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::memory::Part;
 use crate::span::Span;
 use crate::transport::contract::Outbound;
-use crate::wire::frame::{Kind, MAX_FRAME, MAX_PAYLOAD};
+use crate::wire::{Kind, MAX_FRAME, MAX_PAYLOAD};
 
 const HEADER: usize = 4;
 const KIND_SHIFT: u32 = 24;

@@ -13,7 +13,7 @@ use crate::report::warn_once;
 use crate::transport::links::Links;
 use crate::transport::shm::ring_file;
 use crate::transport::tcp::Greeter;
-use crate::wire::address::Address;
+use crate::wire::Address;
 
 /// How many pending connections that have proved nothing may wait at once.
 const MAX_STRANGERS: usize = 256;

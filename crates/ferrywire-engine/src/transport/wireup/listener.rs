@@ -17,7 +17,7 @@ use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::peer::Peer;
 use crate::transport::tcp::{Dial, Greeter};
-use crate::wire::address::Identity;
+use crate::wire::Identity;
 use crate::wire::greeting::{Greeting, channel_secret};
 
 /// A connection's local and remote address.

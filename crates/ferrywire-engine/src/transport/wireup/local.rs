@@ -14,7 +14,7 @@ use crate::os::{host, process};
 use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::shm::{Rings, ring_file};
-use crate::wire::address::Identity;
+use crate::wire::Identity;
 use crate::wire::greeting::{Greeting, Proof, Purpose, channel_secret, prove, same};
 
 /// Doorbells that are read from one socket in one turn.

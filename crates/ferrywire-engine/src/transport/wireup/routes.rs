@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::PeerId;
 use crate::kinds::Path;
-use crate::policy::capabilities::Capabilities;
+use crate::policy::Capabilities;
 use crate::transport::link::capabilities;
 use crate::transport::links::Links;
-use crate::wire::address::Address;
+use crate::wire::Address;
 
 pub(super) const NO_PATH: Error = Error::new(
     ErrorKind::Unreachable,

@@ -15,7 +15,7 @@ use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::transport::links::Links;
 use crate::transport::tcp::Greeter;
-use crate::wire::address::Identity;
+use crate::wire::Identity;
 use crate::wire::greeting::Greeting;
 
 /// How long a pending connection may stay without proving a secret or knocking.

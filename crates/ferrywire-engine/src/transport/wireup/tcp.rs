@@ -12,7 +12,7 @@ use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::peer::Peer;
 use crate::transport::tcp::{Dial, Dialled};
-use crate::wire::address::Address;
+use crate::wire::Address;
 use crate::wire::greeting::{Greeting, Purpose, Secret, prove, same};
 
 /// A dial says one hello at each address, and may try again. More copies of it than that are replays.
