@@ -153,7 +153,7 @@ impl Context {
         allocation: Arc<Allocation>,
         access: Access,
     ) -> Result<Registration> {
-        self.registry.register_allocation(allocation, access)
+        self.registry.register(allocation.span(), Some(allocation), access)
     }
 
     /// The same for `len` bytes at `offset`. Peers map only a whole allocation.

@@ -1,7 +1,12 @@
 //! Names for where memory lives and how bytes travel, shared by every layer.
+//!
+//! Peers number each enum's variants in the order of their declaration.
+
+use strum::{IntoStaticStr, VariantArray};
 
 /// Where a buffer's memory comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum MemoryKind {
     /// Ordinary pageable memory.
@@ -20,19 +25,11 @@ pub enum MemoryKind {
 
 impl MemoryKind {
     /// Every kind.
-    pub const ALL: &[Self] =
-        &[Self::Host, Self::Pinned, Self::Device, Self::Pool, Self::Virtual, Self::Managed];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     /// The name used in reports.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Host => "host",
-            Self::Pinned => "pinned",
-            Self::Device => "device",
-            Self::Pool => "pool",
-            Self::Virtual => "virtual",
-            Self::Managed => "managed",
-        }
+        self.into()
     }
 
     /// Whether only the GPU driver may touch it. Managed memory counts: the CPU would drag its pages off the GPU.
@@ -42,7 +39,8 @@ impl MemoryKind {
 }
 
 /// Whose driver owns a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Vendor {
     /// NVIDIA's CUDA driver.
@@ -52,15 +50,9 @@ pub enum Vendor {
 }
 
 impl Vendor {
-    /// In the order of declaration, which is also their numbering between peers.
-    pub(crate) const ALL: [Self; 2] = [Self::Cuda, Self::Rocm];
-
     /// The name used in reports.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cuda => "cuda",
-            Self::Rocm => "rocm",
-        }
+        self.into()
     }
 }
 
@@ -72,10 +64,12 @@ pub(crate) enum Direction {
 }
 
 /// How bytes travelled. GPU memory over a link (loopback, shm or TCP) is staged through pinned host memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Path {
     /// From a worker to itself.
+    #[strum(serialize = "self")]
     Loopback,
     /// Through a shared-memory ring.
     Shm,
@@ -96,37 +90,14 @@ pub enum Path {
 }
 
 impl Path {
-    /// In the order of declaration, which is also their numbering between peers.
-    pub(crate) const ALL: [Self; 9] = [
-        Self::Loopback,
-        Self::Shm,
-        Self::Cma,
-        Self::Mapped,
-        Self::GpuIpc,
-        Self::GpuBounce,
-        Self::Tcp,
-        Self::Verbs,
-        Self::VerbsRdma,
-    ];
-
     /// The name used in reports.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Loopback => "self",
-            Self::Shm => "shm",
-            Self::Cma => "cma",
-            Self::Mapped => "mapped",
-            Self::GpuIpc => "gpu_ipc",
-            Self::GpuBounce => "gpu_bounce",
-            Self::Tcp => "tcp",
-            Self::Verbs => "verbs",
-            Self::VerbsRdma => "verbs_rdma",
-        }
+        self.into()
     }
 }
 
 /// What an atomic operation does to its word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
 pub enum AtomicOp {
     /// Wrapping addition.
     Add,
@@ -156,15 +127,6 @@ pub struct Atomic {
 }
 
 impl Atomic {
-    pub(crate) const OPS: [AtomicOp; 6] = [
-        AtomicOp::Add,
-        AtomicOp::And,
-        AtomicOp::Or,
-        AtomicOp::Xor,
-        AtomicOp::Swap,
-        AtomicOp::CompareSwap,
-    ];
-
     /// Whether it names a whole, aligned word at `address`.
     pub(crate) fn fits(&self, address: u64) -> bool {
         matches!(self.width, 4 | 8) && address.is_multiple_of(self.width as u64)

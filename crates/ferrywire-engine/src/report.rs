@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::{env, fs, process};
 
 use serde_json::json;
+use strum::VariantArray;
 
 use crate::error::Error;
 use crate::kinds::{MemoryKind, Path};
@@ -31,7 +32,7 @@ pub struct Traffic {
 #[derive(Default)]
 pub(crate) struct Ledger {
     peer: AtomicU64,
-    counts: [[[AtomicU64; 2]; MemoryKind::ALL.len()]; Path::ALL.len()],
+    counts: [[[AtomicU64; 2]; MemoryKind::ALL.len()]; Path::VARIANTS.len()],
     fallbacks: Mutex<Vec<(Path, Error, u64)>>,
 }
 
@@ -116,9 +117,9 @@ impl Ledger {
     }
 
     pub(crate) fn traffic(&self) -> Vec<Traffic> {
-        let cells = Path::ALL
-            .into_iter()
-            .flat_map(|path| MemoryKind::ALL.iter().map(move |&memory| (path, memory)));
+        let cells = Path::VARIANTS
+            .iter()
+            .flat_map(|&path| MemoryKind::ALL.iter().map(move |&memory| (path, memory)));
         let row = |(path, memory): (Path, MemoryKind)| {
             let [messages, bytes] = self.counts[path as usize][memory as usize]
                 .each_ref()

@@ -14,7 +14,7 @@ use std::{ptr, slice};
 const BY_LINES: std::ops::RangeInclusive<usize> = 512..=32 << 10;
 
 /// Laid out as an `iovec`, so that a list of spans can go straight to the kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct Span {
     address: usize,

@@ -2,9 +2,11 @@
 //!
 //! They are built as values and encoded as a peer would, so they follow the wire format when that changes.
 
+use strum::VariantArray;
+
 use super::Input;
 use crate::error::{Error, Result};
-use crate::kinds::{Atomic, Path, Vendor};
+use crate::kinds::{Atomic, AtomicOp, Path, Vendor};
 use crate::wire::verbs::{Notice, PerRail};
 use crate::wire::{Claim, DeviceId, Envelope, Export, Exposure, Frame, Method, Target};
 
@@ -26,7 +28,9 @@ impl Forger<'_, '_> {
             7 => Frame::Wrote { receive, len, written: flag },
             8 => Frame::Bounced { receive, len, slot: number, buffer: self.exposure() },
             9 => Frame::Returned { slot: number },
-            10 => Frame::Done { send, result: self.result(), path: self.input.pick(&Path::ALL) },
+            10 => {
+                Frame::Done { send, result: self.result(), path: self.input.pick(Path::VARIANTS) }
+            }
             11 => Frame::Abort { receive, result: self.result() },
             12 => Frame::Withdraw { send, ticket: self.ticket() },
             13 => Frame::Credit { bytes: len, full: flag },
@@ -70,7 +74,7 @@ impl Forger<'_, '_> {
     }
 
     fn exposure(&mut self) -> Exposure {
-        let (address, vendor, flag) = (self.word(), self.input.pick(&Vendor::ALL), self.flag());
+        let (address, vendor, flag) = (self.word(), self.input.pick(Vendor::VARIANTS), self.flag());
         let export = flag.then_some(Export { id: address, base: address, handle: [address; 8] });
         match self.input.below(5) {
             0 => Exposure::Hidden,
@@ -92,7 +96,7 @@ impl Forger<'_, '_> {
     }
 
     fn atomic(&mut self) -> Atomic {
-        let (op, width) = (self.input.pick(&Atomic::OPS), self.input.pick(&[8, 4, 0, 3, 16]));
+        let (op, width) = (self.input.pick(AtomicOp::VARIANTS), self.input.pick(&[8, 4, 0, 3, 16]));
         Atomic { op, width, operand: self.word(), compare: self.word() }
     }
 

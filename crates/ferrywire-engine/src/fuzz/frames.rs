@@ -7,14 +7,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use strum::VariantArray;
+
 use super::forgery::Forger;
 use super::{Input, SIZES, turn, worker};
 use crate::transport::Outbound;
 use crate::wire::words::{Reader, Writer};
 use crate::wire::{Frame, Kind, Target};
 use crate::{
-    Access, Allocation, AmOptions, Atomic, Buffer, Completion, EndpointId, Engine, ErrorKind,
-    Event, MemoryKind, OpId, Protocol, Registration, Started, Token,
+    Access, Allocation, AmOptions, Atomic, AtomicOp, Buffer, Completion, EndpointId, Engine,
+    ErrorKind, Event, MemoryKind, OpId, Protocol, Registration, Started, Token,
 };
 
 const WINDOW: usize = 512 << 10;
@@ -194,7 +196,7 @@ impl Side {
                 };
                 let Ok(key) = opened else { return };
                 let atomic =
-                    Atomic { op: input.pick(&Atomic::OPS), width: 8, operand: 1, compare: 0 };
+                    Atomic { op: input.pick(AtomicOp::VARIANTS), width: 8, operand: 1, compare: 0 };
                 self.start(bytes, |e, buffer, token| match tag {
                     0 => e.put(to, buffer, key.address(), &key, token),
                     1 => e.get(to, buffer, key.address(), &key, token),

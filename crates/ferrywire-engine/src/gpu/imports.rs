@@ -11,6 +11,7 @@ use hashbrown::HashMap;
 use super::context::GpuContext;
 use super::release::{self, Leftover};
 use crate::error::{Error, Result};
+use crate::kinds::Vendor;
 use crate::os::clock::Millis;
 use crate::span::Span;
 use crate::wire::Export;
@@ -21,6 +22,17 @@ const NEXT_KEY_WITHIN: Millis = 1000;
 /// A peer's key. Its owner does not know who holds it, and so announces no free to them.
 pub(crate) trait Revocable: Send + Sync {
     fn is_revoked(&self) -> bool;
+}
+
+/// Bytes in another worker's GPU memory.
+pub(crate) struct Foreign {
+    pub(crate) vendor: Vendor,
+    /// The worker and its handle, unless it is in this process.
+    pub(crate) export: Option<(u64, Export)>,
+    pub(crate) address: u64,
+    pub(crate) len: usize,
+    /// The key that names them. With none, their owner will announce their free.
+    pub(crate) key: Option<Weak<dyn Revocable>>,
 }
 
 #[derive(Default)]
@@ -70,26 +82,19 @@ impl Imports {
         Ok(())
     }
 
-    /// The mapped bytes at the owner's `address`.
+    /// The mapped bytes, whose mapping ends with their key from now on if they have one.
     pub(super) fn span(
         &mut self,
         owner: u64,
         export: &Export,
-        address: u64,
-        len: usize,
+        at: &Foreign,
         now: Millis,
     ) -> Result<Span> {
         let span = self.0.get_mut(&(owner, export.id)).and_then(|import| {
-            import.used_at = now;
-            import.span.get(address.wrapping_sub(export.base) as usize, len)
+            (import.used_at, import.key) = (now, at.key.clone().or(import.key.take()));
+            import.span.get(at.address.wrapping_sub(export.base) as usize, at.len)
         });
         span.ok_or(Error::protocol("the peer named bytes outside its GPU allocation"))
-    }
-
-    pub(super) fn tie(&mut self, owner: u64, export: u64, key: &Weak<dyn Revocable>) {
-        if let Some(import) = self.0.get_mut(&(owner, export)) {
-            import.key = Some(key.clone());
-        }
     }
 
     pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {

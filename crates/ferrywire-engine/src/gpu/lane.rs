@@ -5,11 +5,10 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::Weak;
 
 use super::context::GpuContext;
 use super::driver::{Handle, Piece};
-use super::imports::{Imports, Revocable};
+use super::imports::{Foreign, Imports};
 use super::issue::{Queue, Route};
 use super::staging::{Chunk, Staging};
 use crate::error::Result;
@@ -35,7 +34,7 @@ pub(crate) struct Lane<W> {
     spare: Vec<Batch<W>>,
     staging: Staging,
     kernel: Option<Handle>,
-    imports: Imports,
+    pub(super) imports: Imports,
 }
 
 struct Batch<W> {
@@ -170,13 +169,12 @@ impl<W> Lane<W> {
         !self.running.is_empty() || self.has_open_batch()
     }
 
-    /// Where `len` bytes at `address` of process `owner` lie in this context.
+    /// Where bytes that worker `owner` has exported lie in this context.
     pub(super) fn import(
         &mut self,
         owner: u64,
         export: &Export,
-        address: u64,
-        len: usize,
+        at: &Foreign,
         now: Millis,
     ) -> Result<Span> {
         if !self.imports.contains(owner, export) {
@@ -191,25 +189,7 @@ impl<W> Lane<W> {
                 self.imports.open(&self.context, owner, export)?;
             }
         }
-        self.imports.span(owner, export, address, len, now)
-    }
-
-    /// Ends the mapping with `key`.
-    pub(super) fn tie_import(&mut self, owner: u64, export: u64, key: &Weak<dyn Revocable>) {
-        self.imports.tie(owner, export, key);
-    }
-
-    /// Marks one allocation of `owner`, or all, as no longer wanted.
-    pub(super) fn retire(&mut self, owner: u64, export: Option<u64>) {
-        self.imports.retire(owner, export);
-    }
-
-    pub(super) fn has_imports_of(&self, owner: u64) -> bool {
-        self.imports.has_any_of(owner)
-    }
-
-    pub(super) fn needs_tidying(&self) -> bool {
-        self.imports.may_end_unannounced()
+        self.imports.span(owner, export, at, now)
     }
 
     pub(super) fn close_unused_imports(&mut self, now: Millis) {

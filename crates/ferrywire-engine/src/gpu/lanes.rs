@@ -1,10 +1,8 @@
 //! A worker's lanes, one for each GPU context whose memory it has moved.
 
-use std::sync::Weak;
-
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Location};
-use super::imports::Revocable;
+use super::imports::Foreign;
 use super::installed::installed;
 use super::issue::Route;
 use super::lane::Lane;
@@ -14,18 +12,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
 use crate::os::clock::Millis;
 use crate::span::Span;
-use crate::wire::Export;
-
-/// Bytes in another worker's GPU memory.
-pub(crate) struct Foreign {
-    pub(crate) vendor: Vendor,
-    /// The worker and its handle, unless it is in this process.
-    pub(crate) export: Option<(u64, Export)>,
-    pub(crate) address: u64,
-    pub(crate) len: usize,
-    /// The key that names them. With none, their owner will announce their free.
-    pub(crate) key: Option<Weak<dyn Revocable>>,
-}
 
 pub(crate) struct Lanes<W> {
     lanes: Vec<Lane<W>>,
@@ -91,11 +77,10 @@ impl<W> Lanes<W> {
             .iter()
             .filter(|lane| !lane.context().is(&own) && lane.context().device == own.device);
         let mapper = siblings
-            .find(|lane| lane.has_imports_of(*owner) && lane.context().is_alive())
+            .find(|lane| lane.imports.has_any_of(*owner) && lane.context().is_alive())
             .map(|lane| *lane.context());
         let lane = self.of(mapper.unwrap_or(own))?;
-        let span = lane.import(*owner, export, foreign.address, foreign.len, now)?;
-        foreign.key.iter().for_each(|key| lane.tie_import(*owner, export.id, key));
+        let span = lane.import(*owner, export, foreign, now)?;
         Ok((lane, span, if mapper.is_none() { Route::Device } else { Route::Any }))
     }
 
@@ -151,12 +136,12 @@ impl<W> Lanes<W> {
 
     /// Marks one allocation of `owner`, or all, as no longer wanted.
     pub(crate) fn retire(&mut self, owner: u64, export: Option<u64>) {
-        self.lanes.iter_mut().for_each(|lane| lane.retire(owner, export));
+        self.lanes.iter_mut().for_each(|lane| lane.imports.retire(owner, export));
     }
 
     /// Whether time alone may give [`Self::tidy`] something to do.
     pub(crate) fn needs_tidying(&self) -> bool {
-        release::is_pending() || self.lanes.iter().any(Lane::needs_tidying)
+        release::is_pending() || self.lanes.iter().any(|lane| lane.imports.may_end_unannounced())
     }
 
     /// Lets go of unused mappings, and of lanes whose context is gone.

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::{Posted, Unexpected};
+use super::{Position, Posted, Unexpected};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -35,7 +35,7 @@ proptest! {
     fn agrees_with_a_naive_model(steps in steps()) {
         let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
         let mut model_posted: Vec<(u64, u64, usize)> = Vec::new();
-        let mut model_unexpected: Vec<(u64, usize)> = Vec::new();
+        let mut model_unexpected: Vec<(u64, usize, Position)> = Vec::new();
         let mut ever_posted = Vec::new();
         for (id, step) in steps.into_iter().enumerate() {
             match step {
@@ -45,20 +45,16 @@ proptest! {
                     let oldest = first.or_else(|| posted.take_if(tag, |&id| (id % 2 == 0).then_some(id)));
                     prop_assert_eq!(oldest.or_else(|| posted.find(tag).and_then(|at| posted.remove(at))), at.map(|at| model_posted.remove(at).2));
                     if at.is_none() {
-                        unexpected.push(tag, id);
-                        model_unexpected.push((tag, id));
+                        model_unexpected.push((tag, id, unexpected.push(tag, id)));
                     }
                 }
                 Step::Receive(tag, mask) | Step::Probe(tag, mask) => {
-                    let at = model_unexpected.iter().position(|&(theirs, _)| (theirs ^ tag) & mask == 0);
+                    let at = model_unexpected.iter().position(|&(theirs, ..)| (theirs ^ tag) & mask == 0);
                     let found = unexpected.find(tag, mask);
-                    prop_assert_eq!(found.map(|(_, tag, id)| (tag, id)), at.map(|at| model_unexpected[at]));
-                    match (step, found.zip(at)) {
+                    prop_assert_eq!(found, at.map(|at| model_unexpected[at].1));
+                    match (step, at) {
                         (Step::Probe(..), _) => {}
-                        (_, Some(((position, ..), at))) => {
-                            unexpected.remove(position);
-                            model_unexpected.remove(at);
-                        }
+                        (_, Some(at)) => unexpected.remove(model_unexpected.remove(at).2),
                         (_, None) => {
                             ever_posted.push((posted.post(tag, mask, id), id));
                             model_posted.push((tag, mask, id));

@@ -42,16 +42,16 @@ impl<T: Copy> Unexpected<T> {
         self.queue.remove(position);
     }
 
-    /// The oldest message that fits, with its whole tag.
+    /// The oldest message that fits.
     #[inline(always)]
-    pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<(Position, u64, T)> {
+    pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<T> {
         let near = self.queue.iter().take(SCAN).find(|(_, (theirs, _))| (theirs ^ tag) & mask == 0);
         let position = match near {
             Some((position, _)) => position,
             None if self.queue.len() <= SCAN => return None,
             None => self.look_up(tag, mask)?,
         };
-        self.queue.get(position).map(|&(tag, value)| (position, tag, value))
+        self.queue.get(position).map(|&(_, value)| value)
     }
 
     #[inline(never)]

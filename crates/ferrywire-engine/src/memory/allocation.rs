@@ -53,7 +53,9 @@ impl Allocation {
     pub unsafe fn host_at(address: *mut u8, len: usize) -> Result<Self> {
         let extent = Extent::new(len.max(1))?;
         // SAFETY: the caller's promise.
-        let mapping = unsafe { extent.file().map_at(address as usize, extent.offset, len.max(1)) }?;
+        let mapping = unsafe {
+            extent.file().map_at(Some(address as usize), extent.offset, len.max(1), true)
+        }?;
         Ok(Self { backing: Backing::Host(mapping, Some(extent)), kind: MemoryKind::Host, len })
     }
 

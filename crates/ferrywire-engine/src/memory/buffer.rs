@@ -11,6 +11,7 @@ use crate::span::Span;
 
 /// The bytes that an operation reads or writes. Making one asks the GPU drivers what the memory is, and the answer
 /// stays with the operation.
+#[derive(Default)]
 pub struct Buffer {
     /// For a buffer in pieces, only the length counts.
     span: Span,
@@ -156,8 +157,6 @@ const PAST_ALLOCATION: Error =
     Error::new(ErrorKind::OutOfRange, "the buffer runs past the end of its GPU allocation");
 
 impl Buffer {
-    pub(crate) const EMPTY: Self = Self { span: Span::EMPTY, detail: None };
-
     /// Bytes that the engine drops when the operation ends.
     pub fn owned(mut bytes: Vec<u8>) -> Self {
         Self::of(Span::of_vec(&mut bytes)).with(Owner::Engine(bytes))

@@ -7,8 +7,8 @@ use crate::span::Span;
 /// One piece of memory that the CPU may touch. Unlike a [`super::Buffer`], it stays in registers.
 #[derive(Clone, Copy, Debug)]
 pub struct HostBytes {
-    pub(super) span: Span,
-    pub(super) kind: MemoryKind,
+    pub(crate) span: Span,
+    pub(crate) kind: MemoryKind,
 }
 
 impl HostBytes {
@@ -42,15 +42,5 @@ impl HostBytes {
         }
         // SAFETY: the caller's promise.
         unsafe { Self::new(address, len, true) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn span(self) -> Span {
-        self.span
-    }
-
-    #[inline(always)]
-    pub(crate) fn kind(self) -> MemoryKind {
-        self.kind
     }
 }

@@ -72,14 +72,6 @@ impl Drop for Entered<'_> {
 }
 
 impl Registry {
-    pub(crate) fn register_allocation(
-        self: &Arc<Self>,
-        allocation: Arc<Allocation>,
-        access: Access,
-    ) -> Result<Registration> {
-        self.register(allocation.span(), Some(allocation), access)
-    }
-
     pub(crate) fn register(
         self: &Arc<Self>,
         span: Span,

@@ -1,5 +1,7 @@
 //! A worker's movers: which of them serves what, and which have failed with a peer.
 
+use strum::VariantArray;
+
 use super::cma::Cma;
 use super::contract::{
     AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins,
@@ -36,7 +38,7 @@ pub(crate) struct Movers {
 #[derive(Default)]
 pub(crate) struct Refusals {
     /// Until when each is left alone by this side, and until when the peer is not asked to write into a GPU.
-    pub(super) until: [Millis; Path::ALL.len()],
+    pub(super) until: [Millis; Path::VARIANTS.len()],
     pub(super) peer_writes_from: Millis,
     /// Whether the peer had our last host buffer, and our last GPU buffer, streamed although it was shown them. This
     /// decides nothing: it is all that a sender learns of the receiver's obstacles.

@@ -100,8 +100,8 @@ impl Mover for Rdma {
     fn poll(&mut self, links: &mut Links, outputs: &mut Outputs) {
         while let Some(peer) = links.next_stirred() {
             let Some(rails) = links.rails(peer) else { continue };
-            outputs.extend(std::iter::from_fn(|| Some(Output::Notice(peer, rails.next_notice()?))));
-            while let Some((ticket, result)) = rails.next_finished() {
+            outputs.extend(rails.notices.drain(..).map(|notice| Output::Notice(peer, notice)));
+            for (ticket, result) in rails.finished.drain(..) {
                 let Some((_, purpose)) = self.jobs.remove(Id::from_word(ticket)) else { continue };
                 outputs.push_back(match (purpose, result) {
                     (Purpose::Copy(waiter), _) => Output::Ended(waiter, result),

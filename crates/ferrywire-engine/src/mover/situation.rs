@@ -4,7 +4,7 @@ use super::movers::Movers;
 use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Part};
-use crate::policy::tuning::WORTH_BOUNCING;
+use crate::policy::tuning::{BOTH_WAYS, WORTH_BOUNCING};
 use crate::policy::{Memory, Reason, Side, Situation, choose};
 use crate::transport::Links;
 use crate::wire::Exposure;
@@ -50,7 +50,7 @@ impl Movers {
             may_bounce: at.may_bounce && !tried.bounce,
             sender_leads: same_gpu
                 && !peer.is_in_this_process()
-                && (self.gpu.pairs[id].traffic.is_one_way(now)
+                && (now > self.gpu.pairs[id].offered_at + BOTH_WAYS
                     || peer.worker < links.address.worker_id()),
             ..at
         }

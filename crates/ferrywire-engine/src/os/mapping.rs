@@ -81,10 +81,8 @@ impl SharedFile {
 
     /// Maps `len` bytes from `offset`, which is a multiple of the page size.
     pub(crate) fn map(&self, offset: usize, len: usize, writable: bool) -> Result<Mapping> {
-        let protection =
-            if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
         // SAFETY: the kernel picks an unused range.
-        unsafe { self.map_with(0, (offset, len), protection, MapFlags::SHARED) }
+        unsafe { self.map_at(None, offset, len, writable) }
     }
 
     /// A writable mapping of the whole file, through which workers coordinate. A forked child has private zeroes in its
@@ -98,34 +96,20 @@ impl SharedFile {
     /// Nothing that is still in use lies at `address`.
     pub(crate) unsafe fn map_at(
         &self,
-        address: usize,
+        address: Option<usize>,
         offset: usize,
         len: usize,
-    ) -> Result<Mapping> {
-        let (protection, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
-        // SAFETY: the caller's promise.
-        unsafe { self.map_with(address, (offset, len), protection, flags) }
-    }
-
-    unsafe fn map_with(
-        &self,
-        address: usize,
-        (offset, len): (usize, usize),
-        protection: ProtFlags,
-        flags: MapFlags,
+        writable: bool,
     ) -> Result<Mapping> {
         if offset.saturating_add(len) > self.stat()?.st_size as usize {
             return Err(Error::protocol("the range lies outside the shared memory"));
         }
-        // SAFETY: the callers vouch for the address, and the seal keeps the file this long.
-        unsafe {
-            let mapped = mm::mmap(address as _, len, protection, flags, &self.0, offset as u64);
-            Ok(Mapping(Span::new(
-                mapped.map_err(|errno| Error::os("mapping shared memory", errno))? as usize,
-                len,
-            )))
-        }
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        let flags = address.map_or(MapFlags::SHARED, |_| MapFlags::SHARED | MapFlags::FIXED);
+        let address = address.unwrap_or(0) as _;
+        // SAFETY: the caller vouches for the address, and the seal keeps the file this long.
+        let mapped = unsafe { mm::mmap(address, len, access, flags, &self.0, offset as u64) };
+        Mapping::of(mapped, len)
     }
 
     /// Gives a range's pages back to the system. It reads as zeroes from then on.
@@ -167,16 +151,15 @@ impl SharedFile {
 impl Mapping {
     /// Zeroed pages that no other process sees.
     pub(crate) fn private(len: usize) -> Result<Self> {
-        let protection = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks an unused range, which this value then owns.
-        unsafe {
-            let mapped =
-                mm::mmap_anonymous(std::ptr::null_mut(), len, protection, MapFlags::PRIVATE);
-            Ok(Self(Span::new(
-                mapped.map_err(|errno| Error::os("mapping memory", errno))? as usize,
-                len,
-            )))
-        }
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE);
+        // SAFETY: the kernel picks an unused range.
+        Self::of(unsafe { mm::mmap_anonymous(std::ptr::null_mut(), len, access, flags) }, len)
+    }
+
+    fn of(mapped: rustix::io::Result<*mut std::ffi::c_void>, len: usize) -> Result<Self> {
+        let address = mapped.map_err(|errno| Error::os("mapping memory", errno))?;
+        // SAFETY: this value owns the range from now on.
+        Ok(Self(unsafe { Span::new(address as usize, len) }))
     }
 
     #[inline]

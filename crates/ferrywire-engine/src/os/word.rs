@@ -7,7 +7,8 @@ pub(crate) trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
     fn fetch_add(&self, value: u64, order: Ordering) -> u64;
-    /// Relaxed.
+    /// Relaxed, as are the next two.
+    fn swap(&self, value: u64) -> u64;
     fn compare_exchange(&self, old: u64, new: u64) -> Result<u64, u64>;
     fn fetch_update(&self, new: impl FnMut(u64) -> Option<u64>) -> Result<u64, u64>;
     /// Sequentially consistent. Loom models that ordering for fences alone.
@@ -30,6 +31,11 @@ macro_rules! word {
             #[inline(always)]
             fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
                 self.fetch_add(value, order)
+            }
+
+            #[inline(always)]
+            fn swap(&self, value: u64) -> u64 {
+                self.swap(value, Ordering::Relaxed)
             }
 
             #[inline(always)]

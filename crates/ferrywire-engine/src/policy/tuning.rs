@@ -59,6 +59,8 @@ pub(crate) const SENDS_AHEAD: usize = 16;
 /// How long after its last offer a leading sender has to start its copies. Taking over costs the GPU two changes of
 /// turn, which is wasted on a sender that is only posting more, or waiting for a short kernel (sweep/gpu_busy_sender).
 pub(crate) const TAKEOVER: Duration = Duration::from_millis(1);
+/// GPU traffic counts as going both ways for so many milliseconds after our last offer (gpu_lat_1m).
+pub(crate) const BOTH_WAYS: u64 = 20;
 /// The milliseconds for which a path that has failed with a peer is left alone.
 pub(crate) const RETRY_AFTER: u64 = 1000;
 

@@ -3,6 +3,7 @@
 use super::event::Event;
 use super::protocols::Protocols;
 use super::receiver::{Arrival, Sink};
+use super::rma::Target;
 use crate::error::{Error, Result};
 use crate::ids::PeerId;
 use crate::wire::words::Reader;
@@ -99,7 +100,7 @@ impl Protocols {
                     streams.route(io, receiver, arrival, endpoint)
                 }
             }
-            Envelope::Put { target: at } if target.put_whole(io, arrival, at, payload) => {
+            Envelope::Put { target: at } if Target::put_whole(io, arrival, at, payload) => {
                 return Ok(());
             }
             Envelope::Put { target: at } => target.route_put(io, receiver, arrival, at),

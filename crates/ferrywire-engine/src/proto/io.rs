@@ -65,7 +65,7 @@ pub(crate) enum After {
 }
 
 /// Who hears that a send or receive has ended.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Notify {
     Application(Token),
     /// The application, of a put, get or atomic, which also holds up flushes.
@@ -73,6 +73,7 @@ pub(crate) enum Notify {
     /// A peer's put has landed.
     Put,
     /// Nobody: this was the answer to a peer's get, or a message that is thrown away.
+    #[default]
     Nobody,
     /// Bytes have landed in a stream's oldest receive.
     Stream(EndpointId),

@@ -95,7 +95,7 @@ impl Store {
     /// The oldest message whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<MessageId> {
-        self.unexpected.find(tag, mask).map(|(.., id)| id)
+        self.unexpected.find(tag, mask)
     }
 
     /// Keeps a message from being found again.

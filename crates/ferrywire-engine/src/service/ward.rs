@@ -10,10 +10,8 @@ use crate::os::fork::Descriptor;
 use crate::worker::{Engine, Need, Revisit, Summons};
 
 /// How long an application may go without progress before its worker is visited, if the need is [`Need::Soon`]. A look at
-/// one that does progress takes about 10 us from its core, which at the shortest period is 2% of shm_lat_64k. So the
-/// period doubles with each such look.
-const SHORTEST: Duration = Duration::from_millis(1);
-const LONGEST: Duration = Duration::from_millis(4);
+/// one that does progress takes about 10 us from its core.
+const PROMPTLY: Duration = Duration::from_millis(2);
 /// The same for [`Need::Eventually`].
 const LEISURELY: Duration = Duration::from_millis(100);
 
@@ -24,7 +22,6 @@ pub(super) struct Ward {
     label: u64,
     /// The end of the period in which the application must progress.
     due: Option<Instant>,
-    period: Duration,
     /// Whether the alarm watches `events`, which is only while the application is away.
     is_watched: bool,
 }
@@ -33,15 +30,7 @@ impl Ward {
     pub(super) fn new(borrower: Borrower<Engine>, engine: &Engine, label: u64) -> Self {
         let (summons, events) =
             (engine.summons.clone(), engine.proto.io.links.poller.shared_descriptor());
-        Self {
-            engine: borrower,
-            summons,
-            events,
-            label,
-            due: None,
-            period: SHORTEST,
-            is_watched: false,
-        }
+        Self { engine: borrower, summons, events, label, due: None, is_watched: false }
     }
 
     pub(super) fn on_dial(&self) {
@@ -55,18 +44,13 @@ impl Ward {
     /// Visits the worker if that is due. Answers when to call again at the latest.
     pub(super) fn tend(&mut self, alarm: &Alarm) -> Option<Instant> {
         let now = Instant::now();
-        if self.due.take_if(|due| *due <= now).is_some() {
-            if self.is_away(alarm) {
-                self.period = SHORTEST;
-                self.visit(alarm);
-            } else {
-                self.period = LONGEST.min(2 * self.period);
-            }
+        if self.due.take_if(|due| *due <= now).is_some() && self.is_away(alarm) {
+            self.visit(alarm);
         }
         let patience = match self.summons.need() {
             Need::Never => None,
             Need::Eventually => Some(LEISURELY),
-            Need::Soon => Some(self.period),
+            Need::Soon => Some(PROMPTLY),
         };
         if let Some(due) = patience.map(|patience| now + patience)
             && self.due.is_none_or(|later| due < later)

@@ -28,9 +28,9 @@ pub(crate) enum Completion {
 
 /// A completion queue and its channel. An overrun would be fatal, so room is reserved for every request.
 pub(crate) struct Completions {
-    pub(super) nic: Arc<Nic>,
     pub(super) queue: Object<ibv_cq>,
     channel: Object<ibv_comp_channel>,
+    pub(super) nic: Arc<Nic>,
     reserved: AtomicUsize,
 }
 
@@ -40,21 +40,19 @@ pub(super) struct Room(pub(super) Arc<Completions>, usize);
 impl Completions {
     pub(crate) fn new(port: &Port) -> Result<Arc<Self>> {
         let (nic, verbs, context) = (port.nic.clone(), port.nic.verbs, port.nic.context.raw());
-        // SAFETY: the context is open, and the channel is destroyed only if no queue was made on it.
-        let (channel, queue) = unsafe {
+        const DOING: &str = "making a completion queue";
+        // SAFETY: the context is open.
+        let made = unsafe {
             let channel = (verbs.ibv_create_comp_channel)(context);
-            let channel = Object::made("making a completion channel", channel)?;
+            let channel = Object::made(DOING, channel, verbs.ibv_destroy_comp_channel)?;
             let size = FIRST_SIZE.min(nic.limits.max_cqe);
             // Spreads the interrupts of a machine's ranks.
             let vector = std::process::id() as i32 % (*context).num_comp_vectors.max(1);
             let queue = (verbs.ibv_create_cq)(context, size, null_mut(), channel.raw(), vector);
-            let queue = Object::made("making a completion queue", queue)
-                .inspect_err(|_| _ = (verbs.ibv_destroy_comp_channel)(channel.raw()))?;
-            (channel, queue)
+            let queue = Object::made(DOING, queue, verbs.ibv_destroy_cq)?;
+            Self { nic, queue, channel, reserved: AtomicUsize::new(0) }
         };
-        let made = Self { nic, queue, channel, reserved: AtomicUsize::new(0) };
-        rustix::io::ioctl_fionbio(&made, true)
-            .map_err(|errno| Error::os("making a completion channel", errno))?;
+        rustix::io::ioctl_fionbio(&made, true).map_err(|errno| Error::os(DOING, errno))?;
         Ok(Arc::new(made))
     }
 
@@ -142,18 +140,6 @@ impl AsFd for Completions {
     }
 }
 
-impl Drop for Completions {
-    fn drop(&mut self) {
-        if self.nic.is_ours() {
-            // SAFETY: every queue pair that used them held this value.
-            unsafe {
-                (self.nic.verbs.ibv_destroy_cq)(self.queue.raw());
-                (self.nic.verbs.ibv_destroy_comp_channel)(self.channel.raw());
-            }
-        }
-    }
-}
-
 impl Drop for Room {
     fn drop(&mut self) {
         self.0.reserved.fetch_sub(self.1, Relaxed);
@@ -178,7 +164,9 @@ impl SharedReceives {
         (wanted.max_wr, wanted.max_sge) = (buffers as u32, 1);
         // SAFETY: the domain lives.
         let queue = unsafe { (nic.verbs.ibv_create_srq)(nic.domain.raw(), &mut wanted) };
-        Ok(Arc::new(Self { queue: Object::made("making a shared receive queue", queue)?, room }))
+        let queue =
+            Object::made("making a shared receive queue", queue, nic.verbs.ibv_destroy_srq)?;
+        Ok(Arc::new(Self { queue, room }))
     }
 
     /// Gives the NIC `buffers`, which lie in the registration with `key`.
@@ -198,15 +186,5 @@ impl SharedReceives {
             checked("giving the RDMA card buffers", code.unwrap_or(libc::ENOSYS))?;
         }
         Ok(())
-    }
-}
-
-impl Drop for SharedReceives {
-    fn drop(&mut self) {
-        let nic = &self.room.0.nic;
-        if nic.is_ours() {
-            // SAFETY: every queue pair that used it held this value.
-            unsafe { (nic.verbs.ibv_destroy_srq)(self.queue.raw()) };
-        }
     }
 }

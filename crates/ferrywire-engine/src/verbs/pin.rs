@@ -58,8 +58,8 @@ pub(crate) struct Keys {
 }
 
 pub(crate) struct Pin {
-    region: Object<ibv_mr>,
-    nic: Arc<Nic>,
+    _region: Object<ibv_mr>,
+    _nic: Arc<Nic>,
     pub(crate) keys: Keys,
 }
 
@@ -117,18 +117,10 @@ impl Pin {
     }
 
     fn own(nic: &Arc<Nic>, region: *mut ibv_mr) -> Result<Self> {
-        let region = Object::made("registering memory with the RDMA card", region)?;
+        let region =
+            Object::made("registering memory with the RDMA card", region, nic.verbs.ibv_dereg_mr)?;
         // SAFETY: the library has just filled it in.
         let keys = unsafe { Keys { local: (*region.raw()).lkey, remote: (*region.raw()).rkey } };
-        Ok(Self { region, nic: nic.clone(), keys })
-    }
-}
-
-impl Drop for Pin {
-    fn drop(&mut self) {
-        if self.nic.is_ours() {
-            // SAFETY: this value owns the registration. A request that still names it fails.
-            unsafe { (self.nic.verbs.ibv_dereg_mr)(self.region.raw()) };
-        }
+        Ok(Self { _region: region, _nic: nic.clone(), keys })
     }
 }

@@ -10,18 +10,16 @@ use ferrywire_sys::verbs::*;
 
 use super::object::{Object, checked};
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::fork;
 use crate::wire::verbs::{Fabric, Gid};
 
 /// An open device and its one protection domain.
 pub(super) struct Nic {
     pub(super) verbs: &'static Verbs,
-    pub(super) context: Object<ibv_context>,
     pub(super) domain: Object<ibv_pd>,
+    pub(super) context: Object<ibv_context>,
     pub(super) limits: ibv_device_attr,
     /// Whether RDMA reads and writes work on memory that is paged in on demand.
     pub(super) pages_on_demand: bool,
-    generation: u32,
 }
 
 /// An active port of a NIC.
@@ -73,7 +71,7 @@ pub(crate) fn ports(allowed: impl Fn(&str) -> bool) -> Vec<Arc<Port>> {
 impl Port {
     /// False in a forked child.
     pub(crate) fn is_ours(&self) -> bool {
-        self.nic.is_ours()
+        self.nic.context.is_ours()
     }
 }
 
@@ -90,13 +88,12 @@ impl Nic {
     unsafe fn open(verbs: &'static Verbs, device: *mut ibv_device) -> Result<Arc<Self>> {
         // SAFETY: the caller's promise, and each later call gets the context that the first made.
         unsafe {
-            let context = Object::made("opening the RDMA device", (verbs.ibv_open_device)(device))?;
+            let context = (verbs.ibv_open_device)(device);
+            let context = Object::made("opening the RDMA device", context, verbs.ibv_close_device)?;
             let domain = (verbs.ibv_alloc_pd)(context.raw());
-            let domain = Object::made("making a protection domain", domain)
-                .inspect_err(|_| _ = (verbs.ibv_close_device)(context.raw()))?;
-            let (limits, generation) = (Default::default(), fork::watched_generation());
-            let mut nic =
-                Self { verbs, context, domain, limits, pages_on_demand: false, generation };
+            let domain = Object::made("making a protection domain", domain, verbs.ibv_dealloc_pd)?;
+            let limits = Default::default();
+            let mut nic = Self { verbs, context, domain, limits, pages_on_demand: false };
             let queried = (verbs.ibv_query_device)(nic.context.raw(), &mut nic.limits);
             checked("asking the RDMA device for its limits", queried)?;
             if nic.limits.max_srq == 0 {
@@ -179,25 +176,7 @@ impl Nic {
             ErrorKind::ConnectionReset,
             "the RDMA device belongs to the process that forked this one",
         );
-        if self.is_ours() { Ok(()) } else { Err(INHERITED) }
-    }
-
-    /// False in a forked child.
-    #[inline]
-    pub(super) fn is_ours(&self) -> bool {
-        self.generation == fork::generation()
-    }
-}
-
-impl Drop for Nic {
-    fn drop(&mut self) {
-        if self.is_ours() {
-            // SAFETY: whatever was made from the NIC has been dropped, for it held this value.
-            unsafe {
-                (self.verbs.ibv_dealloc_pd)(self.domain.raw());
-                (self.verbs.ibv_close_device)(self.context.raw());
-            }
-        }
+        if self.context.is_ours() { Ok(()) } else { Err(INHERITED) }
     }
 }
 

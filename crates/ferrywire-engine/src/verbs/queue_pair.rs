@@ -63,6 +63,7 @@ impl Request {
         Self { operation: Operation::Write { address: 0, key: 0 }, local: Span::EMPTY, key: None };
 }
 
+/// Once it is dropped, the NIC touches no memory on its behalf.
 pub(crate) struct QueuePair {
     queue: Object<ibv_qp>,
     port: u8,
@@ -113,7 +114,7 @@ impl QueuePair {
                 break;
             }
         }
-        let queue = Object::made("making a queue pair", queue)?;
+        let queue = Object::made("making a queue pair", queue, nic.verbs.ibv_destroy_qp)?;
         let made = Self {
             // SAFETY: the library has just filled it in.
             number: unsafe { (*queue.raw()).qp_num },
@@ -234,17 +235,6 @@ impl QueuePair {
         // SAFETY: the chain is read only during the call, and the spans are valid by their own rule.
         let code = post.map(|post| unsafe { post(self.queue.raw(), next, &mut null_mut()) });
         checked("posting to the RDMA card", code.unwrap_or(libc::ENOSYS))
-    }
-}
-
-impl Drop for QueuePair {
-    /// Afterwards the NIC touches no memory on its behalf.
-    fn drop(&mut self) {
-        let nic = &self.room.0.nic;
-        if nic.is_ours() {
-            // SAFETY: this value owns it.
-            unsafe { (nic.verbs.ibv_destroy_qp)(self.queue.raw()) };
-        }
     }
 }
 

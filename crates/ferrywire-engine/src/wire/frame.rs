@@ -16,7 +16,7 @@ pub(crate) const MAX_FRAME: usize =
     super::words::Writer::CAPACITY + super::MAX_AM_HEADER + MAX_PAYLOAD;
 
 /// What a frame's bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Kind {
     /// A tag and a whole eager payload. With the link's own word, 48 bytes of payload fill one cache line.
     Tag = 1,
@@ -33,14 +33,8 @@ pub(crate) enum Kind {
 impl Kind {
     #[inline]
     pub(crate) fn from_byte(byte: u8) -> Result<Self> {
-        match byte {
-            1 => Ok(Self::Tag),
-            2 => Ok(Self::Frame),
-            3 => Ok(Self::More),
-            4 => Ok(Self::Active),
-            5 => Ok(Self::Void),
-            _ => Err(Error::protocol("the peer sent a frame of an unknown kind")),
-        }
+        Self::from_repr(byte.into())
+            .ok_or(Error::protocol("the peer sent a frame of an unknown kind"))
     }
 }
 

@@ -1,8 +1,7 @@
 //! What two workers tell each other to connect their RDMA ports and to use each other's registered memory.
 
 use super::Target;
-use super::words::{Reader, Wire, Writer, wire_enum, wire_struct};
-use crate::error::Result;
+use super::words::{wire_enum, wire_struct};
 
 /// The most pairs of ports that one link stripes over.
 pub(crate) const RAILS: usize = 2;
@@ -11,19 +10,7 @@ pub(crate) const RAILS: usize = 2;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PerRail(pub(crate) [Option<u32>; RAILS]);
 
-impl Wire for PerRail {
-    fn put(&self, to: &mut Writer) {
-        self.0.iter().for_each(|number| number.put(to));
-    }
-
-    fn take(from: &mut Reader<'_>) -> Result<Self> {
-        let mut all = Self::default();
-        for number in &mut all.0 {
-            *number = from.take()?;
-        }
-        Ok(all)
-    }
-}
+wire_struct!(PerRail { 0 });
 
 wire_enum! {
     /// Ports can talk only on the same sort of network.

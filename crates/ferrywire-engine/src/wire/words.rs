@@ -1,8 +1,10 @@
 //! Values as sequences of little-endian integers. Each is as narrow as its type, so that the frames of a rendezvous fit
 //! one cache line.
 
+use strum::VariantArray;
+
 use crate::error::{Error, Result};
-use crate::kinds::{Atomic, Path, Vendor};
+use crate::kinds::{Atomic, AtomicOp, Path, Vendor};
 use crate::os::cma::Guard;
 use crate::os::hint::loaded_once;
 use crate::os::mapping::FileName;
@@ -95,9 +97,9 @@ as_integer! {
     // No object is longer than `isize::MAX`, so two lengths from a peer can be added without overflow.
     usize as u64: |&len| len as u64, |word| isize::try_from(word).ok().map(|len| len as usize);
     bool as u8: |&flag| flag.into(), |byte| (byte < 2).then_some(byte == 1);
-    Path as u8: |&path| path as u8, |byte| Path::ALL.get(byte as usize).copied();
-    Vendor as u8: |&vendor| vendor as u8, |byte| Vendor::ALL.get(byte as usize).copied();
-    crate::kinds::AtomicOp as u8: |&op| op as u8, |byte| Atomic::OPS.get(byte as usize).copied();
+    Path as u8: |&path| path as u8, |byte| Path::VARIANTS.get(byte as usize).copied();
+    Vendor as u8: |&vendor| vendor as u8, |byte| Vendor::VARIANTS.get(byte as usize).copied();
+    AtomicOp as u8: |&op| op as u8, |byte| AtomicOp::VARIANTS.get(byte as usize).copied();
     Result<()> as u8: |result| result.map_or_else(|error| error.kind() as u8, |()| 0),
         |byte| Some(if byte == 0 { Ok(()) } else { Err(Error::from_peer(byte.into())) });
 }
@@ -117,13 +119,13 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-impl<const N: usize> Wire for [u64; N] {
+impl<T: Wire + Copy + Default, const N: usize> Wire for [T; N] {
     fn put(&self, to: &mut Writer) {
         self.iter().for_each(|word| word.put(to));
     }
 
     fn take(from: &mut Reader<'_>) -> Result<Self> {
-        let mut words = [0; N];
+        let mut words = [T::default(); N];
         for word in &mut words {
             *word = from.take()?;
         }
@@ -133,7 +135,7 @@ impl<const N: usize> Wire for [u64; N] {
 
 /// Implements [`Wire`] for a struct: its fields in the order given.
 macro_rules! wire_struct {
-    ($name:ident { $($field:ident),* $(,)? }) => {
+    ($name:ident { $($field:tt),* $(,)? }) => {
         impl $crate::wire::words::Wire for $name {
             #[inline(always)]
             fn put(&self, to: &mut $crate::wire::words::Writer) {

@@ -232,7 +232,7 @@ impl Engine {
         self.access(
             AccessKind::Atomic(atomic),
             (to, token),
-            fetched.unwrap_or(Buffer::EMPTY),
+            fetched.unwrap_or_default(),
             (key, remote),
         )
     }

@@ -48,7 +48,7 @@ impl Engine {
 
     #[inline(always)]
     fn send_tiny(&mut self, to: EndpointId, kind: Kind, word: u64, bytes: HostBytes) -> Tiny {
-        let payload = bytes.span();
+        let payload = bytes.span;
         let sent = self.send_short(
             to,
             kind,
@@ -83,7 +83,7 @@ impl Engine {
             Kind::Tag,
             bytes,
             #[inline(always)]
-            |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span()).then_some(reach),
+            |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span).then_some(reach),
         );
         self.after_short(sent)
     }
@@ -100,7 +100,7 @@ impl Engine {
     ) -> bool {
         let header_len = header.len();
         if header_len > MAX_AM_HEADER
-            || header_len + bytes.span().len() >= self.proto.sender.whole_limit
+            || header_len + bytes.span.len() >= self.proto.sender.whole_limit
         {
             return false;
         }
@@ -111,7 +111,7 @@ impl Engine {
             #[inline(always)]
             |rings, ordinal, reach| {
                 let word = ShortActive { id, header_len, reply: reply.then_some(ordinal) }.pack();
-                rings.write_short(Kind::Active, word, header, bytes.span()).then_some(reach)
+                rings.write_short(Kind::Active, word, header, bytes.span).then_some(reach)
             },
         );
         self.after_short(sent)
@@ -139,7 +139,7 @@ impl Engine {
         let endpoint = endpoints.all.get(to).filter(|endpoint| endpoint.failure.is_none())?;
         let (peer, outbox) =
             (io.links.peers.get_mut(endpoint.peer)?, sender.outboxes.get_mut(endpoint.peer)?);
-        let (len, needs_credit) = (bytes.span().len(), kind == Kind::Tag);
+        let (len, needs_credit) = (bytes.span.len(), kind == Kind::Tag);
         if len >= sender.whole_limit || !outbox.is_clear(peer, needs_credit) {
             return None;
         }
@@ -148,7 +148,7 @@ impl Engine {
         if needs_credit {
             outbox.credit.spend(len);
         }
-        peer.ledger.count(peer.path(), bytes.kind(), len);
+        peer.ledger.count(peer.path(), bytes.kind, len);
         Some(written)
     }
 

@@ -70,7 +70,7 @@ fn a_stream_to_a_closed_endpoint_is_not_kept() {
     at_once(receiver.close(inward, false, Token(1)));
     let outward = sender.connect(receiver.address(), true).unwrap();
     let options = AmOptions { reply: true, ..Default::default() };
-    at_once(sender.send_am(outward, 0, &[], Buffer::EMPTY, options, Token(2)));
+    at_once(sender.send_am(outward, 0, &[], Buffer::default(), options, Token(2)));
     let _ = sender.send_stream(outward, Buffer::owned(vec![0; 2 << 20]), Token(3));
     let event = until(&mut receiver, |_| {
         sender.progress();

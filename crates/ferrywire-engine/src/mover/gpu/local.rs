@@ -3,7 +3,6 @@
 use std::sync::Mutex;
 use std::time::Instant;
 
-use super::traffic::GpuTraffic;
 use crate::error::{Error, Result};
 use crate::gpu::{
     BouncePool, Exports, Gates, GpuContext, Lane, Lanes, Location, Piece, Route, STAGING_BLOCK,
@@ -13,6 +12,7 @@ use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Atomic, Direction};
 use crate::memory::{Buffer, HeldAllocation, Part, RemoteKey};
 use crate::mover::contract::Waiter;
+use crate::os::clock::Millis;
 use crate::os::lock;
 use crate::span::Span;
 use crate::transport::Links;
@@ -35,7 +35,8 @@ pub(crate) struct Gpu {
 pub(crate) struct Pair {
     /// They have been seen to be of different vendors.
     pub(crate) is_foreign: bool,
-    pub(crate) traffic: GpuTraffic,
+    /// When we last offered the peer a GPU buffer.
+    pub(crate) offered_at: Millis,
     /// When we take over the copies that were left to the peer.
     pub(super) takeover_at: Option<Instant>,
 }

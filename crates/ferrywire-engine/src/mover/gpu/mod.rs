@@ -2,6 +2,5 @@
 
 mod ipc;
 mod local;
-mod traffic;
 
 pub(crate) use local::Gpu;

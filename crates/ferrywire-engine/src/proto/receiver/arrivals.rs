@@ -157,12 +157,10 @@ impl Receiver {
             (shown.usable_by(receive.buffer.vendor()), Default::default());
         receive.transfer = Some(Box::new(Transfer { source, tried, failed, shared, pins, pull }));
         io.steps.push_back(Step::Plan(id));
-        if let Exposure::Gpu { .. } = shown {
-            let pair = &mut io.movers.gpu.pairs[peer];
-            pair.traffic.received();
-            if source == Exposure::Hidden && !std::mem::replace(&mut pair.is_foreign, true) {
-                io.answer(peer, Frame::Foreign);
-            }
+        if matches!((shown, source), (Exposure::Gpu { .. }, Exposure::Hidden))
+            && !std::mem::replace(&mut io.movers.gpu.pairs[peer].is_foreign, true)
+        {
+            io.answer(peer, Frame::Foreign);
         }
     }
 
@@ -227,7 +225,7 @@ impl Receiver {
 
     /// Throws a message away. Its sender completes with success.
     pub(crate) fn discard(&mut self, io: &mut Io, message: MessageId) {
-        let _ = self.receive_held(io, message, Receive::new(Buffer::EMPTY, 0, Notify::Nobody));
+        let _ = self.receive_held(io, message, Receive::default());
     }
 
     /// Brings the payload that is on offer for a stream into the store.

@@ -73,6 +73,7 @@ impl PostedReceive {
 }
 
 /// A receive that has met its message, or awaits the answer to a get.
+#[derive(Default)]
 pub(crate) struct Receive {
     /// Null for bytes that have all arrived from a peer that needs no answer.
     pub(super) peer: PeerId,
@@ -117,23 +118,7 @@ pub(super) struct Pull {
 impl Receive {
     /// One that has not been told of its message, which is to begin at `base`.
     pub(crate) fn new(buffer: Buffer, base: usize, notify: Notify) -> Self {
-        let (peer, life, tag, sent, len, cursor, send, path, asked_by, transfer) =
-            Default::default();
-        Self {
-            peer,
-            buffer,
-            base,
-            notify,
-            life,
-            tag,
-            sent,
-            len,
-            cursor,
-            send,
-            path,
-            asked_by,
-            transfer,
-        }
+        Self { buffer, base, notify, ..Self::default() }
     }
 
     pub(super) fn is_shared(&self) -> bool {

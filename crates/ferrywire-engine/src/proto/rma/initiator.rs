@@ -137,8 +137,12 @@ impl Initiator {
                     Outgoing::Frame(Box::new(Frame::Atomic { target, atomic, receive: 0 })),
                 );
                 // It completes as a put does: when it is on its way for good.
-                let after =
-                    After::Whole { notify, memory: MemoryKind::Host, len, _buffer: Buffer::EMPTY };
+                let after = After::Whole {
+                    notify,
+                    memory: MemoryKind::Host,
+                    len,
+                    _buffer: Buffer::default(),
+                };
                 return sender.enqueue(io, peer, Outgoing::Mark(Box::new(after)));
             }
         };

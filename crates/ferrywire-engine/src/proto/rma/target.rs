@@ -1,8 +1,6 @@
 //! Serves the accesses that peers send. Each is checked against its registration before any byte is touched.
 
-use std::sync::{Arc, Weak};
-
-use hashbrown::HashMap;
+use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::ids::{PeerId, PerPeer};
@@ -16,8 +14,6 @@ use crate::wire::{Envelope, Frame, Target as Place};
 
 #[derive(Default)]
 pub(crate) struct Target {
-    /// Registrations that peers have used, by slot, so that serving them takes no lock shared with other workers.
-    regions: HashMap<u32, Weak<Region>>,
     peers: PerPeer<Served>,
 }
 
@@ -31,41 +27,14 @@ struct Served {
 }
 
 impl Target {
-    fn open(
-        &mut self,
-        io: &Io,
-        at: Place,
-        len: usize,
-        wanted: Access,
-    ) -> Result<(Span, Arc<Region>)> {
-        let known = self
-            .regions
-            .get(&at.slot)
-            .and_then(Weak::upgrade)
-            .filter(|region| !region.is_revoked());
-        let found = || {
-            let region = io.links.context.registry.find(at.slot)?;
-            self.regions.insert(at.slot, Arc::downgrade(&region));
-            Some(region)
-        };
-        let region = known.or_else(found).ok_or(Error::REVOKED)?;
-        Ok((region.open(at, len, wanted)?, region))
-    }
-
     pub(crate) fn landing(&self, peer: PeerId) -> usize {
         self.peers[peer].landing
     }
 
     /// Lands a put that has come whole, if it is for host memory and in order. It needs no receive.
-    pub(crate) fn put_whole(
-        &mut self,
-        io: &Io,
-        arrival: &Arrival,
-        at: Place,
-        bytes: &[u8],
-    ) -> bool {
+    pub(crate) fn put_whole(io: &Io, arrival: &Arrival, at: Place, bytes: &[u8]) -> bool {
         (arrival.send, arrival.len) == (0, bytes.len())
-            && self.open(io, at, arrival.len, Access::WRITE).is_ok_and(|(span, region)| {
+            && open(io, at, arrival.len, Access::WRITE).is_ok_and(|(span, region)| {
                 region.gpu().is_none() && region.enter().map(|_entered| span.write(bytes)).is_ok()
             })
     }
@@ -78,7 +47,7 @@ impl Target {
         at: Place,
     ) -> Sink {
         self.peers[arrival.peer].landing += 1;
-        match self.open(io, at, arrival.len, Access::WRITE) {
+        match open(io, at, arrival.len, Access::WRITE) {
             Ok((span, region)) => {
                 let receive = Receive::new(Buffer::registered(span, region), 0, Notify::Put);
                 Sink::Receive(receiver.begin(io, receive, arrival))
@@ -110,15 +79,15 @@ impl Target {
     pub(crate) fn serve(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, frame: &Frame) {
         let (receive, protocol, answer) = match *frame {
             Frame::Get { target, len, receive } => {
-                let opened = self.open(io, target, len, Access::READ);
+                let opened = open(io, target, len, Access::READ);
                 (receive, Protocol::Auto, opened.map(|(span, at)| Buffer::registered(span, at)))
             }
             Frame::Atomic { target, atomic, receive: 0 } => {
-                let refused = self.update(io, target, atomic).err();
+                let refused = update(io, target, atomic).err();
                 return self.peers[peer].refused = self.peers[peer].refused.or(refused);
             }
             Frame::Atomic { target, atomic, receive } => {
-                let old = self.update(io, target, atomic).map(u64::to_le_bytes);
+                let old = update(io, target, atomic).map(u64::to_le_bytes);
                 (receive, Protocol::Eager, old.map(|old| Buffer::owned(old[..atomic.width].into())))
             }
             _ => return,
@@ -132,17 +101,22 @@ impl Target {
             io.answer(peer, Frame::Abort { receive, result: Err(error) });
         }
     }
+}
 
-    /// Returns the word's old value.
-    fn update(&mut self, io: &mut Io, at: Place, atomic: Atomic) -> Result<u64> {
-        if !atomic.fits(at.address) {
-            return Err(Error::argument("the atomic's word is not aligned"));
-        }
-        let (word, region) = self.open(io, at, atomic.width, Access::BOTH)?;
-        let _entered = region.enter()?;
-        match region.gpu() {
-            Some(location) => io.movers.gpu.update(location, word, atomic),
-            None => Ok(word.update(|old| atomic.apply(old))),
-        }
+fn open(io: &Io, at: Place, len: usize, wanted: Access) -> Result<(Span, Arc<Region>)> {
+    let region = io.links.context.registry.find(at.slot).ok_or(Error::REVOKED)?;
+    Ok((region.open(at, len, wanted)?, region))
+}
+
+/// Returns the word's old value.
+fn update(io: &mut Io, at: Place, atomic: Atomic) -> Result<u64> {
+    if !atomic.fits(at.address) {
+        return Err(Error::argument("the atomic's word is not aligned"));
+    }
+    let (word, region) = open(io, at, atomic.width, Access::BOTH)?;
+    let _entered = region.enter()?;
+    match region.gpu() {
+        Some(location) => io.movers.gpu.update(location, word, atomic),
+        None => Ok(word.update(|old| atomic.apply(old))),
     }
 }

@@ -144,7 +144,7 @@ impl Sender {
         let Send { message, extra, pins, shown, phase, len, .. } = &mut self.sends[id];
         let source = io.expose(message.peer, message.buffer.part(0, *len), (Access::READ, pins));
         if matches!(source, Exposure::Gpu { .. }) {
-            io.movers.gpu.pairs[message.peer].traffic.offered(io.links.pace.now);
+            io.movers.gpu.pairs[message.peer].offered_at = io.links.pace.now;
         }
         let peer = &mut io.links[message.peer];
         message.take_ticket(peer);

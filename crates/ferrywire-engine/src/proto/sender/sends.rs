@@ -259,7 +259,7 @@ impl Sender {
             }
             if let (ticket @ 1.., Some(rings)) = (message.envelope.ticket(), peer.link.rings_mut())
             {
-                rings.return_ticket(ticket);
+                rings.tickets.give_back(ticket);
             }
         }
         io.notify(message.peer, message.notify, Completion::of(result));

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::numbers::Numbers;
 use crate::os::word::Word;
 use crate::wire::Claim;
 
@@ -27,8 +28,7 @@ pub(crate) enum End {
 /// The receiver's record of the slots.
 #[derive(Debug, Default)]
 pub(super) struct Slots {
-    fresh: u32,
-    free: Vec<u32>,
+    numbers: Numbers,
     generation: u32,
 }
 
@@ -44,11 +44,7 @@ pub(crate) struct Share {
 impl Slots {
     /// Offers `len` bytes in chunks of at least `chunk`, unless every slot is taken.
     pub(super) fn open(&mut self, words: &[impl Word], len: usize, chunk: usize) -> Option<Share> {
-        let slot = self.free.pop().or_else(|| {
-            let slot = Some(SLOTS.start + self.fresh).filter(|slot| SLOTS.contains(slot))?;
-            self.fresh += 1;
-            Some(slot)
-        })?;
+        let slot = self.numbers.take(SLOTS)?;
         self.generation = (self.generation + 1) % (1 << (64 - 2 * CHUNK_BITS));
         let claim = Claim {
             slot,
@@ -63,7 +59,7 @@ impl Slots {
 
     /// The claim has no chunks left.
     pub(super) fn close(&mut self, claim: Claim) {
-        self.free.push(claim.slot);
+        self.numbers.give_back(claim.slot);
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod claims;
 mod distance;
+mod numbers;
 mod read;
 mod ring;
 mod rings;

@@ -7,11 +7,13 @@
 //! This file holds positions and orderings only. The caller moves the payload.
 #![forbid(unsafe_code)]
 
-use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release, SeqCst};
+use std::ops::Index;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{self, AtomicU64};
 
 use crate::error::{Error, Result};
 use crate::os::hint::rarely;
+use crate::os::word::Word;
 
 pub(super) const LINE: usize = 64;
 const HALF_LINE: usize = LINE / 2;
@@ -52,14 +54,9 @@ pub(super) const TINY: usize = 8 + LINE;
 const TINY_ROOM: u64 = 2 * LINE as u64;
 
 /// The shared words. A trait, so that the model checker can stand in with a tiny ring of its own atomics.
-pub(super) trait Words {
+pub(super) trait Words: Index<usize, Output: Word + Sized> {
     const HEADER: usize;
     const CAPACITY: usize;
-
-    fn load(&self, index: usize, order: Ordering) -> u64;
-    fn store(&self, index: usize, value: u64, order: Ordering);
-    fn swap(&self, index: usize, value: u64) -> u64;
-    fn fence(&self);
 
     #[inline(always)]
     fn offset_of(&self, position: u64) -> usize {
@@ -71,26 +68,6 @@ pub(super) trait Words {
 impl Words for [AtomicU64; SIZE / 8] {
     const HEADER: usize = HEADER;
     const CAPACITY: usize = CAPACITY;
-
-    #[inline(always)]
-    fn load(&self, index: usize, order: Ordering) -> u64 {
-        self[index].load(order)
-    }
-
-    #[inline(always)]
-    fn store(&self, index: usize, value: u64, order: Ordering) {
-        self[index].store(value, order);
-    }
-
-    #[inline(always)]
-    fn swap(&self, index: usize, value: u64) -> u64 {
-        self[index].swap(value, Relaxed)
-    }
-
-    #[inline(always)]
-    fn fence(&self) {
-        atomic::fence(SeqCst);
-    }
 }
 
 /// A record's kind, and where its bytes lie in the shared memory.
@@ -112,15 +89,15 @@ pub(super) struct Producer {
 
 impl Producer {
     /// Learns how far the consumer has read. True if that is news.
-    pub(super) fn refresh<W: Words + ?Sized>(&mut self, words: &W) -> bool {
+    pub(super) fn refresh(&mut self, words: &impl Words) -> bool {
         // Pairs with the store in `Consumer::release`.
-        let cursor = words.load(CURSOR, Acquire).min(self.position);
+        let cursor = words[CURSOR].load(Acquire).min(self.position);
         std::mem::replace(&mut self.cursor, cursor) != cursor
     }
 
     /// The offset at which to put a record's `len` bytes, if there was room at the last `refresh`.
     #[inline(always)]
-    pub(super) fn reserve<W: Words + ?Sized>(&mut self, words: &W, len: usize) -> Option<usize> {
+    pub(super) fn reserve<W: Words>(&mut self, words: &W, len: usize) -> Option<usize> {
         let (size, left) = (
             size_of_record(self.position, len),
             W::CAPACITY - self.position as usize % W::CAPACITY,
@@ -139,13 +116,13 @@ impl Producer {
 
     /// The same for a record of at most [`TINY`] bytes, if [`Self::plan_tiny`] has found room for it.
     #[inline(always)]
-    pub(super) fn reserve_tiny<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
+    pub(super) fn reserve_tiny(&self, words: &impl Words) -> Option<usize> {
         (self.position < self.tiny_until).then(|| words.offset_of(self.position) + 8)
     }
 
     /// Works out how far tiny records can go with no other check.
     #[inline(always)]
-    pub(super) fn plan_tiny<W: Words + ?Sized>(&mut self, _: &W) {
+    pub(super) fn plan_tiny<W: Words>(&mut self, _: &W) {
         let capacity = W::CAPACITY as u64;
         let room = (self.cursor + capacity).saturating_sub(LOOK_AHEAD + LINE as u64);
         self.tiny_until = room.min(self.position | (capacity - 1)).saturating_sub(TINY_ROOM);
@@ -153,66 +130,66 @@ impl Producer {
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
     #[inline(always)]
-    pub(super) fn commit<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) -> bool {
+    pub(super) fn commit(&mut self, words: &impl Words, kind: u8, len: usize) -> bool {
         self.publish(words, kind, len);
         !self.is_polled(words) && self.owes_doorbell(words)
     }
 
     /// Whether the consumer will find what has been published without being told.
     #[inline(always)]
-    pub(super) fn is_polled<W: Words + ?Sized>(&self, words: &W) -> bool {
+    pub(super) fn is_polled(&self, words: &impl Words) -> bool {
         atomic::compiler_fence(SeqCst);
-        words.load(ATTENTION, Relaxed) == POLLING
+        words[ATTENTION].load(Relaxed) == POLLING
     }
 
     #[inline(always)]
-    pub(super) fn owes_doorbell<W: Words + ?Sized>(&self, words: &W) -> bool {
+    pub(super) fn owes_doorbell<W: Words>(&self, words: &W) -> bool {
         // Pairs with the fence in `Consumer::look_away`: it sees the record, or this sees that it is away.
-        words.fence();
-        words.load(ATTENTION, Relaxed) == AWAY && words.swap(ATTENTION, MAY_SLEEP) == AWAY
+        W::Output::fence();
+        words[ATTENTION].load(Relaxed) == AWAY && words[ATTENTION].swap(MAY_SLEEP) == AWAY
     }
 
     #[inline(always)]
-    pub(super) fn publish<W: Words + ?Sized>(&mut self, words: &W, kind: u8, len: usize) {
+    pub(super) fn publish(&mut self, words: &impl Words, kind: u8, len: usize) {
         let next = self.position + size_of_record(self.position, len) as u64;
         // The next header's place may hold last lap's payload, which could pass for a header. Looking is cheaper than
         // always clearing, which would take that line away from the consumer.
         let next_header = words.offset_of(next) / 8;
-        if unstamped(words.load(next_header, Relaxed), next).is_some() {
+        if unstamped(words[next_header].load(Relaxed), next).is_some() {
             rarely();
-            words.store(next_header, !stamp(next), Relaxed);
+            words[next_header].store(!stamp(next), Relaxed);
         }
         let header = stamp(self.position) | u64::from(kind) << LEN_BITS | len as u64;
         let at = words.offset_of(std::mem::replace(&mut self.position, next));
         // Pairs with the load in `Consumer::peek`.
-        words.store(at / 8, header, Release);
+        words[at / 8].store(header, Release);
     }
 
     /// Where a line some records ahead lies, if the consumer has finished with it.
     #[inline(always)]
-    pub(super) fn ahead<W: Words + ?Sized>(&self, words: &W) -> Option<usize> {
+    pub(super) fn ahead<W: Words>(&self, words: &W) -> Option<usize> {
         let position = self.position + LOOK_AHEAD;
         (position < self.cursor + W::CAPACITY as u64).then(|| words.offset_of(position))
     }
 
     /// Where the next record will begin.
     #[inline(always)]
-    pub(super) fn next_offset<W: Words + ?Sized>(&self, words: &W) -> usize {
+    pub(super) fn next_offset(&self, words: &impl Words) -> usize {
         words.offset_of(self.position)
     }
 
     /// Asks the consumer to write to each line before it gives that back, which takes it out of this core's cache.
-    pub(super) fn ask_to_lose_lines<W: Words + ?Sized>(&self, words: &W, wanted: bool) {
-        if words.load(LOSES_LINES, Relaxed) != u64::from(wanted) {
-            words.store(LOSES_LINES, wanted.into(), Relaxed);
+    pub(super) fn ask_to_lose_lines(&self, words: &impl Words, wanted: bool) {
+        if words[LOSES_LINES].load(Relaxed) != u64::from(wanted) {
+            words[LOSES_LINES].store(wanted.into(), Relaxed);
         }
     }
 
     /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
-    pub(super) fn ask_for_room<W: Words + ?Sized>(&self, words: &W) {
-        words.store(WANTS_ROOM, 1, Relaxed);
+    pub(super) fn ask_for_room<W: Words>(&self, words: &W) {
+        words[WANTS_ROOM].store(1, Relaxed);
         // Pairs with the fence in `Consumer::release`.
-        words.fence();
+        W::Output::fence();
     }
 }
 
@@ -224,21 +201,21 @@ pub(super) struct Consumer {
 
 impl Consumer {
     #[inline(always)]
-    pub(super) fn is_ready<W: Words + ?Sized>(&self, words: &W) -> bool {
-        unstamped(words.load(words.offset_of(self.position) / 8, Relaxed), self.position).is_some()
+    pub(super) fn is_ready(&self, words: &impl Words) -> bool {
+        unstamped(words[words.offset_of(self.position) / 8].load(Relaxed), self.position).is_some()
     }
 
     /// Where the next record begins.
     #[inline(always)]
-    pub(super) fn next_offset<W: Words + ?Sized>(&self, words: &W) -> usize {
+    pub(super) fn next_offset(&self, words: &impl Words) -> usize {
         words.offset_of(self.position)
     }
 
     /// What lies next, be it a filler or too long for the ring.
     #[inline(always)]
-    pub(super) fn peek<W: Words + ?Sized>(&self, words: &W) -> Option<Record> {
+    pub(super) fn peek(&self, words: &impl Words) -> Option<Record> {
         let at = words.offset_of(self.position);
-        let header = unstamped(words.load(at / 8, Acquire), self.position)?;
+        let header = unstamped(words[at / 8].load(Acquire), self.position)?;
         let (kind, len) = ((header >> LEN_BITS) as u8, header as usize % (1 << LEN_BITS));
         Some(Record { kind, offset: at + 8, len })
     }
@@ -251,7 +228,7 @@ impl Consumer {
 
     /// The next record. Its bytes stay in place until `release`.
     #[inline(always)]
-    pub(super) fn next<W: Words + ?Sized>(&mut self, words: &W) -> Result<Option<Record>> {
+    pub(super) fn next<W: Words>(&mut self, words: &W) -> Result<Option<Record>> {
         // A lap has one filler at most.
         for _ in 0..2 {
             let Some(record) = self.peek(words) else { return Ok(None) };
@@ -268,43 +245,43 @@ impl Consumer {
 
     /// Whether [`Self::release`] has anything to do.
     #[inline(always)]
-    pub(super) fn owes_room<W: Words + ?Sized>(&self) -> bool {
+    pub(super) fn owes_room<W: Words>(&self) -> bool {
         // What is held back, a filler and the longest record together stay under the capacity.
         self.position - self.published >= W::CAPACITY as u64 / 8
     }
 
     /// See [`Producer::ask_to_lose_lines`].
-    fn take_lines<W: Words + ?Sized>(&self, words: &W) {
+    fn take_lines(&self, words: &impl Words) {
         for line in self.published.div_ceil(LINE as u64)..self.position / LINE as u64 {
-            words.store(words.offset_of(line * LINE as u64) / 8, 0, Relaxed);
+            words[words.offset_of(line * LINE as u64) / 8].store(0, Relaxed);
         }
     }
 
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline(always)]
-    pub(super) fn release<W: Words + ?Sized>(&mut self, words: &W) -> bool {
+    pub(super) fn release<W: Words>(&mut self, words: &W) -> bool {
         if !self.owes_room::<W>() {
             return false;
         }
-        if words.load(LOSES_LINES, Relaxed) != 0 {
+        if words[LOSES_LINES].load(Relaxed) != 0 {
             self.take_lines(words);
         }
         self.published = self.position;
-        words.store(CURSOR, self.position, Release);
-        words.fence();
-        words.load(WANTS_ROOM, Relaxed) != 0 && words.swap(WANTS_ROOM, 0) != 0
+        words[CURSOR].store(self.position, Release);
+        W::Output::fence();
+        words[WANTS_ROOM].load(Relaxed) != 0 && words[WANTS_ROOM].swap(0) != 0
     }
 
     /// Spares the producer its fence, for as long as this side does not look away.
-    pub(super) fn keep_polling<W: Words + ?Sized>(&self, words: &W) {
-        words.store(ATTENTION, POLLING, Relaxed);
+    pub(super) fn keep_polling(&self, words: &impl Words) {
+        words[ATTENTION].store(POLLING, Relaxed);
     }
 
     /// Asks for the doorbell at the next record. The caller checks `is_ready` afterwards. That check is conclusive if
     /// this returns true. If not, the producer was not fencing, and the caller checks again a millisecond later.
-    pub(super) fn look_away<W: Words + ?Sized>(&self, words: &W) -> bool {
-        let before = words.swap(ATTENTION, AWAY);
-        words.fence();
+    pub(super) fn look_away<W: Words>(&self, words: &W) -> bool {
+        let before = words[ATTENTION].swap(AWAY);
+        W::Output::fence();
         before != POLLING
     }
 }

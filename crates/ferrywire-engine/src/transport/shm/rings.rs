@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use super::claims::{End, Share, Slots};
 use super::distance::Distance;
+use super::numbers::Numbers;
 use super::ring::{self, Consumer, Producer};
-use super::tickets::{Ticket, Tickets};
+use super::tickets::{TICKETS, Ticket};
 use crate::error::{Error, Result};
 use crate::os::clock::{self, Millis};
 use crate::os::cma::{self, Guard, GuardWord};
@@ -49,7 +50,7 @@ pub(crate) struct Rings {
     /// When the peer's guard was last found in place.
     verified: Cell<Option<Millis>>,
     slots: Slots,
-    tickets: Tickets,
+    pub(crate) tickets: Numbers,
 }
 
 /// A fresh ring, to be posted to a peer.
@@ -176,11 +177,7 @@ impl Rings {
 
     /// A ticket for a message of ours, or 0 if all are taken.
     pub(crate) fn take_ticket(&mut self) -> u32 {
-        self.tickets.take()
-    }
-
-    pub(crate) fn return_ticket(&mut self, ticket: u32) {
-        self.tickets.give_back(ticket);
+        self.tickets.take(TICKETS).unwrap_or(0)
     }
 
     pub(crate) fn own_ticket(&self, ticket: u32) -> Option<Ticket<'_>> {

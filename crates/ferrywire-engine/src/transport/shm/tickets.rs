@@ -11,31 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::os::word::Word;
 
 /// The words of a ring's header that serve as tickets. 0 stands for having none.
-const TICKETS: Range<u32> = 512..1024;
+pub(super) const TICKETS: Range<u32> = 512..1024;
 /// Marks a name as taken back. The receiver clears it on reading the `Withdraw`, which comes before the ticket's next
 /// message. So a mark that it finds at a match is this message's, or that of a later one, which implies this one's.
 const REVOKED: u64 = 1 << 31;
-
-/// The sender's record of the tickets.
-#[derive(Debug, Default)]
-pub(super) struct Tickets {
-    fresh: u32,
-    free: Vec<u32>,
-}
-
-impl Tickets {
-    pub(super) fn take(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
-            let ticket = Some(TICKETS.start + self.fresh).filter(|ticket| TICKETS.contains(ticket));
-            self.fresh += u32::from(ticket.is_some());
-            ticket.unwrap_or(0)
-        })
-    }
-
-    pub(super) fn give_back(&mut self, ticket: u32) {
-        self.free.push(ticket);
-    }
-}
 
 /// One message's word. Only who wins is decided here, so no access needs an ordering.
 pub(crate) struct Ticket<'a, W = AtomicU64>(&'a W);

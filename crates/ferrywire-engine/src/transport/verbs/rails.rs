@@ -77,9 +77,9 @@ pub(crate) struct Rails {
     jobs: SlotMap<DefaultKey, Progress>,
     /// Jobs with bytes that the NIC has not been given.
     waiting: VecDeque<DefaultKey>,
-    finished: VecDeque<(u64, Result<()>)>,
+    pub(crate) finished: Vec<(u64, Result<()>)>,
     /// To be sent to the peer, before anything is done about the jobs that have finished.
-    notices: VecDeque<Notice>,
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Rail {
@@ -157,7 +157,7 @@ impl Rails {
         self.usable(job).next().is_some()
     }
 
-    /// Queues a job that is not empty. Its memory stays lent until [`Self::next_finished`] names it.
+    /// Queues a job that is not empty. Its memory stays lent until `finished` names it.
     pub(crate) fn start(&mut self, job: Job) {
         let id = self.jobs.insert(Progress { job, cursor: 0, pieces: 0, result: Ok(()) });
         self.waiting.push_back(id);
@@ -170,16 +170,6 @@ impl Rails {
 
     pub(crate) fn has_news(&self) -> bool {
         self.notices.len() | self.finished.len() != 0
-    }
-
-    #[inline]
-    pub(crate) fn next_notice(&mut self) -> Option<Notice> {
-        self.notices.pop_front()
-    }
-
-    #[inline]
-    pub(crate) fn next_finished(&mut self) -> Option<(u64, Result<()>)> {
-        self.finished.pop_front()
     }
 
     /// Gives the NIC as much of the waiting jobs as it takes, each stripe to the rail with the least to do.
@@ -257,7 +247,7 @@ impl Rails {
     fn settle(&mut self, id: DefaultKey) {
         let at = &self.jobs[id];
         if at.pieces == 0 && at.cursor == at.job.local.len() {
-            self.finished.push_back((at.job.ticket, at.result));
+            self.finished.push((at.job.ticket, at.result));
             self.jobs.remove(id);
         }
     }
@@ -287,7 +277,7 @@ impl Rails {
             Some(Rail { stage: Stage::Offered, ..Rail::new(queues, route, queue) })
         });
         let queue = self.rails[index].as_ref().map(|rail| rail.queue.number);
-        self.notices.push_back(Notice::Renew { rail: index, queue });
+        self.notices.push(Notice::Renew { rail: index, queue });
     }
 
     /// The peer has replaced its end of a rail with queue pair number `theirs`, or given it up.
@@ -314,7 +304,7 @@ impl Rails {
                 Notice::Renew { rail: index, queue: None }
             }
         };
-        self.notices.push_back(notice);
+        self.notices.push(notice);
     }
 
     pub(crate) fn on_renewed(&mut self, index: usize) {

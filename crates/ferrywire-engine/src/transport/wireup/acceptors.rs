@@ -66,9 +66,7 @@ impl Wireup {
         // Peers are told of shared memory only if this process can make its half of it.
         ring_file()?;
         let socket = LocalSocket::listen(links.address.worker_id())?;
-        self.acceptors.try_insert_with_key(|id| {
-            links.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Local)
-        })?;
+        self.add_acceptor(links, socket, Acceptor::Local)?;
         links.address.identity.local = true;
         Ok(())
     }
@@ -81,9 +79,7 @@ impl Wireup {
     ) -> Result<()> {
         let socket = TcpSocket::listen(SocketAddr::new(at, 0))?;
         let port = socket.local_address()?.port();
-        self.acceptors.try_insert_with_key(|id| {
-            links.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Tcp)
-        })?;
+        self.add_acceptor(links, socket, Acceptor::Tcp)?;
         links.address.sockets.extend(reached_by.iter().map(|&ip| SocketAddr::new(ip, port)));
         Ok(())
     }

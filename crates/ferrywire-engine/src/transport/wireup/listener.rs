@@ -31,9 +31,7 @@ impl Wireup {
     ) -> Result<(ListenerId, SocketAddr)> {
         let socket = TcpSocket::listen(at)?;
         let address = socket.local_address()?;
-        let acceptor =
-            |id| links.poller.watch(socket, Source::Acceptor(id).label()).map(Acceptor::Listener);
-        Ok((self.acceptors.try_insert_with_key(acceptor)?, address))
+        Ok((self.add_acceptor(links, socket, Acceptor::Listener)?, address))
     }
 
     pub(crate) fn close_listener(&mut self, id: ListenerId) {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use slotmap::SlotMap;
 
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::ids::{Id, ListenerId, PeerId, PendingId};
 use crate::os::clock::{self, Millis};
 use crate::os::cma::Guard;
@@ -150,6 +150,16 @@ impl PendingConnection {
 }
 
 impl Wireup {
+    pub(super) fn add_acceptor<S: AsFd>(
+        &mut self,
+        links: &Links,
+        socket: S,
+        sort: fn(Watched<S>) -> Acceptor,
+    ) -> Result<ListenerId> {
+        let watch = |id| links.poller.watch(socket, Source::Acceptor(id).label()).map(sort);
+        self.acceptors.try_insert_with_key(watch)
+    }
+
     /// Has the ticks see to it that a peer gets a link, or fails.
     pub(super) fn expect_link(&mut self, id: PeerId) {
         if self.unlinked.iter().all(|&(other, _)| other != id) {
@@ -177,7 +187,7 @@ impl Wireup {
     }
 
     pub(super) fn set_muted(&self, links: &Links, source: Source, muted: bool) {
-        pub(super) fn set<S: AsFd>(socket: &Watched<S>, source: Source, muted: bool) {
+        fn set<S: AsFd>(socket: &Watched<S>, source: Source, muted: bool) {
             if muted { socket.mute() } else { socket.relabel(source.label(), false) }
         }
         match source {

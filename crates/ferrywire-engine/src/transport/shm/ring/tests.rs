@@ -7,19 +7,19 @@ fn memory() -> Box<[AtomicU64; SIZE / 8]> {
 }
 
 /// Sends `payload` if there is room, and says whether the doorbell is due.
-fn send(producer: &mut Producer, words: &(impl Words + ?Sized), payload: &[u64]) -> Option<bool> {
+fn send(producer: &mut Producer, words: &impl Words, payload: &[u64]) -> Option<bool> {
     producer.refresh(words);
     let offset = producer.reserve(words, payload.len() * 8)?;
-    (offset / 8..).zip(payload).for_each(|(index, &value)| words.store(index, value, Relaxed));
+    (offset / 8..).zip(payload).for_each(|(index, &value)| words[index].store(value, Relaxed));
     Some(producer.commit(words, 1, payload.len() * 8))
 }
 
-fn receive(consumer: &mut Consumer, words: &(impl Words + ?Sized)) -> Option<Vec<u64>> {
+fn receive(consumer: &mut Consumer, words: &impl Words) -> Option<Vec<u64>> {
     let record = consumer.next(words).unwrap()?;
     Some(
         (record.offset / 8..)
             .take(record.len / 8)
-            .map(|index| words.load(index, Relaxed))
+            .map(|index| words[index].load(Relaxed))
             .collect(),
     )
 }
@@ -101,21 +101,13 @@ mod loom_models {
     impl Words for Model {
         const HEADER: usize = 3 * LINE;
         const CAPACITY: usize = 4 * LINE;
+    }
 
-        fn load(&self, index: usize, order: Ordering) -> u64 {
-            self.0[index].load(order)
-        }
+    impl Index<usize> for Model {
+        type Output = loom::sync::atomic::AtomicU64;
 
-        fn store(&self, index: usize, value: u64, order: Ordering) {
-            self.0[index].store(value, order);
-        }
-
-        fn swap(&self, index: usize, value: u64) -> u64 {
-            self.0[index].swap(value, Relaxed)
-        }
-
-        fn fence(&self) {
-            loom::sync::atomic::fence(SeqCst);
+        fn index(&self, index: usize) -> &Self::Output {
+            &self.0[index]
         }
     }
 
