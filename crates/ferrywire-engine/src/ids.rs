@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use slotmap::{Key, KeyData, SecondaryMap, new_key_type};
+use slotmap::{Key, KeyData, new_key_type};
 
 new_key_type! {
     /// An endpoint of one worker.
@@ -31,6 +31,10 @@ pub(crate) trait Id: Key {
         self.data().as_ffi()
     }
 
+    fn slot(self) -> usize {
+        self.word() as u32 as usize
+    }
+
     fn from_word(word: u64) -> Self {
         KeyData::from_ffi(word).into()
     }
@@ -53,7 +57,8 @@ impl MessageId {
 /// What one part of a worker keeps for each object of another part's. A record is blank until it is first changed.
 #[derive(Default)]
 pub(crate) struct Records<K: Key, T> {
-    records: SecondaryMap<K, T>,
+    /// By slot. The short path looks here, and a `SecondaryMap` takes three times the instructions.
+    records: Vec<(K, T)>,
     blank: T,
     /// Takes the changes for an object whose slot has gone to another.
     stale: T,
@@ -65,17 +70,29 @@ impl<K: Key, T: Default> Records<K, T> {
     /// `None` in place of a blank one.
     #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: K) -> Option<&mut T> {
-        self.records.get_mut(id)
+        self.records.get_mut(id.slot()).and_then(|(key, record)| (*key == id).then_some(record))
     }
 
     pub(crate) fn take(&mut self, id: K) -> T {
-        self.records.remove(id).unwrap_or_default()
+        self.get_mut(id).map(std::mem::take).unwrap_or_default()
     }
 
     #[cold]
     fn make(&mut self, id: K) -> &mut T {
-        self.stale = T::default();
-        self.records.entry(id).map_or(&mut self.stale, |entry| entry.or_default())
+        if !id.is_null() && self.records.len() <= id.slot() {
+            self.records.resize_with(id.slot() + 1, Default::default);
+        }
+        // The generation is the word's high half.
+        match self.records.get_mut(id.slot()) {
+            Some(entry) if entry.0.is_null() || entry.0.word() < id.word() => {
+                *entry = (id, T::default());
+                &mut entry.1
+            }
+            _ => {
+                self.stale = T::default();
+                &mut self.stale
+            }
+        }
     }
 }
 
@@ -84,13 +101,16 @@ impl<K: Key, T> Index<K> for Records<K, T> {
 
     #[inline(always)]
     fn index(&self, id: K) -> &T {
-        self.records.get(id).unwrap_or(&self.blank)
+        match self.records.get(id.slot()) {
+            Some((key, record)) if *key == id => record,
+            _ => &self.blank,
+        }
     }
 }
 
 impl<K: Key, T: Default> IndexMut<K> for Records<K, T> {
     #[inline(always)]
     fn index_mut(&mut self, id: K) -> &mut T {
-        if self.records.contains_key(id) { &mut self.records[id] } else { self.make(id) }
+        if self.get_mut(id).is_some() { &mut self.records[id.slot()].1 } else { self.make(id) }
     }
 }

@@ -118,13 +118,13 @@ impl<T> Queue<T> {
         Some(value)
     }
 
-    /// Removes the oldest entry if `take` makes something of it.
+    /// Removes the oldest entry if `take` makes something of it. It must own nothing then: a call to its destructor would
+    /// cost the short path its registers.
     #[inline(always)]
     pub(super) fn pop_with<R>(&mut self, take: impl FnOnce(&T) -> Option<R>) -> Option<R> {
         let slot = self.slots.get_mut(self.first as usize)?;
         let taken = take(slot.value.as_ref()?)?;
-        // Dropped while the compiler still knows what `take` has seen of it.
-        drop(slot.value.take());
+        std::mem::forget(slot.value.take());
         self.len -= 1;
         // A queue that empties starts again where it is, in memory that is still cached.
         if self.len == 0 {

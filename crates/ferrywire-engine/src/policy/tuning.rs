@@ -78,7 +78,8 @@ pub(crate) const WORTH_A_DOORBELL: usize = 64 << 10;
 // One turn of progress. The limits keep a fast peer from holding up the worker's other duties.
 
 pub(crate) const FRAMES_WRITTEN: usize = 256;
-pub(crate) const FRAMES_READ: usize = 64;
+/// The application then deals with these while the sender writes more (shm_rate_8).
+pub(crate) const FRAMES_READ: usize = 32;
 pub(crate) const SOCKET_READS: usize = 16;
 /// What one transfer copies with the CPU.
 pub(crate) const BYTES_PER_TURN: usize = 2 << 20;

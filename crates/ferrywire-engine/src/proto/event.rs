@@ -135,14 +135,14 @@ impl Events {
     }
 
     /// Takes back the completion for `token`, if it is in the queue from place `first` on.
+    #[inline]
     pub(crate) fn take_back(&mut self, first: usize, token: Token) -> Option<Completion> {
-        let is_own = |event: &Event| matches!(event, Event::Done(done, _) if *done == token);
-        let at = first + self.queue.range(first..).rposition(is_own)?;
-        if let Some(Event::Done(_, completion)) = self.queue.remove(at) {
-            Some(completion)
-        } else {
-            None
-        }
+        let (at, completion) =
+            (first..self.queue.len()).rev().find_map(|at| match self.queue[at] {
+                Event::Done(done, completion) if done == token => Some((at, completion)),
+                _ => None,
+            })?;
+        self.queue.remove(at).and(Some(completion))
     }
 
     pub(super) fn watch(&mut self, token: Token, id: OrderedId) {

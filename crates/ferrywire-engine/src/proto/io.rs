@@ -142,7 +142,7 @@ impl Io {
     }
 
     /// True if none is left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_answers(&mut self, id: PeerId) -> bool {
         while let Some(Writing { answers, .. }) = self.writing.get_mut(id)
             && let Some((frame, _)) = answers.front()
@@ -164,13 +164,11 @@ impl Io {
     /// incomplete until they are written.
     pub(super) fn send_off(&mut self, id: PeerId) {
         let waiting = self.links[id].unwritten();
-        if waiting != 0 || self.answers(id) != 0 {
-            self.links.mark_busy(id);
-        }
-        if waiting != 0
-            && !self.links.pace.in_progress
-            && (self.links.begin_burst(id) || waiting >= FULL_BURST)
-        {
+        if waiting == 0 || self.links.pace.in_progress {
+            if waiting != 0 || self.answers(id) != 0 {
+                self.links.mark_busy(id);
+            }
+        } else if self.links.begin_burst(id) || waiting >= FULL_BURST {
             self.transmit(id);
         }
     }
@@ -188,7 +186,7 @@ impl Io {
     }
 
     /// Does `after` when everything that the link has taken is written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn once_written(&mut self, id: PeerId, after: After) {
         match self.links[id].link.marks() {
             (written, queued) if queued > written => {

@@ -12,12 +12,10 @@ use crate::os::mapping::FileName;
 /// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
 pub(super) const VERSION: u8 = 3;
 
-const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
-
 /// A value with a form on the wire.
 pub(crate) trait Wire: Sized {
     fn put(&self, to: &mut Writer);
-    fn take(from: &mut Reader<'_>) -> Result<Self>;
+    fn take(from: &mut Reader<'_>) -> Option<Self>;
 }
 
 /// Room for the longest header, address or key field list.
@@ -48,7 +46,7 @@ pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 impl Reader<'_> {
     #[inline(always)]
     pub(crate) fn take<T: Wire>(&mut self) -> Result<T> {
-        T::take(self)
+        T::take(self).ok_or(Error::protocol("the peer sent a malformed header"))
     }
 }
 
@@ -62,11 +60,11 @@ macro_rules! integers {
             }
 
             #[inline(always)]
-            fn take(from: &mut Reader<'_>) -> Result<Self> {
-                let (bytes, rest) = from.0.split_first_chunk().ok_or(MALFORMED)?;
+            fn take(from: &mut Reader<'_>) -> Option<Self> {
+                let (bytes, rest) = from.0.split_first_chunk()?;
                 from.0 = rest;
                 // The bytes may lie in shared memory.
-                Ok(loaded_once(Self::from_le_bytes(*bytes).into()) as Self)
+                Some(loaded_once(Self::from_le_bytes(*bytes).into()) as Self)
             }
         }
     )*};
@@ -85,9 +83,9 @@ macro_rules! as_integer {
             }
 
             #[inline(always)]
-            fn take(from: &mut Reader<'_>) -> Result<Self> {
+            fn take(from: &mut Reader<'_>) -> Option<Self> {
                 let value: fn($integer) -> Option<Self> = $from;
-                value(from.take()?).ok_or(MALFORMED)
+                value(Wire::take(from)?)
             }
         }
     )*};
@@ -114,8 +112,8 @@ impl<T: Wire> Wire for Option<T> {
     }
 
     #[inline(always)]
-    fn take(from: &mut Reader<'_>) -> Result<Self> {
-        Ok(if from.take()? { Some(from.take()?) } else { None })
+    fn take(from: &mut Reader<'_>) -> Option<Self> {
+        Some(if Wire::take(from)? { Some(Wire::take(from)?) } else { None })
     }
 }
 
@@ -124,29 +122,32 @@ impl<T: Wire + Copy + Default, const N: usize> Wire for [T; N] {
         self.iter().for_each(|word| word.put(to));
     }
 
-    fn take(from: &mut Reader<'_>) -> Result<Self> {
+    fn take(from: &mut Reader<'_>) -> Option<Self> {
         let mut words = [T::default(); N];
         for word in &mut words {
-            *word = from.take()?;
+            *word = Wire::take(from)?;
         }
-        Ok(words)
+        Some(words)
     }
 }
 
 /// Implements [`Wire`] for a struct: its fields in the order given.
 macro_rules! wire_struct {
     ($name:ident { $($field:tt),* $(,)? }) => {
-        impl $crate::wire::words::Wire for $name {
-            #[inline(always)]
-            fn put(&self, to: &mut $crate::wire::words::Writer) {
-                $($crate::wire::words::Wire::put(&self.$field, to);)*
-            }
+        const _: () = {
+            use $crate::wire::words::{Reader, Wire, Writer};
+            impl Wire for $name {
+                #[inline(always)]
+                fn put(&self, to: &mut Writer) {
+                    $(Wire::put(&self.$field, to);)*
+                }
 
-            #[inline(always)]
-            fn take(from: &mut $crate::wire::words::Reader<'_>) -> $crate::error::Result<Self> {
-                Ok(Self { $($field: from.take()?),* })
+                #[inline(always)]
+                fn take(from: &mut Reader<'_>) -> Option<Self> {
+                    Some(Self { $($field: Wire::take(from)?),* })
+                }
             }
-        }
+        };
     };
 }
 
@@ -161,25 +162,28 @@ macro_rules! wire_enum {
             $($(#[$doc])* $variant $({ $($field: $type),* })?,)*
         }
 
-        impl $crate::wire::words::Wire for $name {
-            #[inline(always)]
-            fn put(&self, to: &mut $crate::wire::words::Writer) {
-                match self {
-                    $(Self::$variant $({ $($field),* })? => {
-                        <u8 as $crate::wire::words::Wire>::put(&$number, to);
-                        $($($crate::wire::words::Wire::put($field, to);)*)?
-                    })*
+        const _: () = {
+            use $crate::wire::words::{Reader, Wire, Writer};
+            impl Wire for $name {
+                #[inline(always)]
+                fn put(&self, to: &mut Writer) {
+                    match self {
+                        $(Self::$variant $({ $($field),* })? => {
+                            <u8 as Wire>::put(&$number, to);
+                            $($(Wire::put($field, to);)*)?
+                        })*
+                    }
                 }
-            }
 
-            #[inline(always)]
-            fn take(from: &mut $crate::wire::words::Reader<'_>) -> $crate::error::Result<Self> {
-                match from.take::<u8>()? {
-                    $($number => Ok(Self::$variant $({ $($field: from.take()?),* })?),)*
-                    _ => Err($crate::error::Error::protocol("the peer sent a header of an unknown sort")),
+                #[inline(always)]
+                fn take(from: &mut Reader<'_>) -> Option<Self> {
+                    match <u8 as Wire>::take(from)? {
+                        $($number => Some(Self::$variant $({ $($field: Wire::take(from)?),* })?),)*
+                        _ => None,
+                    }
                 }
             }
-        }
+        };
     };
 }
 

@@ -70,8 +70,9 @@ impl Engine {
     pub fn next_event(&mut self) -> Option<Event> {
         let Protocols { io, endpoints, .. } = &mut self.proto;
         let is_open = |id| endpoints.all.get(id).is_some_and(|at| at.owner == Owner::Application);
-        std::iter::from_fn(|| io.events.queue.pop_front())
-            .find(|event| !matches!(*event, Event::EndpointFailed(id, _) if !is_open(id)))
+        let is_stale = |at: &mut Event| matches!(*at, Event::EndpointFailed(id, _) if !is_open(id));
+        while io.events.queue.pop_front_if(is_stale).is_some() {}
+        io.events.queue.pop_front()
     }
 
     /// Whether [`Self::next_event`] has something.

@@ -71,7 +71,7 @@ impl Engine {
         }
         let Protocols { io, receiver, .. } = &mut self.proto;
         for &id in &io.links.hot {
-            let Some(peer) = io.links.peers.get_mut(id) else { return FastPath::Unfinished };
+            let peer = &mut io.links.peers[id];
             let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
             let Some(awaited) = rings.poll() else { continue };
             if receiver.posted.len() <= 1 {

@@ -137,8 +137,8 @@ impl Engine {
     ) -> Option<T> {
         let Protocols { io, endpoints, sender, .. } = &mut self.proto;
         let endpoint = endpoints.all.get(to).filter(|endpoint| endpoint.failure.is_none())?;
-        let (peer, outbox) =
-            (io.links.peers.get_mut(endpoint.peer)?, sender.outboxes.get_mut(endpoint.peer)?);
+        let peer = Some(&mut io.links[endpoint.peer]).filter(|at| at.link.rings().is_some())?;
+        let outbox = sender.outboxes.get_mut(endpoint.peer)?;
         let (len, needs_credit) = (bytes.span.len(), kind == Kind::Tag);
         if len >= sender.whole_limit || !outbox.is_clear(peer, needs_credit) {
             return None;

@@ -8,7 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 pub(crate) type Millis = u64;
 
 /// The time at the kernel's last tick, so at most 10 ms old.
-#[inline]
+#[inline(always)]
 pub(crate) fn now() -> Millis {
     let time = clock_gettime(ClockId::MonotonicCoarse);
     time.tv_sec as u64 * 1000 + time.tv_nsec as u64 / 1_000_000

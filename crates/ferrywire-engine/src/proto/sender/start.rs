@@ -14,6 +14,7 @@ use crate::wire::{Frame, MAX_AM_HEADER};
 
 impl Sender {
     /// `extra` is an active message's header, which is copied before this returns.
+    #[inline(always)]
     pub(crate) fn start(&mut self, io: &mut Io, message: Message, extra: &[u8]) -> Result<Op> {
         let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
         if extra.len() > MAX_AM_HEADER {
@@ -29,6 +30,11 @@ impl Sender {
             io.send_off(peer);
             return Ok(Op::Other);
         }
+        self.start_with_record(io, message, extra)
+    }
+
+    fn start_with_record(&mut self, io: &mut Io, message: Message, extra: &[u8]) -> Result<Op> {
+        let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
         message.buffer.check(0, len)?;
         let stages = message.buffer.gpu().is_some()
             && self.outboxes[peer].backlog.len() < STAGED_AHEAD
@@ -73,6 +79,7 @@ impl Sender {
     }
 
     /// Gives the link a short host message that nothing is ahead of. It then needs no record (tcp_rate_8).
+    #[inline(always)]
     fn write_whole(&mut self, io: &mut Io, message: &Message, extra: &[u8]) -> bool {
         let (id, len, needs_credit) =
             (message.peer, message.buffer.len(), message.envelope.needs_credit());

@@ -3,15 +3,18 @@
 use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
-use super::ring::{self, LINE, LOOK_AHEAD, Record, SHORT};
+use super::ring::{self, LINE, Record, SHORT};
 use super::rings::Rings;
 use crate::error::Result;
+use crate::os::hint::rarely;
 use crate::span::Span;
 use crate::wire::Kind;
 
 /// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
 /// writer, which doubles the latency of 1 KiB on a Xeon.
 const EXPECTED: RangeInclusive<usize> = 57..=312;
+/// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
+const RUN_AHEAD: usize = 4 * LINE;
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -26,7 +29,10 @@ impl Awaited {
     fn of(record: Record, ring: Span) -> Self {
         match ring.get(record.offset, record.len) {
             Some(frame) => Self { kind: record.kind, frame },
-            None => Self { kind: u8::MAX, frame: Span::EMPTY },
+            None => {
+                rarely();
+                Self { kind: u8::MAX, frame: Span::EMPTY }
+            }
         }
     }
 
@@ -97,10 +103,14 @@ impl Rings {
     pub(crate) fn take_run(&mut self, most: usize, mut take: impl FnMut(Awaited) -> bool) {
         let Some(ring) = &self.inbound else { return };
         let (words, span, mut consumer) = (ring.words(), ring.span(), self.consumer);
+        if most > 1 {
+            let start = consumer.next_offset(words);
+            (LINE..RUN_AHEAD).step_by(LINE).for_each(|ahead| span.prefetch(start + ahead));
+        }
         for _ in 0..most {
             let Some(record) = consumer.peek(words) else { break };
             if record.len <= SHORT {
-                span.prefetch(record.offset + record.len + LOOK_AHEAD as usize);
+                span.prefetch(record.offset + RUN_AHEAD);
             }
             if !take(Awaited::of(record, span)) {
                 break;

@@ -17,8 +17,7 @@ use crate::os::word::Word;
 
 pub(super) const LINE: usize = 64;
 const HALF_LINE: usize = LINE / 2;
-/// How far ahead both sides fetch lines, so that the misses of a burst overlap (shm_rate_8).
-/// Further ahead, a reader takes lines from under the writer.
+/// How far ahead the writer fetches lines, so that the misses of a burst overlap (shm_rate_8).
 pub(super) const LOOK_AHEAD: u64 = 2 * LINE as u64;
 /// The longest record for which that pays.
 pub(super) const SHORT: usize = LOOK_AHEAD as usize - 8;
