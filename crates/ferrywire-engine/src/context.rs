@@ -15,7 +15,7 @@ use crate::os::host::{self, Interface};
 use crate::report;
 use crate::span::Span;
 use crate::verbs::{self, Port};
-use crate::wire::greeting::{Secret, derive_secret};
+use crate::wire::{Secret, greeting::derive_secret};
 
 /// Settings and registrations, shared by workers on any thread.
 pub struct Context {

@@ -14,8 +14,9 @@ mod os;
 mod policy;
 mod wire;
 
-mod gpu;
 mod report;
+
+mod gpu;
 mod verbs;
 
 mod memory;

@@ -2,7 +2,7 @@
 //!
 //! With `FERRYWIRE_REPORT=DIR`, the process writes all of it to `DIR/PID.json` when a context closes and at exit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -98,7 +98,7 @@ impl Ledger {
     #[cold]
     pub(crate) fn fall_back(&self, path: Path, cause: Error) {
         if self.add_fallbacks(path, cause, 1) {
-            warn_once(path, cause);
+            warn_slower(path, cause);
         }
     }
 
@@ -130,32 +130,27 @@ impl Ledger {
     }
 }
 
-/// Warns of a fallback, once in the process for each cause.
-pub(crate) fn warn_once(path: Path, cause: Error) {
-    static SAID: Mutex<Vec<(Path, Error)>> = Mutex::new(Vec::new());
-    let mut said = lock(&SAID);
-    if !said.contains(&(path, cause)) {
-        said.push((path, cause));
-        drop(said);
-        log::warn!("taking a slower path than {}: {cause}", path.name());
+/// Logs each text once in the process.
+pub(crate) fn warn_once(text: &str) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if lock(&SAID).insert(text.into()) {
+        log::warn!("{text}");
     }
 }
 
-/// Warns, once in the process, that connections wait for descriptors.
-pub(crate) fn warn_starved() {
-    static SAID: std::sync::Once = std::sync::Once::new();
-    SAID.call_once(|| log::warn!("peers cannot connect until descriptors are free: see ulimit -n"));
+pub(crate) fn warn_slower(path: Path, cause: Error) {
+    warn_once(&format!("taking a slower path than {}: {cause}", path.name()));
 }
 
-/// Warns, once in the process, that senders wait because the unexpected messages here have reached `limit`.
+pub(crate) fn warn_starved() {
+    warn_once("peers cannot connect until descriptors are free: see ulimit -n");
+}
+
 pub(crate) fn warn_full(limit: usize) {
-    static SAID: std::sync::Once = std::sync::Once::new();
-    SAID.call_once(|| {
-        log::warn!(
-            "messages that have no receive yet would take over {limit} bytes, so their senders \
-             now wait for those receives: post them sooner, or raise FERRYWIRE_MAX_UNEXPECTED"
-        );
-    });
+    warn_once(&format!(
+        "messages that have no receive yet would take over {limit} bytes, so their senders \
+         now wait for those receives: post them sooner, or raise FERRYWIRE_MAX_UNEXPECTED"
+    ));
 }
 
 /// Makes sure that a process that reports does so at exit, even if it never has a peer.

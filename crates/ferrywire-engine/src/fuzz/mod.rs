@@ -12,7 +12,7 @@ pub use frames::frames;
 pub use parsers::parsers;
 
 use crate::config::Config;
-use crate::wire::greeting::Secret;
+use crate::wire::Secret;
 use crate::{Context, Engine};
 
 /// A source of choices, which are all zero once it has run out.

@@ -11,12 +11,11 @@ use super::memory::GpuMemory;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::PeerId;
 use crate::kinds::MemoryKind;
+use crate::policy::tuning::BOUNCE_BUDGET;
 use crate::span::Span;
 use crate::wire::{Export, Exposure};
 
 const SMALLEST: usize = 2 << 20;
-/// Device memory for each worker. Half of it would cost a third of the bandwidth (gpu_async_bw_64m).
-const BUDGET: usize = 256 << 20;
 /// Where exports are scarce, a burst of messages waits for these rather than having more made.
 const KEPT_FOR_PEER: usize = 4;
 
@@ -110,7 +109,7 @@ impl BouncePool {
             && !self.iter().any(|(_, bounce)| bounce.memory.context.is(context));
         let mut used: usize = self.iter().map(|(_, bounce)| bounce.memory.span().len()).sum();
         for place in &mut self.buffers {
-            let wanted = may_evict && used + size > BUDGET;
+            let wanted = may_evict && used + size > BOUNCE_BUDGET;
             let spare = |bounce: &mut Bounce| {
                 bounce.lent_to.is_none() && (wanted || !bounce.memory.context.is_alive())
             };
@@ -119,7 +118,7 @@ impl BouncePool {
                 bounce.memory.free_unused();
             }
         }
-        used + size <= BUDGET
+        used + size <= BOUNCE_BUDGET
     }
 
     /// How the borrower finds the buffer.

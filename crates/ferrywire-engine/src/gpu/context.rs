@@ -3,7 +3,6 @@
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
@@ -15,8 +14,6 @@ const GONE: Error = Error::new(ErrorKind::Gpu, "the buffer's GPU context was res
 
 /// The context of each stream of the application's that waits for this library.
 static HOLDS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
-/// Whether there has ever been one, so that other programs' workers share no lock.
-static ANY_HELD: AtomicBool = AtomicBool::new(false);
 
 /// Stands for one such stream.
 pub(super) struct Hold(Handle);
@@ -74,15 +71,11 @@ impl GpuContext {
     }
 
     pub(super) fn hold(&self) -> Hold {
-        ANY_HELD.store(true, Relaxed);
         lock(&HOLDS).push(self.handle);
         Hold(self.handle)
     }
 
     pub(super) fn held_streams(&self) -> usize {
-        if !ANY_HELD.load(Relaxed) {
-            return 0;
-        }
         lock(&HOLDS).iter().filter(|&&context| context == self.handle).count()
     }
 

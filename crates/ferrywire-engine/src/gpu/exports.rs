@@ -10,11 +10,9 @@ use super::context::GpuContext;
 use super::driver::Location;
 use crate::error::Result;
 use crate::ids::PeerId;
+use crate::policy::tuning::{COST_OF_MAPPING, COST_OF_TRANSFER};
 use crate::wire::Export;
 
-/// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
-const COST_OF_MAPPING: usize = 2 << 20;
-const COST_OF_TRANSFER: usize = 128 << 10;
 /// Where exports are scarce, smaller allocations share a block with their neighbours.
 const CARVED_BELOW: usize = 2 << 20;
 /// Records are checked for freed allocations each time that their number doubles, from this size.

@@ -7,13 +7,7 @@
 use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
 use super::staging::Chunk;
 use crate::error::Result;
-
-/// The longest plain upload that the driver puts on the compute engine.
-pub(super) const SHORT_UPLOAD: usize = 24 << 10;
-/// From this many pieces, one kernel beats a copy each (2 us) even if it must wait for the compute engine's turn.
-const WORTH_A_TURN: usize = 96;
-/// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
-const LONGEST_MISALIGNED: usize = 16 << 20;
+use crate::policy::tuning::{LONGEST_MISALIGNED, SHORT_UPLOAD, WORTH_A_TURN};
 
 /// What is known of a piece's two ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +105,7 @@ fn upload_as_rows(driver: &dyn Driver, stream: Handle, piece: Piece, rows: &Chun
     let mut used = 0;
     for (start, half) in [(0, piece.len / 2), (piece.len - 2, piece.len % 2)] {
         if half > 0 {
-            let space = rows.span().part(used, 2 * half + 1);
+            let space = rows.span.part(used, 2 * half + 1);
             space.write(source.part(start, half).bytes());
             space.part(half + 1, half).write(source.part(start + half, half).bytes());
             driver.upload_two_rows(

@@ -13,12 +13,10 @@ use super::issue::{Queue, Route};
 use super::staging::{Chunk, Staging};
 use crate::error::Result;
 use crate::os::clock::Millis;
+use crate::policy::tuning::{FULL_PIECES, FULL_STAGED_BYTES};
 use crate::span::Span;
 use crate::wire::Export;
 
-/// A batch goes out by itself at this size, so that the GPU works while the caller posts more.
-const FULL_PIECES: usize = 128;
-const FULL_STAGED_BYTES: usize = 256 << 10;
 /// How much memory that its owners have freed may stay mapped while more is mapped.
 const MOST_UNUSED_BYTES: usize = 512 << 20;
 
@@ -75,13 +73,13 @@ impl<W> Lane<W> {
     /// Host memory for the open batch to copy to or from, and the route for such a copy.
     pub(crate) fn stage(&mut self, len: usize, route: Route) -> Result<(Chunk, Route)> {
         let chunk = self.staging.take(len)?;
-        if chunk.span().address().is_multiple_of(4096) {
+        if chunk.span.address().is_multiple_of(4096) {
             // It may open a block, which is another allocation than its neighbour in the address space.
             self.last_allocation = None;
         }
         self.staged_bytes += len;
         self.open.chunks.push(chunk.clone());
-        let route = if chunk.is_pinned() { route } else { Route::Any };
+        let route = if chunk.pinned { route } else { Route::Any };
         Ok((chunk, route))
     }
 
@@ -125,7 +123,7 @@ impl<W> Lane<W> {
         // such streams take them all, and one leaves enough.
         let crowded = self.context.held_streams() > 1;
         self.queue.issue(&*driver, self.stream, self.kernel, crowded, |len| {
-            let chunk = self.staging.take(len).ok().filter(Chunk::is_pinned)?;
+            let chunk = self.staging.take(len).ok().filter(|chunk| chunk.pinned)?;
             self.open.chunks.push(chunk.clone());
             Some(chunk)
         })?;

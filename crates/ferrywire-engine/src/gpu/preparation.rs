@@ -8,7 +8,7 @@
 //! Both steps wait for the context's kernels, and the first ends a graph capture that we cannot see. So they are taken when
 //! the library starts, where UCX sets the same flag. A context that is not current then is prepared with its first buffer.
 
-use std::sync::{Once, PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
@@ -16,6 +16,7 @@ use super::driver::{Handle, Location};
 use super::installed::installed;
 use crate::error::Result;
 use crate::kinds::MemoryKind;
+use crate::report::warn_once;
 
 /// Covers what is left of an upload when its call returns, and a change of turn on a shared GPU.
 const LAST_UPLOAD: Duration = Duration::from_micros(500);
@@ -114,10 +115,9 @@ impl GpuContext {
             return Ok(());
         }
         driver.make_copies_block().inspect_err(|error| {
-            static WARNING: Once = Once::new();
-            WARNING.call_once(|| {
-                log::warn!("synchronise between a plain GPU copy or fill and a transfer: {error}")
-            });
+            warn_once(&format!(
+                "synchronise between a plain GPU copy or fill and a transfer: {error}"
+            ));
         })
     }
 

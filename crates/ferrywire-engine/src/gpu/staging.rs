@@ -23,19 +23,9 @@ static SPARE_BLOCKS: Mutex<Vec<(GpuContext, Block)>> = Mutex::new(Vec::new());
 /// Host memory that stays valid while this lives.
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
-    span: Span,
-    pinned: bool,
+    pub(crate) span: Span,
+    pub(super) pinned: bool,
     _pages: Arc<Mapping>,
-}
-
-impl Chunk {
-    pub(crate) fn span(&self) -> Span {
-        self.span
-    }
-
-    pub(super) fn is_pinned(&self) -> bool {
-        self.pinned
-    }
 }
 
 pub(super) struct Staging {

@@ -63,7 +63,7 @@ impl<T> Posted<T> {
         match near {
             Some((position, _)) => Some(position),
             None if self.queue.len() <= SCAN => None,
-            None => self.look_up(tag),
+            None => self.search(tag),
         }
     }
 
@@ -99,12 +99,6 @@ impl<T> Posted<T> {
         self.remove(position).map(|_| taken)
     }
 
-    #[inline(never)]
-    fn look_up(&mut self, tag: u64) -> Option<Position> {
-        self.search(tag)
-    }
-
-    #[inline(always)]
     fn search(&mut self, tag: u64) -> Option<Position> {
         if self.unindexed != self.queue.next_sequence() {
             self.extend_indexes();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::host_bytes::HostBytes;
-use super::registry::{Entered, Region};
+use super::region::{Entered, Region};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{self, Chunk, Location};
 use crate::kinds::{MemoryKind, Vendor};
@@ -222,7 +222,7 @@ impl Buffer {
     }
 
     pub(crate) fn staged(chunk: Chunk) -> Self {
-        Self::of(chunk.span()).with(Owner::Staging { _chunk: chunk })
+        Self::of(chunk.span).with(Owner::Staging { _chunk: chunk })
     }
 
     /// Part of registered memory, for a peer's put or get.

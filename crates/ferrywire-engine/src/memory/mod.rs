@@ -8,6 +8,7 @@ mod host_bytes;
 mod key_table;
 mod lease;
 mod pinning;
+mod region;
 mod registry;
 mod remote_key;
 
@@ -19,6 +20,7 @@ pub use host_bytes::HostBytes;
 pub(crate) use key_table::{KeyInUse, KeyTableView};
 pub(crate) use lease::{Lease, Life};
 pub(crate) use pinning::{Pinned, Pinner, Wanted};
+pub(crate) use region::Region;
 pub use registry::Registration;
-pub(crate) use registry::{Region, Registry};
+pub(crate) use registry::Registry;
 pub use remote_key::RemoteKey;

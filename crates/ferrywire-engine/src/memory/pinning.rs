@@ -4,26 +4,24 @@
 //! it: for one transfer, or until its own registration ends. A GPU allocation is remembered by its buffer id, which is
 //! never used twice.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::buffer::Buffer;
-use super::registry::{Region, Registry};
+use super::region::Region;
+use super::registry::Registry;
 use crate::error::{Error, Result};
 use crate::gpu::Location;
 use crate::kinds::{MemoryKind, Path};
 use crate::os::clock::Millis;
-use crate::os::lock;
-use crate::policy::tuning::WORTH_PINNING;
+use crate::policy::tuning::{WORTH_PINNING, WORTH_STRIPING};
 use crate::report::Ledger;
 use crate::span::Span;
-use crate::verbs::{Keys, Pin, Port, Rights};
+use crate::verbs::{Pin, Port, Rights};
 use crate::wire::verbs::{PerRail, RAILS};
 
 /// Longer host buffers are copied. Locking one would stall the worker for long, and commit pages that a receive with
 /// less room never asks for.
 const LONGEST_PINNED: usize = 1 << 30;
-/// Each further rail costs as much again.
-const WORTH_STRIPING: usize = 2 << 20;
 /// How long a sort of memory is left alone after a refusal, and how long a GPU allocation stays registered unused.
 /// That bounds how long freed memory stays allocated.
 const PAUSE: Millis = 1000;
@@ -51,41 +49,6 @@ pub(crate) struct Wanted<'a> {
     pub(crate) rights: Rights,
     /// Whether to register host memory even where copying it would be cheaper.
     pub(crate) forced: bool,
-}
-
-/// A registration's pins by port, each made at its first use.
-#[derive(Default)]
-pub(super) struct RegionPins(Mutex<Vec<(usize, Result<Pin>)>>);
-
-impl RegionPins {
-    /// Called once the region is marked as revoked.
-    pub(super) fn clear(&self) {
-        lock(&self.0).clear();
-    }
-}
-
-impl Region {
-    /// The keys on `port`, which allow peers what the registration does.
-    pub(crate) fn keys(&self, port: &Port) -> Result<Keys> {
-        let mut pins = lock(&self.pins.0);
-        if self.is_revoked() {
-            return Err(Error::REVOKED);
-        }
-        let at = pins.iter().position(|&(index, _)| index == port.index).unwrap_or_else(|| {
-            pins.push((port.index, Pin::new(port, self.span, self.gpu(), self.rights())));
-            pins.len() - 1
-        });
-        pins[at].1.as_ref().map(|pin| pin.keys).map_err(|&error| error)
-    }
-
-    fn rights(&self) -> Rights {
-        Rights::of(self.key.access)
-    }
-
-    /// Whether a NIC could use it at all. Managed memory moves under the NIC's feet.
-    pub(crate) fn is_pinnable(&self) -> bool {
-        self.span.len() != 0 && self.location.is_none_or(|at| at.kind != MemoryKind::Managed)
-    }
 }
 
 impl Registry {

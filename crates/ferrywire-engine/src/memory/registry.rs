@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 
 use super::allocation::Allocation;
 use super::key_table::KeyTable;
-use super::pinning::RegionPins;
+use super::region::Region;
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{self, GpuContext, Location};
+use crate::gpu;
 use crate::kinds::{Access, MemoryKind, Vendor};
 use crate::os::revocable;
 use crate::os::unwind::abort_on_panic;
@@ -40,18 +40,6 @@ struct Slots {
     made: u64,
 }
 
-/// Registered memory, as the workers that serve it see it.
-pub(crate) struct Region {
-    pub(super) span: Span,
-    pub(super) location: Option<Location>,
-    pub(super) key: Key,
-    pub(super) pins: RegionPins,
-    revoked: AtomicBool,
-    /// This process's threads that are touching the memory for a peer.
-    users: AtomicU64,
-    _allocation: Option<Arc<Allocation>>,
-}
-
 /// Keeps memory open to the peers that have its key. Dropping it revokes the key, and waits for the accesses
 /// that are under way, however long their peer is paused.
 pub struct Registration {
@@ -60,15 +48,6 @@ pub struct Registration {
     exposure: OnceLock<Exposure>,
     /// See [`fork::generation`].
     generation: u32,
-}
-
-/// See [`Region::enter`].
-pub(crate) struct Entered<'a>(&'a Region);
-
-impl Drop for Entered<'_> {
-    fn drop(&mut self) {
-        self.0.users.fetch_sub(1, SeqCst);
-    }
 }
 
 impl Registry {
@@ -110,7 +89,7 @@ impl Registry {
             span,
             location,
             key,
-            pins: RegionPins::default(),
+            pins: Mutex::default(),
             revoked: AtomicBool::new(false),
             users: AtomicU64::new(0),
             _allocation: allocation,
@@ -150,48 +129,6 @@ impl Registry {
     }
 }
 
-impl Region {
-    pub(crate) fn is_revoked(&self) -> bool {
-        self.revoked.load(SeqCst)
-    }
-
-    /// Holds a revocation up until the answer is dropped, which must be within the same call into the engine.
-    pub(crate) fn enter(&self) -> Result<Entered<'_>> {
-        self.users.fetch_add(1, SeqCst);
-        Some(Entered(self)).filter(|_| !self.is_revoked()).ok_or(Error::REVOKED)
-    }
-
-    /// The location, if only the driver may touch the memory.
-    pub(crate) fn gpu(&self) -> Option<&Location> {
-        self.location.as_ref().filter(|location| location.kind.on_gpu())
-    }
-
-    /// The bytes that a peer names, if its key allows the access.
-    pub(crate) fn open(&self, target: Target, len: usize, wanted: Access) -> Result<Span> {
-        if target.secret != self.key.start.secret || self.is_revoked() {
-            return Err(Error::REVOKED);
-        }
-        Ok(self.span.part(self.key.offset_of(target.address, len, wanted)?, len))
-    }
-
-    /// What local peers need to reach the memory by themselves.
-    fn expose(&self) -> Result<Exposure> {
-        let address = self.span.address() as u64;
-        Ok(match self.gpu() {
-            None => Exposure::Host { address, pinned: self.location.map(|at| at.driver.vendor()) },
-            Some(location) if location.exportable => {
-                let context = GpuContext::owning(location)?;
-                Exposure::Gpu {
-                    address,
-                    device: context.device,
-                    export: Some(context.export(location)?),
-                }
-            }
-            Some(_) => Exposure::Hidden,
-        })
-    }
-}
-
 impl Registration {
     /// The first byte.
     pub fn address(&self) -> *mut u8 {
@@ -223,7 +160,7 @@ impl Registration {
         // Exported only now, because most registrations are for local use and an export can pin memory.
         let exposure = *self.exposure.get_or_init(|| {
             self.region.expose().unwrap_or_else(|error| {
-                crate::report::warn_once(crate::kinds::Path::GpuIpc, error);
+                crate::report::warn_slower(crate::kinds::Path::GpuIpc, error);
                 Exposure::Hidden
             })
         });
@@ -235,7 +172,7 @@ impl Drop for Registration {
     fn drop(&mut self) {
         let slot = self.region.key.start.slot;
         self.region.revoked.store(true, SeqCst);
-        self.region.pins.clear();
+        lock(&self.region.pins).clear();
         let Some(table) = self.registry.table.get() else { return };
         table.secret(slot).into_iter().for_each(|secret| revocable::revoke(secret, 0));
         // A forked child has none of the threads that were counted. Unwinding would free memory that is being written.

@@ -5,7 +5,7 @@ use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::memory::{Buffer, Part};
 use crate::policy::tuning::{BOTH_WAYS, WORTH_BOUNCING};
-use crate::policy::{Memory, Reason, Side, Situation, choose};
+use crate::policy::{Memory, Reason, Side, Situation, choose, direct_path};
 use crate::transport::Links;
 use crate::wire::Exposure;
 
@@ -65,17 +65,22 @@ impl Movers {
         buffer: &Buffer,
         len: usize,
     ) -> Situation {
-        let at = Situation::between(source, sink, len, links.context.config().rendezvous_scheme);
-        let may_read = self.allows(links, peer, at.direct_path());
+        let path = direct_path(source, sink);
+        let may_read = self.allows(links, peer, path);
         Situation {
+            source,
+            sink,
+            len,
+            scheme: links.context.config().rendezvous_scheme,
             may_read,
-            may_write: match at.direct_path() {
+            may_write: match path {
                 Path::GpuIpc => links.pace.now >= self.refusals[peer].peer_writes_from,
                 _ => may_read,
             },
             may_bounce: self.allows(links, peer, Path::GpuBounce),
             bounces_any_length: buffer.gpu().is_some_and(|at| at.driver.exports_are_scarce()),
-            ..at
+            sender_leads: false,
+            is_sending: false,
         }
     }
 

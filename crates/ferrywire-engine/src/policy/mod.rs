@@ -6,4 +6,4 @@ mod plan;
 pub(crate) mod tuning;
 
 pub(crate) use capabilities::{Capabilities, Reach};
-pub(crate) use plan::{Memory, Plan, Reason, Side, Situation, choose, chunk_of};
+pub(crate) use plan::{Memory, Plan, Reason, Side, Situation, choose, chunk_of, direct_path};

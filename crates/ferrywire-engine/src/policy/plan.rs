@@ -77,30 +77,12 @@ pub(crate) struct Situation {
     pub(crate) is_sending: bool,
 }
 
-impl Situation {
-    /// One in which nothing has failed, and the receiver has nothing else to do.
-    pub(crate) fn between(source: Side, sink: Side, len: usize, scheme: Scheme) -> Self {
-        Self {
-            source,
-            sink,
-            len,
-            scheme,
-            may_read: true,
-            may_write: true,
-            may_bounce: true,
-            bounces_any_length: false,
-            sender_leads: false,
-            is_sending: false,
-        }
-    }
-
-    /// The path of one copy between the two buffers.
-    pub(crate) fn direct_path(&self) -> Path {
-        match (self.source.memory, self.sink.memory) {
-            (Memory::Registered, _) => Path::VerbsRdma,
-            (Memory::Gpu, _) | (_, Memory::Gpu) => Path::GpuIpc,
-            _ => Path::Cma,
-        }
+/// The path of one copy between two buffers.
+pub(crate) fn direct_path(source: Side, sink: Side) -> Path {
+    match (source.memory, sink.memory) {
+        (Memory::Registered, _) => Path::VerbsRdma,
+        (Memory::Gpu, _) | (_, Memory::Gpu) => Path::GpuIpc,
+        _ => Path::Cma,
     }
 }
 
@@ -127,14 +109,14 @@ pub(crate) fn choose(at: &Situation) -> Choice {
         _ if !push => Plan::Pull,
         Scheme::Get => Plan::Pull,
         Scheme::Put => Plan::Push,
-        _ if at.direct_path() == Path::Cma && at.len >= split => Plan::Split,
+        _ if direct_path(at.source, at.sink) == Path::Cma && at.len >= split => Plan::Split,
         _ if on_gpus == 2 && at.sender_leads => Plan::Delegate,
         _ => Plan::Pull,
     };
     let path = match plan {
         Plan::Stream => None,
         Plan::Bounce => Some(Path::GpuBounce),
-        _ => Some(at.direct_path()),
+        _ => Some(direct_path(at.source, at.sink)),
     };
     Choice { plan, path, against_direct, against_bounce }
 }
@@ -168,7 +150,18 @@ mod tests {
 
     fn between(source: (Memory, bool), sink: (Memory, bool), len: usize) -> Situation {
         let side = |(memory, visible)| Side { memory, visible };
-        Situation::between(side(source), side(sink), len, Scheme::Auto)
+        Situation {
+            source: side(source),
+            sink: side(sink),
+            len,
+            scheme: Scheme::Auto,
+            may_read: true,
+            may_write: true,
+            may_bounce: true,
+            bounces_any_length: false,
+            sender_leads: false,
+            is_sending: false,
+        }
     }
 
     fn select(at: &Situation) -> Plan {

@@ -1,7 +1,6 @@
 //! The values that trade one speed for another. A name in brackets is the benchmark row that shows the effect.
-//!
-//! Those that suit one piece of hardware stand beside its code, in `transport/` and `gpu/`.
 
+use std::ops::Range;
 use std::time::Duration;
 
 // Eager or rendezvous: the shortest payloads that wait for their receives.
@@ -31,6 +30,27 @@ pub(crate) const NETWORK_WINDOW: usize = 8 << 20;
 pub(crate) const FULL_BURST: u64 = 32 << 10;
 /// A shorter payload is read through a socket's buffer, together with the frames behind it.
 pub(crate) const WORTH_PLACING: usize = 8 << 10;
+/// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
+pub(crate) const COPIED_FOR_SOCKET: usize = 4 << 10;
+/// After a payload that was read into place, another is likely. Reading little more than its header leaves the rest
+/// of that one to land in place too.
+pub(crate) const READ_AHEAD: usize = 256;
+
+// Rings.
+
+/// The longest answer whose lines are taken ahead of it. More would double the latency of 1 KiB on a Xeon.
+pub(crate) const PREPARED: usize = 312;
+/// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
+pub(crate) const RUN_AHEAD: usize = 256;
+/// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
+pub(crate) const WORTH_STREAMING: usize = 6 << 10;
+/// An AMD core fetches lines that it lacks many at a time, but wins back those that it shares with the reader one by
+/// one. So the reader is asked to take away the lines of records of these lengths (shm_bw_4k). Within a chiplet that delays shorter
+/// ones, and makes the reader the slower side for longer ones.
+pub(crate) const LOST_FAR: Range<usize> = 72..WORTH_STREAMING;
+pub(crate) const LOST_NEAR: Range<usize> = 512..3 << 10;
+/// A line takes 20 to 55 ns within a chiplet, and 100 ns or more between two.
+pub(crate) const FAR: Duration = Duration::from_nanos(80);
 
 // Cross-memory attach.
 
@@ -63,6 +83,20 @@ pub(crate) const TAKEOVER: Duration = Duration::from_millis(1);
 pub(crate) const BOTH_WAYS: u64 = 20;
 /// The milliseconds for which a path that has failed with a peer is left alone.
 pub(crate) const RETRY_AFTER: u64 = 1000;
+/// The longest plain upload that the driver puts on the compute engine.
+pub(crate) const SHORT_UPLOAD: usize = 24 << 10;
+/// From this many pieces, one kernel beats a copy each (2 us) even if it must wait for the compute engine's turn.
+pub(crate) const WORTH_A_TURN: usize = 96;
+/// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
+pub(crate) const LONGEST_MISALIGNED: usize = 16 << 20;
+/// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
+pub(crate) const COST_OF_MAPPING: usize = 2 << 20;
+pub(crate) const COST_OF_TRANSFER: usize = 128 << 10;
+/// A batch goes out by itself at this size, so that the GPU works while the caller posts more.
+pub(crate) const FULL_PIECES: usize = 128;
+pub(crate) const FULL_STAGED_BYTES: usize = 256 << 10;
+/// Device memory for each worker. Half of it would cost a third of the bandwidth (gpu_async_bw_64m).
+pub(crate) const BOUNCE_BUDGET: usize = 256 << 20;
 
 // RDMA. These are estimates, for no NIC has been measured.
 
@@ -74,6 +108,10 @@ pub(crate) const WORTH_READING: usize = 32 << 10;
 pub(crate) const WORTH_A_LOOK: usize = 2 << 10;
 /// A read or write this long is not kept waiting for others to be chained with.
 pub(crate) const WORTH_A_DOORBELL: usize = 64 << 10;
+/// Each further rail costs as much again.
+pub(crate) const WORTH_STRIPING: usize = 2 << 20;
+/// The most bytes in one request, so that a long job is shared evenly between rails.
+pub(crate) const STRIPE: usize = 512 << 10;
 
 // One turn of progress. The limits keep a fast peer from holding up the worker's other duties.
 
@@ -97,3 +135,8 @@ pub(crate) const DOZE: Duration = Duration::from_micros(20);
 /// The milliseconds between two looks at dials, quiet links and closes, and between two rounds of tidying.
 pub(crate) const TICK: u64 = 20;
 pub(crate) const TIDY: u64 = 250;
+/// How long an application may go without progress before its worker is visited, if that has work in hand. A look at
+/// one that does progress takes about 10 us from its core.
+pub(crate) const PROMPTLY: Duration = Duration::from_millis(2);
+/// The same if it has only network links to read.
+pub(crate) const LEISURELY: Duration = Duration::from_millis(100);

@@ -6,7 +6,7 @@ use super::receiver::{Arrival, Sink};
 use super::rma::Target;
 use crate::error::{Error, Result};
 use crate::ids::PeerId;
-use crate::wire::words::Reader;
+use crate::wire::words::{MALFORMED, Reader, Wire};
 use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER, ShortActive};
 
 impl Protocols {
@@ -23,7 +23,10 @@ impl Protocols {
             }),
             Kind::More => receiver.on_payload(io, peer, bytes),
             Kind::Void => receiver.on_void(io, peer, bytes),
-            Kind::Frame => reader.take().and_then(|frame| self.on_header(peer, &frame, reader.0)),
+            Kind::Frame => match &Frame::take(&mut reader) {
+                Some(frame) => self.on_header(peer, frame, reader.0),
+                None => Err(MALFORMED),
+            },
         };
         self.route();
         handled

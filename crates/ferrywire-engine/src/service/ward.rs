@@ -2,18 +2,13 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::os::alarm::Alarm;
 use crate::os::biased::Borrower;
 use crate::os::fork::Descriptor;
+use crate::policy::tuning::{LEISURELY, PROMPTLY};
 use crate::worker::{Engine, Need, Revisit, Summons};
-
-/// How long an application may go without progress before its worker is visited, if the need is [`Need::Soon`]. A look at
-/// one that does progress takes about 10 us from its core.
-const PROMPTLY: Duration = Duration::from_millis(2);
-/// The same for [`Need::Eventually`].
-const LEISURELY: Duration = Duration::from_millis(100);
 
 pub(super) struct Ward {
     engine: Borrower<Engine>,

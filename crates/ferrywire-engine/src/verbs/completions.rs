@@ -10,10 +10,13 @@ use ferrywire_sys::verbs::*;
 
 use super::object::{Object, checked};
 use super::port::{Nic, Port};
-use super::queue_pair::{CHAIN, SENT};
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::Span;
 
+/// The most requests for one ring of the doorbell.
+pub(crate) const CHAIN: usize = 16;
+/// Marks the ids of send-queue requests: a failed completion does not say which queue it is from.
+pub(super) const SENT: u64 = 1 << 63;
 const FIRST_SIZE: i32 = 1024;
 const PER_POLL: usize = 16;
 

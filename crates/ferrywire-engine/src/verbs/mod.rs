@@ -10,7 +10,7 @@ mod pin;
 mod port;
 mod queue_pair;
 
-pub(crate) use completions::{Completion, Completions, SharedReceives};
+pub(crate) use completions::{CHAIN, Completion, Completions, SharedReceives};
 pub(crate) use pin::{Keys, LOCK_LIMIT, Pin, Rights};
 pub(crate) use port::{Port, ports};
-pub(crate) use queue_pair::{CHAIN, Operation, QueuePair, Request, Route};
+pub(crate) use queue_pair::{Operation, QueuePair, Request, Route};

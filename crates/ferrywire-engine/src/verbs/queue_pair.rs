@@ -8,17 +8,13 @@ use std::time::Duration;
 
 use ferrywire_sys::verbs::*;
 
-use super::completions::{Completions, Room, SharedReceives};
+use super::completions::{CHAIN, Completions, Room, SENT, SharedReceives};
 use super::object::{Object, checked};
 use super::port::Port;
 use crate::error::Result;
 use crate::span::Span;
 use crate::wire::verbs::{Fabric, Gid};
 
-/// The most requests for one ring of the doorbell.
-pub(crate) const CHAIN: usize = 16;
-/// Marks the ids of send-queue requests: a failed completion does not say which queue it is from.
-pub(super) const SENT: u64 = 1 << 63;
 const DEPTH: i32 = 64;
 /// No attribute tells how much a NIC takes inline, so these are tried in turn.
 const INLINE_SIZES: [u32; 4] = [QueuePair::MAX_INLINE as u32, 64, 32, 0];
@@ -74,9 +70,9 @@ pub(crate) struct QueuePair {
     pub(crate) inline: usize,
     depth: u32,
     /// Counts of requests, which wrap: posted, posted when one last asked for a completion, and ended.
-    posted: u32,
+    pub(crate) posted: u32,
     signalled: u32,
-    ended: u32,
+    pub(crate) ended: u32,
     room: Room,
     _receives: Option<Arc<SharedReceives>>,
 }
@@ -178,12 +174,6 @@ impl QueuePair {
         (self.depth - self.posted.wrapping_sub(self.ended)) as usize
     }
 
-    /// The count of requests posted so far, as a completion would report it.
-    #[inline]
-    pub(crate) fn posted(&self) -> u32 {
-        self.posted
-    }
-
     /// Whether the first `count` requests are known to have ended.
     #[inline]
     pub(crate) fn has_ended(&self, count: u32) -> bool {
@@ -193,11 +183,6 @@ impl QueuePair {
     /// Whether a completion will come for the last request.
     pub(crate) fn is_signalled(&self) -> bool {
         self.signalled == self.posted
-    }
-
-    #[inline]
-    pub(crate) fn note_ended(&mut self, count: u32) {
-        self.ended = count;
     }
 
     /// Posts up to [`CHAIN`] requests, for which there is room. The last gets a completion if `signal`, and otherwise

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
-use super::greeting::Secret;
 use super::sealed::{PREFIX_LEN, Seal};
 use super::words::{Reader, Writer, wire_struct};
 use crate::error::{ErrorKind, Result};
@@ -16,6 +15,9 @@ pub(crate) const SEAL: Seal = Seal {
     other_version: "the worker address comes from another version of Ferrywire",
     damaged: "the worker address is damaged or cut short",
 };
+
+/// Known to a worker and to those who hold its address.
+pub(crate) type Secret = [u64; 2];
 
 /// What a peer needs to connect to a worker. Whoever holds it is let in.
 #[derive(Clone, PartialEq, Eq)]

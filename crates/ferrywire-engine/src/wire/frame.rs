@@ -3,17 +3,17 @@
 //! A link gives each frame a [`Kind`] and a length. Operations are named by their owner's ids, which carry a
 //! generation: a frame for an operation that has ended finds nothing.
 
+use super::envelope::{Envelope, MAX_AM_HEADER, Target};
+use super::exposure::Exposure;
 use super::verbs::Notice;
 use super::words::{wire_enum, wire_struct};
-use super::{Envelope, Exposure, Target};
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, Path};
 
 /// The most payload in one frame, but for a TCP link's [`Kind::More`].
 pub(crate) const MAX_PAYLOAD: usize = 32 << 10;
 /// The longest frame: a header, an active message's header and a payload.
-pub(crate) const MAX_FRAME: usize =
-    super::words::Writer::CAPACITY + super::MAX_AM_HEADER + MAX_PAYLOAD;
+pub(crate) const MAX_FRAME: usize = super::words::Writer::CAPACITY + MAX_AM_HEADER + MAX_PAYLOAD;
 
 /// What a frame's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
@@ -42,7 +42,7 @@ impl Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ShortActive {
     pub(crate) id: u16,
-    /// At most [`super::MAX_AM_HEADER`].
+    /// At most [`MAX_AM_HEADER`].
     pub(crate) header_len: usize,
     pub(crate) reply: Option<u32>,
 }

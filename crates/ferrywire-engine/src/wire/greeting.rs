@@ -3,15 +3,13 @@
 //! No lasting secret crosses a connection: each side shows a keyed hash instead. On TCP the dialler's first hash only
 //! keeps strangers from holding a socket, for it can be replayed. The two that follow answer fresh nonces.
 
-use super::address::Identity;
+use super::address::{Identity, Secret};
 use super::verbs::Note;
 use super::words::VERSION;
 use super::words::{Reader, Writer, wire_enum};
 use crate::error::{Error, Result};
 use crate::os::cma::Guard;
 
-/// Known to a worker and to those who hold its address.
-pub(crate) type Secret = [u64; 2];
 /// Shows knowledge of a [`Secret`].
 pub(crate) type Proof = [u64; 2];
 

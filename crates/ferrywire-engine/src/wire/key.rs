@@ -1,8 +1,9 @@
 //! A packed key: what a peer needs to use registered memory.
 
+use super::envelope::Target;
+use super::exposure::Exposure;
 use super::sealed::{PREFIX_LEN, Seal};
 use super::words::{Reader, Writer, wire_struct};
-use super::{Exposure, Target};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
 use crate::os::mapping::FileName;

@@ -12,9 +12,9 @@ pub(crate) mod verbs;
 pub(crate) mod words;
 
 pub use address::Address;
-pub(crate) use address::Identity;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use address::SEAL as ADDRESS_SEAL;
+pub(crate) use address::{Identity, Secret};
 pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, Target};
 pub(crate) use exposure::{DeviceId, Export, Exposure};

@@ -1,6 +1,6 @@
 //! What two workers tell each other to connect their RDMA ports and to use each other's registered memory.
 
-use super::Target;
+use super::envelope::Target;
 use super::words::{wire_enum, wire_struct};
 
 /// The most pairs of ports that one link stripes over.

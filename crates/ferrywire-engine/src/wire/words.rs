@@ -12,6 +12,8 @@ use crate::os::mapping::FileName;
 /// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
 pub(super) const VERSION: u8 = 3;
 
+pub(crate) const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
+
 /// A value with a form on the wire.
 pub(crate) trait Wire: Sized {
     fn put(&self, to: &mut Writer);
@@ -46,7 +48,7 @@ pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 impl Reader<'_> {
     #[inline(always)]
     pub(crate) fn take<T: Wire>(&mut self) -> Result<T> {
-        T::take(self).ok_or(Error::protocol("the peer sent a malformed header"))
+        T::take(self).ok_or(MALFORMED)
     }
 }
 
@@ -175,7 +177,7 @@ macro_rules! wire_enum {
                     }
                 }
 
-                #[inline(always)]
+                #[inline(never)]
                 fn take(from: &mut Reader<'_>) -> Option<Self> {
                     match <u8 as Wire>::take(from)? {
                         $($number => Some(Self::$variant $({ $($field: Wire::take(from)?),* })?),)*

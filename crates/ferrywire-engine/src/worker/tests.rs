@@ -54,6 +54,7 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
     let _ = receiver.close(first, true, Token(2));
     receiver.connect(&sender.address().clone(), true).unwrap();
     let outward = sender.connect(receiver.address(), true).unwrap();
+    at_once(sender.send_tag(outward, 0, Buffer::default(), false, Token(1)));
     let (peer, io) = (sender.proto.endpoints.all[outward].peer, &mut sender.proto.io);
     io.wireup.collect_ring(&mut io.links, peer);
     sender.proto.route();
@@ -78,4 +79,28 @@ fn a_stream_to_a_closed_endpoint_is_not_kept() {
     });
     assert!(matches!(event, Event::Done(Token(3), done) if done.result.is_ok()));
     assert_eq!(receiver.proto.receiver.store.iter_mut().count(), 0);
+}
+
+/// A ring measures its reader's distance as it fills, and no program may notice.
+#[test]
+fn the_eager_limit_stays_where_it_is() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let paths = |sender: &Engine| {
+        let path = |kib: usize| sender.explain(outward, Buffer::owned(vec![0; kib << 10]));
+        [8, 16, 32, 64, 96, 192].map(|kib| path(kib).unwrap().path)
+    };
+    let first = paths(&sender);
+    assert_eq!((first[0], first[5]), (Path::Shm, Path::Cma));
+    for round in 0..400 {
+        let sent = vec![round as u8; 8 << 10];
+        let _ =
+            sender.send_am(outward, 0, &[], Buffer::owned(sent.clone()), <_>::default(), Token(1));
+        let event = until(&mut receiver, |engine| {
+            sender.progress();
+            engine.next_event()
+        });
+        assert!(matches!(event, Event::ActiveMessage(message) if message.data == sent));
+        assert_eq!(paths(&sender), first);
+    }
 }

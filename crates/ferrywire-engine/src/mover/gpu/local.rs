@@ -65,7 +65,7 @@ impl Gpu {
     ) -> Result<Buffer> {
         let lane = self.lane_of(part)?;
         let (chunk, route) = lane.stage(part.len, Route::Download)?;
-        queue_pieces(lane, part.buffer, part.offset, chunk.span(), Direction::Write, route);
+        queue_pieces(lane, part.buffer, part.offset, chunk.span, Direction::Write, route);
         lane.then(waiter(), links.pace.in_progress);
         Ok(Buffer::staged(chunk))
     }
@@ -81,8 +81,8 @@ impl Gpu {
         let lane = self.lane_of(buffer.part(offset, bytes.len()))?;
         for bytes in bytes.chunks(STAGING_BLOCK) {
             let (chunk, route) = lane.stage(bytes.len(), Route::Upload)?;
-            chunk.span().write(bytes);
-            queue_pieces(lane, buffer, offset, chunk.span(), Direction::Read, route);
+            chunk.span.write(bytes);
+            queue_pieces(lane, buffer, offset, chunk.span, Direction::Read, route);
             offset += bytes.len();
             lane.then(waiter(), links.pace.in_progress);
         }
@@ -147,14 +147,14 @@ impl Gpu {
         // Puts that arrived earlier must not share a batch with this, for a batch has no order.
         lane.finish()?;
         let (chunk, route) = lane.stage(word.len(), Route::Download)?;
-        lane.copy(Piece::new(chunk.span(), word), route, None);
+        lane.copy(Piece::new(chunk.span, word), route, None);
         lane.finish()?;
         let mut old = [0; 8];
-        old[..word.len()].copy_from_slice(chunk.span().bytes());
+        old[..word.len()].copy_from_slice(chunk.span.bytes());
         let old = u64::from_le_bytes(old);
         let (chunk, route) = lane.stage(word.len(), Route::Upload)?;
-        chunk.span().write(&atomic.apply(old).to_le_bytes()[..word.len()]);
-        lane.copy(Piece::new(word, chunk.span()), route, None);
+        chunk.span.write(&atomic.apply(old).to_le_bytes()[..word.len()]);
+        lane.copy(Piece::new(word, chunk.span), route, None);
         lane.finish().map(|()| old)
     }
 }

@@ -7,8 +7,8 @@
 
 use std::time::{Duration, Instant};
 
-/// A line takes 20 to 55 ns within a chiplet, and 100 ns or more between two.
-const FAR: Duration = Duration::from_nanos(80);
+use crate::policy::tuning::FAR;
+
 /// So many samples in a row change the verdict.
 const CONVINCING: u8 = 3;
 

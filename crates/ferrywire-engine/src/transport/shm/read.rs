@@ -1,20 +1,14 @@
 //! Takes frames from the inbound ring.
 
-use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicU64;
 
 use super::ring::{self, LINE, Record, SHORT};
 use super::rings::Rings;
 use crate::error::Result;
 use crate::os::hint::rarely;
+use crate::policy::tuning::{PREPARED, RUN_AHEAD};
 use crate::span::Span;
 use crate::wire::Kind;
-
-/// The lines of a frame this long can be fetched together with its first. Longer ones would be taken from under the
-/// writer, which doubles the latency of 1 KiB on a Xeon.
-const EXPECTED: RangeInclusive<usize> = 57..=312;
-/// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
-const RUN_AHEAD: usize = 4 * LINE;
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -54,23 +48,14 @@ impl Rings {
     #[inline(always)]
     pub(crate) fn poll(&self) -> Option<Awaited> {
         let ring = self.inbound.as_ref()?;
-        if let Some(record) = self.consumer.peek(ring.words()) {
-            return Some(Awaited::of(record, ring.span()));
-        }
-        // The lines behind the first would otherwise be missed only after that has arrived (shm_lat_256).
-        let (start, mut line) = (self.consumer.next_offset(ring.words()), LINE);
-        while line < self.expected + 8 {
-            ring.span().prefetch(start + line);
-            line += LINE;
-        }
-        None
+        Some(Awaited::of(self.consumer.peek(ring.words())?, ring.span()))
     }
 
     /// Taking the answer's lines from the peer, which is polling them, lasts longer than the application needs to make
     /// the answer, so it may as well start now. It is taken to be as long as `frame` (shm_lat_8, shm_lat_256).
     #[inline(always)]
     pub(crate) fn prepare_answer(&self, frame: Span) {
-        let Some(ring) = self.outbound.as_ref().filter(|_| frame.len() <= *EXPECTED.end()) else {
+        let Some(ring) = self.outbound.as_ref().filter(|_| frame.len() <= PREPARED) else {
             return;
         };
         let (start, mut line) = (self.producer.next_offset(ring.words()), 0);
@@ -83,7 +68,6 @@ impl Rings {
     /// Moves past the frame that [`Self::poll`] gave, whose bytes have been dealt with.
     #[inline(always)]
     pub(crate) fn pass(&mut self, frame: Span) {
-        self.expected = if EXPECTED.contains(&frame.len()) { frame.len() } else { 0 };
         self.consumer.pass(frame.len());
         self.release();
     }

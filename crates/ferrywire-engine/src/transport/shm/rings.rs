@@ -31,8 +31,6 @@ pub(crate) struct Rings {
     pub(super) inbound: Option<Ring>,
     pub(super) consumer: Consumer,
     pub(super) distance: Distance,
-    /// The length of the last frame that was waited for, if the next is worth fetching before it is announced.
-    pub(super) expected: usize,
     /// Whether the writer was told at the last tick that we look away.
     pub(super) is_cooling: bool,
     /// Two if both sides dialled, and none for a worker's link to itself.

@@ -1,21 +1,12 @@
 //! Puts frames in the outbound ring.
 
-use std::ops::Range;
-
 use super::ring::{LOOK_AHEAD, SHORT, TINY};
 use super::rings::Rings;
 use crate::os::process;
+use crate::policy::tuning::{LOST_FAR, LOST_NEAR, WORTH_STREAMING};
 use crate::span::Span;
 use crate::transport::contract::{Outbound, Transport};
 use crate::wire::Kind;
-
-/// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
-const WORTH_STREAMING: usize = 6 << 10;
-/// An AMD core fetches lines that it lacks many at a time, but wins back those that it shares with the reader one by
-/// one. So the reader is asked to take away the lines of records of these lengths. Within a chiplet that delays shorter
-/// ones, and makes the reader the slower side for longer ones.
-const LOST_FAR: Range<usize> = TINY..WORTH_STREAMING;
-const LOST_NEAR: Range<usize> = 512..3 << 10;
 
 impl Transport for Rings {
     fn can_write(&self) -> bool {

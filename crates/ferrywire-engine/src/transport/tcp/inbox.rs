@@ -2,15 +2,13 @@
 
 use crate::error::{Error, Result};
 use crate::os::tcp_socket::TcpSocket;
+use crate::policy::tuning::READ_AHEAD;
 use crate::span::Span;
 use crate::wire::{Kind, MAX_FRAME};
 
 pub(super) const KIND_SHIFT: u32 = 56;
 const CAPACITY: usize = 64 << 10;
 const _: () = assert!(CAPACITY >= 8 + MAX_FRAME);
-/// After a payload that was read into place, another is likely. Reading little more than its header leaves the rest
-/// of that one to land in place too.
-const READ_AHEAD: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Inbox {

@@ -11,12 +11,11 @@ use crate::error::Result;
 use crate::memory::Part;
 use crate::memory::Region;
 use crate::os::tcp_socket::TcpSocket;
+use crate::policy::tuning::COPIED_FOR_SOCKET;
 use crate::span::Span;
 use crate::transport::contract::Outbound;
 use crate::wire::Kind;
 
-/// A payload up to this long is copied, which is cheaper than giving the kernel one more piece to walk.
-const COPIED: usize = 4 << 10;
 /// No frame is taken while this much waits, so that an urgent one is never far from the front.
 const LIMIT: u64 = 512 << 10;
 const SPANS_PER_CALL: usize = 128;
@@ -45,8 +44,9 @@ impl Outbox {
         if self.queued - self.written >= LIMIT {
             return false;
         }
-        let Some(payload) =
-            frame.payload.filter(|payload| payload.len > COPIED && frame.kind != Kind::Tag)
+        let Some(payload) = frame
+            .payload
+            .filter(|payload| payload.len > COPIED_FOR_SOCKET && frame.kind != Kind::Tag)
         else {
             self.append_frame(frame);
             return true;
@@ -68,7 +68,7 @@ impl Outbox {
     fn lend(&mut self, payload: Part<'_>) {
         self.append(8).write(&header(Kind::More, payload.len));
         for span in payload.buffer.spans(payload.offset, payload.len) {
-            if span.len() <= COPIED {
+            if span.len() <= COPIED_FOR_SOCKET {
                 self.append(span.len()).write(span.bytes());
             } else {
                 self.runs.push_back(Run::Lent(span));

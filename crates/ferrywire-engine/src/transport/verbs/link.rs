@@ -80,7 +80,7 @@ impl VerbsLink {
                 (Span::of_vec(&mut self.short), None)
             } else {
                 let Some((buffer, space, key)) = queues.lend(self.held.len()) else { break };
-                self.held.push_back((self.queue.posted().wrapping_add(len as u32 + 1), buffer));
+                self.held.push_back((self.queue.posted.wrapping_add(len as u32 + 1), buffer));
                 (space, Some(key))
             };
             let bytes = self.outbox.pack(space);
@@ -123,7 +123,7 @@ impl VerbsLink {
     }
 
     pub(crate) fn on_sent(&mut self, port_queues: &mut [PortQueues], count: u32) {
-        self.queue.note_ended(count);
+        self.queue.ended = count;
         while let Some((_, buffer)) = self.held.pop_front_if(|(at, _)| self.queue.has_ended(*at)) {
             port_queues[self.queues].give_back(buffer);
         }
@@ -172,7 +172,7 @@ impl Transport for VerbsLink {
         if let Some((_, reached)) = self.receipt.take_if(|(at, _)| self.queue.has_ended(*at)) {
             self.delivered = reached;
         }
-        if self.queue.has_ended(self.queue.posted()) {
+        if self.queue.has_ended(self.queue.posted) {
             self.delivered = self.written;
         }
         if self.delivered < mark && mark <= self.written && self.receipt.is_none() {
@@ -181,7 +181,7 @@ impl Transport for VerbsLink {
                 // A queue pair that refuses this has failed, and its completions say so.
                 let _ = self.queue.post(&[marker], true);
             }
-            self.receipt = self.queue.is_signalled().then(|| (self.queue.posted(), self.written));
+            self.receipt = self.queue.is_signalled().then_some((self.queue.posted, self.written));
         }
         self.delivered >= mark
     }

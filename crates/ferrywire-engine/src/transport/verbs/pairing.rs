@@ -203,7 +203,7 @@ impl Pairing {
     /// A probe that fails needs no call: it runs out of time.
     pub(crate) fn on_probe_answered(&mut self, serial: u32, count: u32) {
         let named = self.rails.iter_mut().flatten().find(|rail| rail.queue.serial == serial);
-        named.into_iter().for_each(|rail| rail.queue.note_ended(count));
+        named.into_iter().for_each(|rail| rail.queue.ended = count);
     }
 
     /// Ends the probing if every answer is in or the time is up. The delay may have been this worker's, so time counts
@@ -212,7 +212,7 @@ impl Pairing {
         const SILENT: Error =
             Error::new(ErrorKind::Unreachable, "the peer's RDMA port did not answer a probe");
         let Stage::Probes { deadline } = self.stage else { return Ok(()) };
-        let answered = |rail: &Rail| rail.queue.has_ended(rail.queue.posted());
+        let answered = |rail: &Rail| rail.queue.has_ended(rail.queue.posted);
         let late = idle && site.now >= deadline;
         if !late && !self.rails.iter().flatten().all(answered) {
             return Ok(());

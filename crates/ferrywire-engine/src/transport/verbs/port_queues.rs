@@ -10,7 +10,7 @@ use crate::kinds::Path;
 use crate::os::clock::Millis;
 use crate::os::mapping::{Mapping, SharedFile};
 use crate::os::poller::{OWN, Poller, Watched};
-use crate::report::warn_once;
+use crate::report::warn_slower;
 use crate::span::Span;
 use crate::verbs::{CHAIN, Completions, Pin, Port, QueuePair, Rights, SharedReceives};
 
@@ -125,7 +125,7 @@ impl Pool {
         let mut pool = sized(POOL_SIZES[0]);
         for incoming in &POOL_SIZES[1..] {
             let Err(error) = pool else { break };
-            pool = sized(*incoming).inspect(|_| warn_once(Path::VerbsRdma, error));
+            pool = sized(*incoming).inspect(|_| warn_slower(Path::VerbsRdma, error));
         }
         pool
     }

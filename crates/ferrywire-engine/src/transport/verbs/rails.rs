@@ -11,12 +11,11 @@ use slotmap::{DefaultKey, SlotMap};
 use super::port_queues::PortQueues;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Direction;
+use crate::policy::tuning::STRIPE;
 use crate::span::Span;
 use crate::verbs::{CHAIN, Operation, Port, QueuePair, Request, Route};
 use crate::wire::verbs::{Notice, PerRail, RAILS};
 
-/// The most bytes in one request, so that a long job is shared evenly between rails.
-const STRIPE: usize = 512 << 10;
 const BROKEN: Error = Error::new(ErrorKind::ConnectionReset, "the RDMA connection broke");
 
 /// One read or write.
@@ -116,7 +115,7 @@ impl Rail {
             Direction::Write => Operation::Write { address, key: remote },
         };
         self.chain.push(Request { operation, local: copy.map_or(local, |(_, copy)| copy), key });
-        let count = self.queue.posted().wrapping_add(self.chain.len() as u32);
+        let count = self.queue.posted.wrapping_add(self.chain.len() as u32);
         self.pieces.push_back(Piece { count, job: id, local, copy });
         (at.cursor, at.pieces) = (at.cursor + local.len(), at.pieces + 1);
         self.load += local.len();
@@ -219,7 +218,7 @@ impl Rails {
             return self.renew(port_queues, index, error);
         }
         while let Some(rail) = &mut self.rails[index] {
-            rail.queue.note_ended(count);
+            rail.queue.ended = count;
             let ended = rail.pieces.pop_front_if(|piece| rail.queue.has_ended(piece.count));
             let Some(piece) = ended else { break };
             rail.load -= piece.local.len();

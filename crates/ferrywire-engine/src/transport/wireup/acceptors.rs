@@ -9,7 +9,7 @@ use crate::ids::{ListenerId, PeerId, PendingId};
 use crate::kinds::Path;
 use crate::os::local_socket::LocalSocket;
 use crate::os::tcp_socket::TcpSocket;
-use crate::report::warn_once;
+use crate::report::warn_slower;
 use crate::transport::links::Links;
 use crate::transport::shm::ring_file;
 use crate::transport::tcp::Greeter;
@@ -35,7 +35,7 @@ impl Wireup {
         };
         if allowed.shm {
             recoverable(
-                self.open_local_acceptor(links).inspect_err(|&error| warn_once(Path::Shm, error)),
+                self.open_local_acceptor(links).inspect_err(|&error| warn_slower(Path::Shm, error)),
             )?;
         }
         let mut ips: Vec<IpAddr> =

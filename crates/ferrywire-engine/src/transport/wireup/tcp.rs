@@ -12,8 +12,8 @@ use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::peer::Peer;
 use crate::transport::tcp::{Dial, Dialled};
-use crate::wire::Address;
-use crate::wire::greeting::{Greeting, Purpose, Secret, prove, same};
+use crate::wire::greeting::{Greeting, Purpose, prove, same};
+use crate::wire::{Address, Secret};
 
 /// A dial says one hello at each address, and may try again. More copies of it than that are replays.
 const MAX_COPIES: usize = 2 * Address::MAX_SOCKETS;
