@@ -23,19 +23,9 @@ pub(crate) fn locate(address: usize) -> Option<Location> {
         .inspect(preparation::admit)
 }
 
-/// Whether `address` is ordinary host memory.
+/// Whether `address` is ordinary host memory, as far as can be told without asking a driver.
 #[inline(always)]
 pub(crate) fn is_plain(address: usize) -> bool {
-    #[inline(never)]
-    fn ask(address: usize) -> bool {
-        locate(address).is_none()
-    }
-    installed().plain.is_none() || ask(address)
-}
-
-/// Whether that is so without asking a driver.
-#[inline(always)]
-pub(crate) fn is_plainly_plain(address: usize) -> bool {
     INSTALLED.get().is_some_and(|installed| {
         installed.plain.as_ref().is_none_or(|plain| plain.contains(address))
     })

@@ -34,7 +34,7 @@ pub use installed::{GpuInfo, gpu_vendors, gpus};
 pub(crate) use issue::Route;
 pub(crate) use lane::Lane;
 pub(crate) use lanes::Lanes;
-pub(crate) use locate::{is_plain, is_plainly_plain, locate, span_at};
+pub(crate) use locate::{is_plain, locate, span_at};
 pub(crate) use memory::GpuMemory;
 pub(crate) use preparation::prepare_current_context;
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};

@@ -15,7 +15,7 @@ impl HostBytes {
     /// The longest payload that the tiny sends take.
     pub const TINY: usize = Span::TINY;
 
-    /// `None` unless it is ordinary host memory. No driver is asked if it is `known` to be.
+    /// `None` unless it is `known` to be ordinary host memory, or that can be told without asking a driver.
     ///
     /// # Safety
     /// As for [`super::Buffer::new`].
@@ -28,19 +28,5 @@ impl HostBytes {
         // SAFETY: the caller's promise.
         let span = plain.then(|| unsafe { Span::new(address as usize, len) })?;
         Some(Self { span, kind: MemoryKind::Host })
-    }
-
-    /// The same if that can be told with no call at all.
-    ///
-    /// # Safety
-    /// As for [`super::Buffer::new`].
-    #[inline(always)]
-    #[allow(unsafe_code)]
-    pub unsafe fn evident(address: *mut u8, len: usize, known: bool) -> Option<Self> {
-        if !(known || gpu::is_plainly_plain(address as usize)) {
-            return None;
-        }
-        // SAFETY: the caller's promise.
-        unsafe { Self::new(address, len, true) }
     }
 }

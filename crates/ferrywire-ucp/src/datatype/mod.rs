@@ -86,7 +86,7 @@ impl Data {
         self.bytes(Datatype::of(param).contiguous_len(count)?, said_to_be_host(param)).ok()
     }
 
-    /// The same for the short path, which takes ordinary host memory only.
+    /// The same for the short path, which takes host memory that no driver need be asked about.
     #[inline(always)]
     pub fn short(self, count: usize, param: Param) -> Option<HostBytes> {
         if param.has(UCP_OP_ATTR_FIELD_MEMH | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
@@ -108,7 +108,7 @@ impl Data {
         }
         let len = Datatype::of(param).contiguous_len(count).filter(|&len| len <= most)?;
         // SAFETY: UCP's contract.
-        unsafe { HostBytes::evident(self.0.cast(), len, said_to_be_host(param)) }
+        unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
     /// Contiguous memory in the GPU allocation that the engine's last put or get has used.
