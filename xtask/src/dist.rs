@@ -110,7 +110,12 @@ pub fn build(package: &str, profile: Profile) -> Result<PathBuf> {
         Profile::Dev => ("dev", "debug"),
         Profile::Release => ("release", "release"),
     };
-    run(workspace::cargo().args(["build", "--package", package, "--profile", name]))?;
+    // The tests' own selection. Any other has other features, for which the engine would be compiled again.
+    let selection = match (profile, workspace::foreign_triple()) {
+        (Profile::Dev, None) => ["--workspace", "--all-targets"],
+        _ => ["--package", package],
+    };
+    run(workspace::cargo().args(["build", "--profile", name]).args(selection))?;
     Ok(workspace::target().join(workspace::foreign_triple().unwrap_or_default()).join(folder))
 }
 
