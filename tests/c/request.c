@@ -212,3 +212,19 @@ CASE(request_query, UCX | ONCE | KINDS) {
     EXPECT(in, theirs(0));
     DROP(out), DROP(in);
 }
+
+/* MPICH does this when it cancels a send on MPI_COMM_SELF. */
+CASE(request_cancel_ignores_what_is_no_request, ONCE) {
+    buffer_t out = filled(from, 288, mine(0)), in = blank(to, 288);
+    ucs_status_ptr_t receiving = irecv(in, 1);
+    uint64_t junk[32];
+    for (int byte = 0; byte < 256; byte++) {
+        memset(junk, byte, sizeof junk);
+        ucp_request_cancel(worker, &junk[16]);
+    }
+    barrier();
+    DONE(isend(out, 1));
+    DONE(receiving);
+    EXPECT(in, theirs(0));
+    DROP(out), DROP(in);
+}

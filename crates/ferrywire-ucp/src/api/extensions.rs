@@ -88,7 +88,7 @@ extern "C" fn ferrywire_request_set_timeout(
         // One that is too long to count never passes.
         let timeout = Duration::try_from_secs_f64(seconds.max(0.0)).ok();
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        if let Some((op, deadline)) = request.op().zip(deadline) {
+        if let Some((op, deadline)) = request.op(&worker.requests).zip(deadline) {
             worker.engine().expire_at(op, request.token(), deadline);
         }
         Ok(())

@@ -281,9 +281,12 @@ impl Request {
         (status, (status != Status::IN_PROGRESS).then(|| unsafe { self.header().stage.get().info }))
     }
 
-    /// The engine's operation, while there is one to cancel.
-    pub fn op(self) -> Option<OpId> {
-        let header = self.header();
+    /// The engine's operation, while there is one to cancel. It is `None` unless the request is of `pool`'s worker:
+    /// cancelling a send on `MPI_COMM_SELF`, MPICH can pass a pointer that is no request at all.
+    pub fn op(self, pool: &Pool) -> Option<OpId> {
+        // SAFETY: any bytes make a raw pointer.
+        let owner = unsafe { (*self.0.as_ptr()).pool };
+        let header = ptr::eq(owner, pool).then(|| self.header())?;
         // SAFETY: `cancelable` says which field is in use.
         header.cancelable.get().then(|| unsafe { header.stage.get().op })
     }

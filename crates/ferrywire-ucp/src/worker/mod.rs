@@ -42,7 +42,7 @@ pub struct Options {
 pub struct Worker {
     wakeup: Wakeup,
     engine: ferrywire_engine::Worker,
-    requests: Pool,
+    pub requests: Pool,
     /// Whether a copy made for `UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL` is still on its way.
     copy_in_flight: Cell<bool>,
     inbox: RefCell<Inbox>,

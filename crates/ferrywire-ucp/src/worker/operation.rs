@@ -176,7 +176,7 @@ impl Worker {
     }
 
     pub fn cancel(&self, request: Request) {
-        if let Some(op) = request.op() {
+        if let Some(op) = request.op(&self.requests) {
             self.engine.cancel(op, request.token(), self);
         }
     }
