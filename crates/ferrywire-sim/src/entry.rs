@@ -11,7 +11,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 use ferrywire_sys::cuda::*;
 
 use crate::calls::Calls;
-use crate::gpu::{self, CaptureMode, DEVICES, Device, Error, Gpu, Result, require};
+use crate::gpu::{self, CaptureMode, Device, Error, Gpu, Result, require};
 
 const DEVICE_NAME: &str = "Simulated GPU";
 
@@ -75,13 +75,14 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
 
 /// The variable lists indices or UUID prefixes, and ends at the first that names nothing.
 pub fn visible_devices(variable: &str) -> Vec<Device> {
-    let Ok(list) = std::env::var(variable) else { return (0..DEVICES).collect() };
+    let installed = gpu::installed_devices();
+    let Ok(list) = std::env::var(variable) else { return (0..installed).collect() };
     let named = |name: &str| match name.strip_prefix("GPU-") {
-        Some(prefix) => (0..DEVICES).find(|&device| {
+        Some(prefix) => (0..installed).find(|&device| {
             let digits = format!("{:032x}", u128::from_be_bytes(gpu::uuid(device)));
             digits.starts_with(&prefix.replace('-', ""))
         }),
-        None => name.parse().ok().filter(|&device| device < DEVICES),
+        None => name.parse().ok().filter(|&device| device < installed),
     };
     list.split(',').map_while(|name| named(name.trim())).collect()
 }
@@ -107,6 +108,7 @@ pub fn code(result: Result) -> CUresult {
         Error::AlreadyRegistered => CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED,
         Error::NotRegistered => CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED,
         Error::NotSupported => CUDA_ERROR_NOT_SUPPORTED,
+        Error::NoPeerAccess => CUDA_ERROR_PEER_ACCESS_UNSUPPORTED,
         Error::CaptureUnsupported => CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
         Error::CaptureSpoiled => CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
         Error::CaptureImplied => CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,

@@ -4,9 +4,10 @@ use std::ffi::{c_int, c_uint};
 
 use ferrywire_sys::cuda::*;
 
+use super::newer::version;
 use super::{Out, entry_points, put, serve};
 use crate::entry::write_name;
-use crate::gpu::{self, Handle};
+use crate::gpu::{self, Handle, require};
 
 entry_points! {
     fn cuDeviceGetCount(gpu, count: Out<c_int>) {
@@ -25,6 +26,12 @@ entry_points! {
 
     fn cuDeviceGetUuid_v2(gpu, uuid: Out<CUuuid>, device: CUdevice) {
         put(uuid, || Ok(CUuuid { bytes: gpu::uuid(gpu.device(device)?) }))
+    }
+
+    fn cuDeviceGetAttribute(gpu, value: Out<c_int>, attribute: c_uint, device: CUdevice) {
+        gpu.device(device)?;
+        require(attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED && version() >= 12030)?;
+        put(value, || Ok(gpu::is_multiplexed().into()))
     }
 
     fn cuDevicePrimaryCtxGetState(gpu, device: CUdevice, flags: Out<c_uint>, active: Out<c_int>) {
@@ -79,6 +86,7 @@ entry_points! {
 
     fn cuCtxGetId(gpu, context: Handle, id: Out<u64>) {
         let context = if context == 0 { gpu.top() } else { context };
+        gpu.follow(context)?;
         put(id, || Ok(gpu.context(context)?.id))
     }
 

@@ -2,13 +2,13 @@
 
 use std::ffi::{c_char, c_uint, c_void};
 
+use ferrywire_sys::copy_kernel::{Launch, THREADS};
 use ferrywire_sys::cuda::*;
 
 use super::{Out, array, entry_points, put, serve, text};
 use crate::gpu::SourceRead::{DuringCall, InStreamOrder};
-use crate::gpu::{Error, Gpu, Handle, MAX_PIECES, Piece, Result, require};
+use crate::gpu::{Error, Gpu, Handle, Piece, Result, require};
 
-const MAX_BLOCK_THREADS: u64 = 1024;
 const MAX_PITCH: usize = i32::MAX as usize;
 
 entry_points! {
@@ -32,6 +32,20 @@ entry_points! {
     fn cuMemcpyAsync(gpu, dst: u64, src: u64, len: usize, stream: Handle) {
         // SAFETY: the caller vouches for pageable memory.
         unsafe { gpu.copy_async(&[Piece { dst, src, len }], stream) }
+    }
+
+    fn cuMemcpyPeerAsync(gpu, dst: u64, dst_context: Handle, src: u64, src_context: Handle, len: usize, stream: Handle) {
+        gpu.copy_between(Piece { dst, src, len }, [dst_context, src_context], stream)
+    }
+
+    fn cuStreamWriteValue32_v2(gpu, stream: Handle, address: u64, value: u32, flags: c_uint) {
+        require(flags == 0)?;
+        gpu.write_value(address, &value.to_ne_bytes(), stream)
+    }
+
+    fn cuStreamWriteValue64_v2(gpu, stream: Handle, address: u64, value: u64, flags: c_uint) {
+        require(flags == 0)?;
+        gpu.write_value(address, &value.to_ne_bytes(), stream)
     }
 
     fn cuMemcpy2DAsync_v2(gpu, copy: Option<&CUDA_MEMCPY2D>, stream: Handle) {
@@ -85,14 +99,13 @@ entry_points! {
         block_z: c_uint,
         _shared_bytes: c_uint,
         stream: Handle,
-        params: Option<&Option<&[Piece; MAX_PIECES]>>,
+        params: Option<&Option<&Launch>>,
         extra: *const c_void,
     ) {
-        let threads = (u64::from(block_x) * u64::from(block_y)).saturating_mul(block_z.into());
-        require((1..=MAX_BLOCK_THREADS).contains(&threads) && extra.is_null())?;
-        require((1..=i32::MAX as c_uint).contains(&grid_x) && grid_y > 0 && grid_z > 0)?;
-        let pieces = params.and_then(|pieces| (*pieces)?.get(..grid_y as usize));
-        gpu.launch(function, pieces.ok_or(Error::InvalidValue)?, stream)
+        require((block_x as usize, block_y, block_z, grid_z) == (THREADS, 1, 1, 1) && extra.is_null())?;
+        require((1..=u16::MAX.into()).contains(&(u64::from(grid_x) * u64::from(grid_y))))?;
+        let launch = params.and_then(|launch| *launch).ok_or(Error::InvalidValue)?;
+        gpu.launch(function, *launch, grid_y as usize, stream)
     }
 }
 

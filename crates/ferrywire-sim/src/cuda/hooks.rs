@@ -26,6 +26,11 @@ extern "C" fn ferrywire_sim_misuses() -> u64 {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn ferrywire_sim_default_queries() -> u64 {
+    driver().gpu.as_ref().map_or(0, |gpu| gpu.default_queries)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn ferrywire_sim_stop_spinning() {
     if let Some(gpu) = &mut driver().gpu {
         gpu.stop_spinning();
@@ -34,7 +39,11 @@ extern "C" fn ferrywire_sim_stop_spinning() {
 
 entry_points! {
     fn ferrywire_sim_spin(gpu, stream: Handle) {
-        gpu.spin(stream)
+        gpu.spin(stream, false)
+    }
+
+    fn ferrywire_sim_fill(gpu, stream: Handle) {
+        gpu.spin(stream, true)
     }
 
     fn ferrywire_sim_linger(gpu, stream: Handle) {

@@ -9,7 +9,7 @@ use crate::gpu::{
     CAPACITY, Device, Error, Export, GRANULARITY, Gpu, Handle, Kind, Region, Result, require,
 };
 
-/// Stands for device 0's default pool. Nothing accepts a pool handle.
+/// Stands for device 0's default pool, which no call accepts.
 const FIRST_POOL: u64 = 0x800;
 
 entry_points! {
@@ -77,7 +77,7 @@ entry_points! {
 
     fn cuMemCreate(gpu, handle: Out<Handle>, len: usize, prop: Option<&CUmemAllocationProp>, flags: u64) {
         require(flags == 0)?;
-        put(handle, || gpu.create_physical(len, placement(gpu, prop)?))
+        put(handle, || gpu.create_physical(len, placement(gpu, prop)?, prop.map_or(0, |prop| prop.requestedHandleTypes)))
     }
 
     fn cuMemRelease(gpu, handle: Handle) {
@@ -194,8 +194,15 @@ fn attribute(gpu: &mut Gpu, name: CUpointer_attribute, address: u64) -> Result<V
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR => range.map_or(Unwritten, |(start, _)| Wide(start)),
         CU_POINTER_ATTRIBUTE_RANGE_SIZE => range.map_or(Unwritten, |(_, len)| Wide(len as u64)),
         CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE => Wide(
-            region.filter(|_| is(Kind::Pool)).map_or(0, |region| FIRST_POOL + region.device as u64),
+            region
+                .filter(|_| is(Kind::Pool))
+                .map_or(0, |region| region.pool.max(FIRST_POOL + region.device as u64)),
         ),
+        CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES => {
+            Wide(region.map_or(0, |at| at.shared_as.into()))
+        }
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR => Wide(region.map_or(0, |region| region.start)),
+        CU_POINTER_ATTRIBUTE_MAPPING_SIZE => Wide(region.map_or(0, |region| region.len as u64)),
         _ => return Err(Error::InvalidValue),
     })
 }
@@ -206,7 +213,7 @@ fn placement(gpu: &Gpu, prop: Option<&CUmemAllocationProp>) -> Result<Option<Dev
 }
 
 /// A device, or none for the host.
-fn location(gpu: &Gpu, location: CUmemLocation) -> Result<Option<Device>> {
+pub(super) fn location(gpu: &Gpu, location: CUmemLocation) -> Result<Option<Device>> {
     match location.r#type {
         CU_MEM_LOCATION_TYPE_DEVICE => gpu.device(location.id).map(Some),
         CU_MEM_LOCATION_TYPE_HOST_NUMA => Ok(None),

@@ -6,6 +6,7 @@ mod copy;
 mod hooks;
 mod memory;
 mod newer;
+mod sharing;
 mod stream;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint};

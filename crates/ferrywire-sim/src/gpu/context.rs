@@ -85,13 +85,19 @@ impl Gpu {
     }
 
     pub fn push(&mut self, context: Handle) -> Result {
+        self.follow(context)?;
+        self.contexts.stack().push(context);
+        Ok(())
+    }
+
+    /// For a call that a real driver serves from the memory behind the handle.
+    pub fn follow(&mut self, context: Handle) -> Result {
         let slot = self.contexts.slot(context)?;
         if slot >= DEVICES && !self.contexts.slots[slot].alive {
             self.misuse(format_args!(
                 "was given a destroyed context: a real driver uses freed memory"
             ));
         }
-        self.contexts.stack().push(context);
         Ok(())
     }
 

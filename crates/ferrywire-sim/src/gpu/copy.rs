@@ -11,8 +11,7 @@ use super::pages::is_hole;
 use super::stream::Work;
 use super::{Error, Gpu, Handle, Kind, Region, Result, require};
 
-/// One contiguous copy. It is laid out as the copy kernel's parameter is.
-#[repr(C)]
+/// One contiguous copy.
 #[derive(Clone, Copy)]
 pub struct Piece {
     pub dst: u64,
@@ -83,6 +82,7 @@ impl Gpu {
     /// Pageable addresses are valid for their row's length.
     pub unsafe fn copy_async(&mut self, rows: &[Piece], stream: Handle) -> Result {
         let (stream, context) = self.stream_for_work(stream)?;
+        rows.iter().try_for_each(|row| self.check_plain_copy(row, context))?;
         if let [first, .., last] = rows {
             // The gaps between rows must lie in the same allocation too.
             for (first, end) in [(first.dst, last.dst), (first.src, last.src)] {
@@ -145,13 +145,86 @@ impl Gpu {
     /// Moves the bytes, or faults the context.
     pub(super) fn perform(&mut self, transfer: &Transfer, context: Handle) {
         if self.usable(context).is_ok() && self.move_bytes(transfer, context).is_none() {
-            self.misuse(format_args!(
-                "found that queued work touched memory its context cannot reach"
-            ));
-            if let Ok(context) = self.context(context) {
-                context.faulted = true;
-            }
+            self.fault(context);
         }
+    }
+
+    pub(super) fn fault(&mut self, context: Handle) {
+        self.misuse(format_args!("found that queued work touched memory its context cannot reach"));
+        if let Ok(context) = self.context(context) {
+            context.faulted = true;
+        }
+    }
+
+    /// Reads an aligned word as a kernel of `context` would.
+    pub(super) fn load(&mut self, address: usize, context: Handle) -> Option<u64> {
+        self.word(address, context).map(|word| word.load(Ordering::Acquire))
+    }
+
+    pub(super) fn store(&mut self, address: usize, value: u64, context: Handle) -> Option<()> {
+        self.word(address, context).map(|word| word.store(value, Ordering::Release))
+    }
+
+    fn word(&mut self, address: usize, context: Handle) -> Option<&AtomicU64> {
+        let spans = self.spans(Side::Kernel(address as u64), 8, context)?;
+        let word = spans.first().filter(|_| address.is_multiple_of(8))?.0;
+        // SAFETY: the word lies in a live region, and is aligned.
+        Some(unsafe { AtomicU64::from_ptr(word as *mut u64) })
+    }
+
+    /// Writes `bytes` in stream order, with no kernel.
+    pub fn write_value(&mut self, address: u64, bytes: &[u8], stream: Handle) -> Result {
+        let (stream, context) = self.stream_for_work(stream)?;
+        let (dst, len) = (Side::Kernel(address), bytes.len());
+        require(address.is_multiple_of(len as u64))?;
+        self.check(dst, len, context)?;
+        self.enqueue(
+            stream,
+            Work::Transfer(Transfer { dst, src: Source::Staged(bytes.into()), len }),
+        );
+        Ok(())
+    }
+
+    /// A copy between the memory of two contexts, which needs no peer access.
+    pub fn copy_between(&mut self, piece: Piece, contexts: [Handle; 2], stream: Handle) -> Result {
+        let (stream, context) = self.stream_for_work(stream)?;
+        for (address, named) in [piece.dst, piece.src].into_iter().zip(contexts) {
+            let device = self.context(named)?.device;
+            require(self.region(address).is_some_and(|region| region.device == device))?;
+            self.check(Side::Engine(address), piece.len, context)?;
+        }
+        let (dst, src) = (Side::Engine(piece.dst), Source::Memory(Side::Engine(piece.src)));
+        self.enqueue(stream, Work::Transfer(Transfer { dst, src, len: piece.len }));
+        Ok(())
+    }
+
+    /// Whether the driver would make the copy with a kernel, as it does within one device and for managed memory.
+    pub(super) fn takes_a_kernel(&self, transfer: &Transfer) -> bool {
+        let Source::Memory(src) = transfer.src else { return false };
+        let device = |side: Side| self.device_region(side.address()).map(|at| at.owner());
+        let is_managed =
+            |side: Side| self.region(side.address()).is_some_and(|at| at.kind == Kind::Managed);
+        is_managed(src)
+            || is_managed(transfer.dst)
+            || device(src).is_some_and(|src| device(transfer.dst) == Some(src))
+    }
+
+    fn device_region(&self, address: u64) -> Option<&Region> {
+        self.region(address).filter(|region| !region.on_host() && region.kind != Kind::Managed)
+    }
+
+    /// Only the peer call copies between two devices' memory that the context has not mapped both of.
+    fn check_plain_copy(&mut self, piece: &Piece, context: Handle) -> Result {
+        let device = self.context(context)?.device;
+        if let [Some(dst), Some(src)] = [piece.dst, piece.src].map(|at| self.device_region(at))
+            && self.blocks.is_none()
+            && dst.device != src.device
+            && !(dst.mapped_in(context, device) && src.mapped_in(context, device))
+        {
+            self.misuse(format_args!("was given memory of two devices, but not their contexts"));
+            return Err(Error::InvalidValue);
+        }
+        Ok(())
     }
 
     /// Queues all of the copies, or none.
@@ -217,7 +290,7 @@ impl Gpu {
         offset as usize + len <= region.len && file.is_some_and(|file| is_hole(file, offset, len))
     }
 
-    fn move_bytes(&mut self, transfer: &Transfer, context: Handle) -> Option<()> {
+    pub(super) fn move_bytes(&mut self, transfer: &Transfer, context: Handle) -> Option<()> {
         let mut targets = self.spans(transfer.dst, transfer.len, context)?;
         let mut sources = match transfer.src {
             Source::Memory(src) => {

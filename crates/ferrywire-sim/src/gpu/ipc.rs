@@ -4,19 +4,20 @@
 //! allocation is alive. Once open, the memory outlives the exporter's free, and the exporter itself.
 
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::{Arc, Weak};
 
-use super::ledger::Claim;
+use super::ledger::{self, Claim};
 use super::memory::Backing;
-use super::pages::Mapping;
-use super::{Error, Gpu, Kind, Region, Result};
+use super::pages::{Mapping, memory_file};
+use super::topology::has_peer_access;
+use super::{Device, Error, Gpu, Kind, Region, Result};
 
 /// Names a whole allocation to other processes.
 #[derive(Clone, Copy)]
 pub struct Export {
-    process: u64,
+    pub(super) process: u64,
     descriptor: u64,
     file_system: u64,
     inode: u64,
@@ -25,6 +26,38 @@ pub struct Export {
 }
 
 impl Export {
+    pub(super) fn of(backing: &Backing) -> Result<Self> {
+        let Backing { pages, file: Some(file), claim: Some(claim) } = backing else {
+            return Err(Error::InvalidValue);
+        };
+        let identity = file.metadata().map_err(|_| Error::OperatingSystem)?;
+        Ok(Self {
+            process: own_process(),
+            descriptor: file.as_raw_fd() as u64,
+            file_system: identity.dev(),
+            inode: identity.ino(),
+            len: pages.len as u64,
+            claim: claim.start,
+        })
+    }
+
+    pub(super) fn device(self) -> Device {
+        ledger::device_of(self.claim)
+    }
+
+    /// A descriptor that stands for it in any process that it is passed to.
+    pub fn to_descriptor(self) -> Result<OwnedFd> {
+        let file = memory_file(0)?;
+        file.write_all_at(&self.to_bytes(), 0).map_err(|_| Error::OperatingSystem)?;
+        Ok(file.into())
+    }
+
+    pub fn from_descriptor(file: &File) -> Result<Self> {
+        let mut bytes = [0; 64];
+        file.read_exact_at(&mut bytes, 0).map_err(|_| Error::InvalidValue)?;
+        Self::from_bytes(&bytes)
+    }
+
     pub fn to_bytes(self) -> [u8; 64] {
         let words = self.words();
         std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
@@ -82,30 +115,28 @@ impl Gpu {
     pub fn export(&mut self, address: u64) -> Result<Export> {
         self.current()?;
         let region = self.region(address).filter(|region| region.kind == Kind::Device);
-        let Some(Backing { pages, file: Some(file), claim: Some(claim) }) =
-            region.and_then(|region| region.backing.as_deref())
-        else {
-            return Err(Error::InvalidValue);
-        };
-        let identity = file.metadata().map_err(|_| Error::OperatingSystem)?;
-        Ok(Export {
-            process: own_process(),
-            descriptor: file.as_raw_fd() as u64,
-            file_system: identity.dev(),
-            inode: identity.ino(),
-            len: pages.len as u64,
-            claim: claim.start,
-        })
+        Export::of(region.and_then(|at| at.backing.as_deref()).ok_or(Error::InvalidValue)?)
+    }
+
+    /// The memory of another process, which this one holds once however often it maps it.
+    pub(super) fn open(&mut self, export: Export) -> Result<Arc<Backing>> {
+        if export.process == own_process() {
+            return Err(Error::InvalidContext);
+        }
+        self.opened.retain(|_, backing| backing.strong_count() != 0);
+        let held = self.opened.get(&export.claim).and_then(Weak::upgrade);
+        let backing = held.map_or_else(|| export.open(), Ok)?;
+        self.opened.insert(export.claim, Arc::downgrade(&backing));
+        Ok(backing)
     }
 
     /// Opening again in the same context counts a reference. Only one context of a device may map memory of
     /// one process at a time.
     pub fn import(&mut self, export: Export) -> Result<u64> {
         let (context, device) = (self.current()?, self.current_device()?);
-        if export.process == own_process() {
-            return Err(Error::InvalidContext);
+        if !has_peer_access(device, export.device()) {
+            return Err(Error::NoPeerAccess);
         }
-        let mut held = None;
         for region in self.regions.values_mut() {
             let Kind::Imported { process, key, opens } = &mut region.kind else { continue };
             if *process == export.process
@@ -113,15 +144,12 @@ impl Gpu {
                 && region.context != Some(context)
             {
                 return Err(Error::InvalidHandle);
-            } else if *key != export.inode {
-                continue;
-            } else if region.context == Some(context) {
+            } else if *key == export.inode && region.context == Some(context) {
                 *opens += 1;
                 return Ok(region.start);
             }
-            held = region.backing.clone();
         }
-        let backing = held.map_or_else(|| export.open(), Ok)?;
+        let backing = self.open(export)?;
         self.place(
             Kind::Imported { process: export.process, key: export.inode, opens: 1 },
             context,

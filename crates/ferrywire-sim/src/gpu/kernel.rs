@@ -2,20 +2,26 @@
 //!
 //! A module's handle also stands for its kernel.
 
+use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch};
+
 use super::copy::{Side, Source, Transfer};
 use super::stream::Work;
-use super::{Error, Gpu, Handle, Piece, Result};
+use super::{Error, Gpu, Handle, Result, require};
 
-const KERNEL: &str = "ferrywire_copy_pieces";
+/// For how many queries a launch waits for its signals.
+const PATIENCE: u32 = 64;
 
-/// How many pieces the kernel's parameter holds.
-pub const MAX_PIECES: usize = 128;
+pub struct Queued {
+    launch: Launch,
+    rows: usize,
+    patience: u32,
+}
 
 impl Gpu {
     /// Waits for the context's work, as a real driver does.
     pub fn load_module(&mut self, image: &str) -> Result<Handle> {
         self.wait_for_context()?;
-        if !image.contains(KERNEL) {
+        if !image.contains(&*copy_kernel::NAME.to_string_lossy()) {
             return Err(Error::InvalidImage);
         }
         let (module, context) = (self.new_handle(), self.current()?);
@@ -32,21 +38,81 @@ impl Gpu {
 
     pub fn function(&mut self, module: Handle, name: &str) -> Result<Handle> {
         self.check_module(module)?;
-        if name == KERNEL { Ok(module) } else { Err(Error::NotFound) }
+        if name.as_bytes() == copy_kernel::NAME.to_bytes() {
+            Ok(module)
+        } else {
+            Err(Error::NotFound)
+        }
     }
 
     /// A bad address is not noticed here: it faults the context when the kernel runs.
-    pub fn launch(&mut self, function: Handle, pieces: &[Piece], stream: Handle) -> Result {
+    pub fn launch(
+        &mut self,
+        function: Handle,
+        launch: Launch,
+        rows: usize,
+        stream: Handle,
+    ) -> Result {
         let (stream, context) = self.stream_for_work(stream)?;
         if self.check_module(function)? != context {
             return Err(Error::InvalidHandle);
         }
-        // Blocks run in no particular order.
-        for &Piece { dst, src, len } in pieces.iter().rev() {
-            let (dst, src) = (Side::Kernel(dst), Source::Memory(Side::Kernel(src)));
-            self.enqueue(stream, Work::Transfer(Transfer { dst, src, len }));
-        }
+        require(launch.list != 0 || rows <= INLINE_PIECES)?;
+        self.enqueue(stream, Work::Launch(Box::new(Queued { launch, rows, patience: PATIENCE })));
         Ok(())
+    }
+
+    /// Whether the launch at the front of `stream` would still be waiting for a signal. Asking wears its patience out.
+    pub(super) fn launch_waits(&mut self, stream: Handle) -> bool {
+        let (context, Some(Work::Launch(queued))) = self.front(stream) else { return false };
+        queued.patience = queued.patience.saturating_sub(1);
+        let (launch, is_patient) = (queued.launch, queued.patience != 0);
+        is_patient
+            && self.is_revoked(&launch, context) == Some(false)
+            && self.is_signalled(&launch, context) == Some(false)
+    }
+
+    /// Does what the kernel does, or faults the context.
+    pub(super) fn run(&mut self, queued: &Queued, context: Handle) {
+        if self.usable(context).is_ok() && self.try_run(queued, context).is_none() {
+            self.fault(context);
+        }
+    }
+
+    fn try_run(&mut self, Queued { launch, rows, .. }: &Queued, context: Handle) -> Option<()> {
+        if self.is_revoked(launch, context)? {
+            return Some(());
+        }
+        if self.is_signalled(launch, context)? {
+            // Blocks run in no particular order.
+            for row in (0..*rows).rev() {
+                let mut listed =
+                    |field: usize| self.load(launch.list + 24 * row + 8 * field, context);
+                let [dst, src, len] = match launch.pieces.get(row).filter(|_| launch.list == 0) {
+                    Some(piece) => [piece.to, piece.from, piece.len].map(|field| field as u64),
+                    None => [listed(0)?, listed(1)?, listed(2)?],
+                };
+                let (dst, src) = (Side::Kernel(dst), Source::Memory(Side::Kernel(src)));
+                self.move_bytes(&Transfer { dst, src, len: len as usize }, context)?;
+            }
+        } else {
+            self.store(launch.gave_up, launch.serial, context)?;
+        }
+        let words = [(launch.signal.address, launch.signal.value), (launch.done, launch.serial)];
+        let mut wanted = words.into_iter().filter(|&(address, _)| address != 0);
+        wanted.try_for_each(|(address, value)| self.store(address, value, context))
+    }
+
+    fn is_revoked(&mut self, launch: &Launch, context: Handle) -> Option<bool> {
+        let revoked = (self.load(launch.state, context)? >> 32) as u32;
+        Some((launch.serial as u32).wrapping_sub(revoked) as i32 <= 0)
+    }
+
+    fn is_signalled(&mut self, launch: &Launch, context: Handle) -> Option<bool> {
+        let mut waits = launch.waits.iter().filter(|wait| wait.address != 0);
+        waits.try_fold(true, |all, wait| {
+            Some(all && self.load(wait.address, context)? >= wait.value)
+        })
     }
 
     /// Returns the current context, if the module was loaded in it.

@@ -23,7 +23,7 @@ pub const CAPACITY: usize = 16 << 30;
 
 /// Claims start at multiples of this, which keeps them from touching.
 const SLOT: u64 = 2 * CAPACITY as u64;
-const SLOTS_PER_DEVICE: u64 = 1 << 26;
+const SLOTS_PER_DEVICE: u64 = 1 << 25;
 
 /// The descriptor that owns this process's locks.
 static HOLDER: AtomicI32 = AtomicI32::new(-1);
@@ -32,6 +32,11 @@ static FORKED: AtomicBool = AtomicBool::new(false);
 /// Whether this process was forked from one that had started the driver, which makes it unusable.
 pub fn forked() -> bool {
     FORKED.load(Relaxed)
+}
+
+/// The device of the claim that begins at `start`.
+pub fn device_of(start: u64) -> Device {
+    (start / SLOT / SLOTS_PER_DEVICE) as Device
 }
 
 pub struct Ledger {

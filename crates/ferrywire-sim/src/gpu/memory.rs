@@ -7,14 +7,14 @@
 use std::fs::File;
 use std::sync::Arc;
 
-use super::ledger::Claim;
+use super::ledger::{Claim, device_of};
 use super::pages::{Mapping, memory_file};
 use super::stream::Work;
 use super::{Device, Error, GRANULARITY, Gpu, Handle, Result, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Plain device memory: the only kind that can be exported.
+    /// Plain device memory: the only kind that has an IPC handle.
     Device,
     /// Another process's device memory. `key` names the allocation on this machine.
     Imported {
@@ -23,6 +23,10 @@ pub enum Kind {
         opens: u32,
     },
     Pool,
+    /// Another process's, in a pool that was imported. `access` has a bit for each device that may touch it.
+    ImportedFromPool {
+        access: u8,
+    },
     Managed,
     /// One physical piece in a reservation. `access` has a bit for each device that may touch it.
     Virtual {
@@ -43,6 +47,10 @@ pub struct Region {
     /// Pool and virtual memory belong to no context.
     pub context: Option<Handle>,
     pub id: u64,
+    /// The pool that the application made, or zero.
+    pub pool: Handle,
+    /// The sorts of handle as which pool or virtual memory may be exported.
+    pub shared_as: u32,
     /// Whether synchronous copies must have finished when they return.
     pub synchronous: bool,
     /// None if the application owns the pages.
@@ -84,11 +92,19 @@ impl Region {
         match self.kind {
             Kind::Managed | Kind::Pinned | Kind::Registered { portable: true } => true,
             Kind::Pool => self.device == device,
-            Kind::Virtual { access, .. } => access & (1 << device) != 0,
+            Kind::Virtual { access, .. } | Kind::ImportedFromPool { access } => {
+                access & (1 << device) != 0
+            }
             Kind::Device | Kind::Imported { .. } | Kind::Registered { portable: false } => {
                 self.context == Some(context)
             }
         }
+    }
+
+    /// The device that holds the bytes, which for an IPC mapping need not be the one that maps them.
+    pub(super) fn owner(&self) -> Device {
+        let claim = self.backing.as_ref().and_then(|backing| backing.claim.as_ref());
+        claim.map_or(self.device, |claim| device_of(claim.start))
     }
 
     pub(super) fn end(&self) -> u64 {
@@ -148,7 +164,12 @@ impl Gpu {
     }
 
     pub fn free(&mut self, start: u64) -> Result {
-        self.remove(start, |kind| matches!(kind, Kind::Device | Kind::Managed | Kind::Pool))
+        self.remove(start, |kind| {
+            matches!(
+                kind,
+                Kind::Device | Kind::Managed | Kind::Pool | Kind::ImportedFromPool { .. }
+            )
+        })
     }
 
     pub fn free_pinned(&mut self, start: u64) -> Result {
@@ -256,10 +277,25 @@ impl Gpu {
         backing: Option<Arc<Backing>>,
     ) -> Result<u64> {
         let (device, id) = (self.context(context)?.device, self.new_handle());
-        let (context, synchronous) =
-            ((kind != Kind::Pool).then_some(context), kind == Kind::Managed);
-        self.regions
-            .insert(start, Region { start, len, kind, device, context, id, synchronous, backing });
+        let (context, synchronous) = (
+            (!matches!(kind, Kind::Pool | Kind::ImportedFromPool { .. })).then_some(context),
+            kind == Kind::Managed,
+        );
+        self.regions.insert(
+            start,
+            Region {
+                start,
+                len,
+                kind,
+                device,
+                context,
+                id,
+                pool: 0,
+                shared_as: 0,
+                synchronous,
+                backing,
+            },
+        );
         Ok(start)
     }
 }

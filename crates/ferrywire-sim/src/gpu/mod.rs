@@ -1,4 +1,4 @@
-//! The vendor-neutral model: one process's view of a machine with two devices.
+//! The vendor-neutral model: one process's view of a machine with a few devices.
 //!
 //! Handles are numbers that are looked up and never followed, so a stale one is an error and not a
 //! crash. Nothing runs in the background: queued work advances only inside a query or a wait.
@@ -12,18 +12,21 @@ mod kernel;
 mod ledger;
 mod memory;
 mod pages;
+mod pool;
 mod stream;
+mod topology;
 mod virtual_memory;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Weak;
 
 pub use capture::CaptureMode;
 pub use copy::{Piece, SourceRead};
 pub use ipc::Export;
-pub use kernel::MAX_PIECES;
 pub use ledger::{CAPACITY, forked};
 pub use memory::{Kind, Region};
+pub use topology::{installed_devices, is_multiplexed};
 pub use virtual_memory::GRANULARITY;
 
 /// Names a context, stream, event, module or physical allocation.
@@ -32,7 +35,8 @@ pub type Handle = u64;
 /// A device's index on the machine, whatever ordinal this process sees it under.
 pub type Device = usize;
 
-pub const DEVICES: usize = 2;
+/// The most that a machine has.
+pub const DEVICES: usize = 4;
 
 /// A refusal, which each vendor's entry points turn into that vendor's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +57,7 @@ pub enum Error {
     AlreadyRegistered,
     NotRegistered,
     NotSupported,
+    NoPeerAccess,
     CaptureUnsupported,
     CaptureSpoiled,
     CaptureImplied,
@@ -78,9 +83,13 @@ pub struct Gpu {
     blocks: Option<blocks::Blocks>,
     reservations: BTreeMap<u64, pages::Mapping>,
     physical: BTreeMap<Handle, virtual_memory::Physical>,
+    pools: BTreeMap<Handle, pool::Pool>,
+    /// Other processes' memory that is held here, by its claim.
+    opened: BTreeMap<u64, Weak<memory::Backing>>,
     ledger: &'static ledger::Ledger,
     last_handle: Handle,
     misuses: u64,
+    pub default_queries: u64,
     abort_on_misuse: bool,
     /// The entry point being served, for messages.
     call: &'static str,
@@ -103,9 +112,12 @@ impl Gpu {
             blocks: None,
             reservations: BTreeMap::new(),
             physical: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            opened: BTreeMap::new(),
             ledger: ledger::Ledger::open()?,
             last_handle: 0x10_0000,
             misuses: 0,
+            default_queries: 0,
             abort_on_misuse: std::env::var_os("FERRYWIRE_SIM_STRICT").is_some_and(|on| on == "1"),
             call: "",
         })

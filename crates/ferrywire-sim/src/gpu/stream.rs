@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use super::copy::Transfer;
+use super::kernel::Queued;
 use super::{Error, Gpu, Handle, Result, die};
 
 /// Zero, and the handle that both vendors give the legacy default stream.
@@ -38,6 +39,7 @@ pub struct Mark {
 
 pub enum Work {
     Transfer(Transfer),
+    Launch(Box<Queued>),
     Free {
         start: u64,
         id: u64,
@@ -48,8 +50,10 @@ pub enum Work {
         address: u64,
         value: u64,
     },
-    /// An application's kernel that runs until the test ends it.
-    Spin,
+    /// An application's kernel that runs until the test ends it. One that `fills` its device lets no other kernel start.
+    Spin {
+        fills: bool,
+    },
     /// One that outlasts every query, and ends when something waits for it.
     Linger,
     Nothing,
@@ -72,6 +76,7 @@ impl Gpu {
     pub fn query_stream(&mut self, stream: Handle) -> Result {
         let (stream, context) = self.stream(stream)?;
         self.forbid_capture_of(stream)?;
+        self.default_queries += u64::from(stream == self.context(context)?.default_stream);
         let mut marks = self.turns_before(stream);
         marks.push(self.mark(stream));
         self.poll(&marks, context)
@@ -154,9 +159,9 @@ impl Gpu {
         self.find_stream(stream).map(|(_, context)| context)
     }
 
-    pub fn spin(&mut self, stream: Handle) -> Result {
+    pub fn spin(&mut self, stream: Handle, fills: bool) -> Result {
         let (stream, _) = self.stream(stream)?;
-        self.enqueue(stream, Work::Spin);
+        self.enqueue(stream, Work::Spin { fills });
         Ok(())
     }
 
@@ -168,7 +173,9 @@ impl Gpu {
 
     pub fn stop_spinning(&mut self) {
         let queued = self.streams.values_mut().flat_map(|stream| &mut stream.queue);
-        queued.filter(|work| matches!(work, Work::Spin)).for_each(|work| *work = Work::Nothing);
+        queued
+            .filter(|work| matches!(work, Work::Spin { .. }))
+            .for_each(|work| *work = Work::Nothing);
     }
 
     /// As [`Self::find_stream`], for a call that uses the stream.
@@ -286,7 +293,13 @@ impl Gpu {
     fn reach(&mut self, mark: Mark, waits: bool) -> bool {
         while let Some(stream) = self.streams.get(&mark.stream).filter(|s| s.done < mark.count) {
             let blocked = match &stream.queue[0] {
-                Work::Spin => true,
+                Work::Spin { .. } => true,
+                Work::Transfer(transfer) => {
+                    self.is_full(stream.context) && self.takes_a_kernel(transfer)
+                }
+                Work::Launch(_) => {
+                    self.is_full(stream.context) || (!waits && self.launch_waits(mark.stream))
+                }
                 Work::Linger => !waits,
                 &Work::Word { address, value } => {
                     self.host_word(address).is_none_or(|word| word < value)
@@ -302,6 +315,17 @@ impl Gpu {
         true
     }
 
+    fn is_full(&self, context: Handle) -> bool {
+        let mut streams = self.streams.values().filter(|stream| stream.context == context);
+        streams.any(|stream| matches!(stream.queue.front(), Some(Work::Spin { fills: true })))
+    }
+
+    /// A stream's context, and its next work.
+    pub(super) fn front(&mut self, handle: Handle) -> (Handle, Option<&mut Work>) {
+        let stream = self.streams.get_mut(&handle).expect("the stream was looked up");
+        (stream.context, stream.queue.front_mut())
+    }
+
     fn do_next(&mut self, handle: Handle) {
         let stream = self.streams.get_mut(&handle).expect("the stream has work");
         let (work, context) = (stream.queue.pop_front(), stream.context);
@@ -311,6 +335,7 @@ impl Gpu {
         }
         match work {
             Some(Work::Transfer(transfer)) => self.perform(&transfer, context),
+            Some(Work::Launch(queued)) => self.run(&queued, context),
             Some(Work::Free { start, id }) if self.region(start).is_some_and(|r| r.id == id) => {
                 self.regions.remove(&start);
             }

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::ipc::Export;
 use super::memory::Backing;
 use super::pages::Mapping;
 use super::{Device, Error, Gpu, Handle, Kind, Region, Result, require};
@@ -15,6 +16,8 @@ pub struct Physical {
     /// None for host memory.
     device: Option<Device>,
     backing: Arc<Backing>,
+    /// The sorts of handle as which it may be exported.
+    shared_as: u32,
 }
 
 impl Gpu {
@@ -40,15 +43,54 @@ impl Gpu {
     }
 
     /// Physical memory on `device` or, given none, on the host.
-    pub fn create_physical(&mut self, len: usize, device: Option<Device>) -> Result<Handle> {
+    pub fn create_physical(
+        &mut self,
+        len: usize,
+        device: Option<Device>,
+        shared_as: u32,
+    ) -> Result<Handle> {
         require(granular(len))?;
         let backing = match device {
-            Some(device) => Backing::private(len, Some(self.ledger.claim(device, len)?))?,
+            Some(device) if shared_as == 0 => {
+                Backing::private(len, Some(self.ledger.claim(device, len)?))?
+            }
+            Some(device) => Backing::shareable(len, Some(self.ledger.claim(device, len)?))?,
             None => Backing::shareable(len, None)?,
         };
+        Ok(self.add_physical(Physical { device, backing, shared_as }))
+    }
+
+    /// Another reference to the piece that is mapped at `address`.
+    pub fn retain_physical(&mut self, address: u64) -> Result<Handle> {
+        let Some(&Region {
+            kind: Kind::Virtual { on_host, .. },
+            device,
+            shared_as,
+            backing: Some(ref backing),
+            ..
+        }) = self.region(address)
+        else {
+            return Err(Error::InvalidValue);
+        };
+        let (device, backing) = ((!on_host).then_some(device), backing.clone());
+        Ok(self.add_physical(Physical { device, backing, shared_as }))
+    }
+
+    pub fn export_physical(&self, handle: Handle, sort: u32) -> Result<Export> {
+        let physical = self.physical.get(&handle).filter(|at| at.shared_as & sort != 0);
+        Export::of(&physical.ok_or(Error::InvalidValue)?.backing)
+    }
+
+    pub fn import_physical(&mut self, export: Export) -> Result<Handle> {
+        self.check_access(export.device(), export.device())?;
+        let (device, backing) = (Some(export.device()), self.open(export)?);
+        Ok(self.add_physical(Physical { device, backing, shared_as: 0 }))
+    }
+
+    fn add_physical(&mut self, physical: Physical) -> Handle {
         let handle = self.new_handle();
-        self.physical.insert(handle, Physical { device, backing });
-        Ok(handle)
+        self.physical.insert(handle, physical);
+        handle
     }
 
     pub fn release_physical(&mut self, handle: Handle) -> Result {
@@ -57,7 +99,7 @@ impl Gpu {
 
     /// Maps a whole piece, which no device may touch until it is granted access.
     pub fn map(&mut self, start: u64, len: usize, handle: Handle) -> Result {
-        let Physical { device, backing } =
+        let Physical { device, backing, shared_as } =
             self.physical.get(&handle).ok_or(Error::InvalidValue)?.clone();
         require(len == backing.pages.len && granular(start as usize))?;
         let reservation = self.reservation(start).ok_or(Error::InvalidValue)?;
@@ -66,7 +108,7 @@ impl Gpu {
         require(
             self.regions.range(..end).next_back().is_none_or(|(_, known)| known.end() <= start),
         )?;
-        reservation.overlay(start, len, backing.file.as_ref())?;
+        reservation.overlay(start, len, backing.file.as_ref().filter(|_| device.is_none()))?;
         let region = Region {
             start,
             len,
@@ -74,6 +116,8 @@ impl Gpu {
             device: device.unwrap_or(self.visible[0]),
             context: None,
             id: self.new_handle(),
+            pool: 0,
+            shared_as,
             synchronous: false,
             backing: Some(backing),
         };
@@ -83,6 +127,9 @@ impl Gpu {
 
     pub fn set_access(&mut self, start: u64, len: usize, device: Device, allowed: bool) -> Result {
         for piece in self.whole_pieces(start, len)? {
+            if allowed && !self.regions[&piece].on_host() {
+                self.check_access(device, self.regions[&piece].device)?;
+            }
             if let Some(Region { kind: Kind::Virtual { access, .. }, .. }) =
                 self.regions.get_mut(&piece)
             {

@@ -63,7 +63,7 @@ entry_points! {
     // From ROCm 6 on, the descriptions of virtual memory are laid out as CUDA's.
     fn hipMemCreate(gpu, handle: Out<Handle>, len: usize, prop: Option<&CUmemAllocationProp>, _flags: u64) {
         let device = gpu.device(prop.ok_or(Error::InvalidValue)?.location.id)?;
-        put(handle, || gpu.create_physical(len, Some(device)))
+        put(handle, || gpu.create_physical(len, Some(device), 0))
     }
 
     fn hipMemRelease(gpu, handle: Handle) {

@@ -68,7 +68,7 @@ fn a_destroyed_context_gives_its_handle_to_the_next() {
         assert_eq!(application_call("cuCtxDestroy_v2", [context as usize, 0, 0]), 0);
         refused!(CUDA_ERROR_CONTEXT_IS_DESTROYED, cuCtxGetId(context, &mut 0));
         ok!(cuCtxPushCurrent(context));
-        assert_eq!(HOOKS.misuses(), 1);
+        assert_eq!(HOOKS.misuses(), 2);
         assert_eq!(create(), (context, first_id + 1));
     });
 }

@@ -40,6 +40,7 @@ macro_rules! refused {
 
 mod capture;
 mod contexts;
+mod devices;
 mod hooks;
 mod ipc;
 mod memory;

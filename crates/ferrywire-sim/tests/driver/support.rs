@@ -5,6 +5,7 @@ use std::process::{Command, Output};
 use std::sync::LazyLock;
 
 use ferrywire_sim::Hooks;
+use ferrywire_sys::copy_kernel::Launch;
 use ferrywire_sys::cuda::*;
 
 pub const MIB: usize = 1 << 20;
@@ -69,7 +70,9 @@ fn run(env: &[(&str, &str)], body: impl FnOnce()) -> Option<Output> {
         "CUDA_VISIBLE_DEVICES",
         "FERRYWIRE_SIM_DRIVER",
         "FERRYWIRE_SIM_FAIL",
+        "FERRYWIRE_SIM_MPS",
         "FERRYWIRE_SIM_STRICT",
+        "FERRYWIRE_SIM_TOPOLOGY",
     ] {
         command.env_remove(setting);
     }
@@ -166,8 +169,24 @@ pub fn load_kernel() -> CUfunction {
 
 /// Each piece is a destination, a source and a length.
 pub fn launch(kernel: CUfunction, pieces: &[[u64; 3]], stream: CUstream) -> CUresult {
-    let mut parameter = [[0; 3]; 128];
-    parameter[..pieces.len()].copy_from_slice(pieces);
-    let (params, rows) = (&mut (&raw mut parameter).cast(), pieces.len() as u32);
+    let state: u64 = make!(cuMemAlloc(8));
+    launch_with(
+        kernel,
+        Launch { state: state as usize, serial: 1, ..Launch::default() },
+        pieces,
+        stream,
+    )
+}
+
+pub fn launch_with(
+    kernel: CUfunction,
+    mut launch: Launch,
+    pieces: &[[u64; 3]],
+    stream: CUstream,
+) -> CUresult {
+    for (piece, fields) in launch.pieces.iter_mut().zip(pieces) {
+        [piece.to, piece.from, piece.len] = fields.map(|field| field as usize);
+    }
+    let (params, rows) = (&mut (&raw mut launch).cast(), pieces.len() as u32);
     cu!(cuLaunchKernel(kernel, 1, rows, 1, 256, 1, 1, 0, stream, params, std::ptr::null_mut()))
 }

@@ -30,6 +30,7 @@ table! {
             fn cuDeviceGetName(name: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
             /// Bound as the CUDA 13 header binds it, which tells MIG instances apart.
             fn cuDeviceGetUuid(uuid: *mut CUuuid, device: CUdevice) -> CUresult = "cuDeviceGetUuid_v2";
+            fn cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice) -> CUresult;
             fn cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int) -> CUresult;
             fn cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice) -> CUresult;
             fn cuDevicePrimaryCtxRelease(device: CUdevice) -> CUresult = "cuDevicePrimaryCtxRelease_v2";
@@ -72,6 +73,18 @@ table! {
             fn cuMemUnmap(address: CUdeviceptr, size: usize) -> CUresult;
             fn cuMemRelease(handle: CUmemGenericAllocationHandle) -> CUresult;
             fn cuMemAddressFree(address: CUdeviceptr, size: usize) -> CUresult;
+            fn cuMemRetainAllocationHandle(handle: *mut CUmemGenericAllocationHandle, address: *mut c_void) -> CUresult;
+            fn cuMemExportToShareableHandle(shared: *mut c_void, handle: CUmemGenericAllocationHandle, sort: c_uint, flags: u64) -> CUresult;
+            fn cuMemImportFromShareableHandle(handle: *mut CUmemGenericAllocationHandle, shared: *mut c_void, sort: c_uint) -> CUresult;
+
+            fn cuMemPoolCreate(pool: *mut CUmemoryPool, properties: *const CUmemPoolProps) -> CUresult;
+            fn cuMemPoolDestroy(pool: CUmemoryPool) -> CUresult;
+            fn cuMemAllocFromPoolAsync(address: *mut CUdeviceptr, size: usize, pool: CUmemoryPool, stream: CUstream) -> CUresult;
+            fn cuMemPoolSetAccess(pool: CUmemoryPool, access: *const CUmemAccessDesc, count: usize) -> CUresult;
+            fn cuMemPoolExportToShareableHandle(shared: *mut c_void, pool: CUmemoryPool, sort: c_uint, flags: u64) -> CUresult;
+            fn cuMemPoolImportFromShareableHandle(pool: *mut CUmemoryPool, shared: *mut c_void, sort: c_uint, flags: u64) -> CUresult;
+            fn cuMemPoolExportPointer(data: *mut CUmemPoolPtrExportData, address: CUdeviceptr) -> CUresult;
+            fn cuMemPoolImportPointer(address: *mut CUdeviceptr, pool: CUmemoryPool, data: *mut CUmemPoolPtrExportData) -> CUresult;
 
             fn cuStreamCreate(stream: *mut CUstream, flags: c_uint) -> CUresult;
             fn cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int) -> CUresult;
@@ -82,6 +95,10 @@ table! {
             fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) -> CUresult;
             fn cuStreamWaitValue64(stream: CUstream, address: CUdeviceptr, value: u64, flags: c_uint) -> CUresult
                 = "cuStreamWaitValue64_v2";
+            fn cuStreamWriteValue32(stream: CUstream, address: CUdeviceptr, value: u32, flags: c_uint) -> CUresult
+                = "cuStreamWriteValue32_v2";
+            fn cuStreamWriteValue64(stream: CUstream, address: CUdeviceptr, value: u64, flags: c_uint) -> CUresult
+                = "cuStreamWriteValue64_v2";
             fn cuStreamDestroy(stream: CUstream) -> CUresult = "cuStreamDestroy_v2";
             fn cuStreamQuery(stream: CUstream) -> CUresult;
             fn cuStreamSynchronize(stream: CUstream) -> CUresult;
@@ -94,6 +111,14 @@ table! {
 
             fn cuMemcpy(dst: CUdeviceptr, src: CUdeviceptr, size: usize) -> CUresult;
             fn cuMemcpyAsync(dst: CUdeviceptr, src: CUdeviceptr, size: usize, stream: CUstream) -> CUresult;
+            fn cuMemcpyPeerAsync(
+                dst: CUdeviceptr,
+                dst_context: CUcontext,
+                src: CUdeviceptr,
+                src_context: CUcontext,
+                size: usize,
+                stream: CUstream,
+            ) -> CUresult;
             fn cuMemcpy2DAsync(copy: *const CUDA_MEMCPY2D, stream: CUstream) -> CUresult = "cuMemcpy2DAsync_v2";
             fn cuMemsetD8Async(dst: CUdeviceptr, value: u8, size: usize, stream: CUstream) -> CUresult;
 

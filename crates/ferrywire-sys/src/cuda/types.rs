@@ -21,6 +21,7 @@ handles! {
     CUstream => CUstream_st,
     CUevent => CUevent_st,
     CUgraph => CUgraph_st,
+    CUmemoryPool => CUmemPoolHandle_st,
     CUmodule => CUmod_st,
     CUfunction => CUfunc_st,
 }
@@ -43,6 +44,10 @@ impl Default for CUipcMemHandle {
     }
 }
 
+/// Laid out as the handle above, and as opaque.
+pub type CUmemFabricHandle = CUipcMemHandle;
+pub type CUmemPoolPtrExportData = CUipcMemHandle;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CUmemLocation {
@@ -58,6 +63,16 @@ pub struct CUmemAllocationProp {
     pub location: CUmemLocation,
     pub win32HandleMetaData: *mut c_void,
     pub allocFlags: [u8; 8],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CUmemPoolProps {
+    pub allocType: c_uint,
+    pub handleTypes: c_uint,
+    pub location: CUmemLocation,
+    pub win32SecurityAttributes: *mut c_void,
+    pub rest: [u64; 8],
 }
 
 #[repr(C)]
@@ -131,6 +146,7 @@ constants! {
     CUDA_ERROR_UNKNOWN = 999,
 
     CU_CTX_SYNC_MEMOPS = 128,
+    CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133,
 
     CU_MEMORYTYPE_HOST = 1,
     CU_MEMORYTYPE_DEVICE = 2,
@@ -147,7 +163,10 @@ constants! {
     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+    CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
+    CU_POINTER_ATTRIBUTE_MAPPING_SIZE = 18,
+    CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR = 19,
 
     CU_MEMHOSTALLOC_PORTABLE = 1,
     CU_MEMHOSTALLOC_DEVICEMAP = 2,
@@ -159,6 +178,8 @@ constants! {
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
+    CU_MEM_HANDLE_TYPE_FABRIC = 8,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
     CU_MEM_ACCESS_FLAGS_PROT_NONE = 0,

@@ -50,6 +50,7 @@ constants! {
     hipErrorOutOfMemory = 2,
     hipErrorNoDevice = 100,
     hipErrorInvalidDevice = 101,
+    hipErrorPeerAccessUnsupported = 217,
     hipErrorNotReady = 600,
 
     HIP_POINTER_ATTRIBUTE_HOST_POINTER = 4,

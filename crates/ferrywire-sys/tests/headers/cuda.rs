@@ -17,6 +17,8 @@ fn declarations_match_the_header() {
         CUcontext {} CUstream {} CUevent {} CUgraph {} CUmodule {} CUfunction {}
         CUuuid { bytes }
         CUipcMemHandle { reserved }
+        CUmemoryPool {} CUmemFabricHandle {} CUmemPoolPtrExportData { reserved }
+        CUmemPoolProps { allocType, handleTypes, location, win32SecurityAttributes }
         CUmemLocation { r#type, id }
         CUmemAllocationProp { r#type, requestedHandleTypes, location, win32HandleMetaData, allocFlags }
         CUmemAccessDesc { location, flags }
