@@ -156,3 +156,17 @@ CASE(atomic_mixed_paths, PAIR | ONCE | KINDS, .proves = "self shm tcp") {
 CASE(atomic_mixed_paths_allocated, PAIR | ONCE, .proves = "mapped tcp") {
     draw_tickets(allocate_window(HOST, WINDOW_SIZE), 2000);
 }
+
+/* Writing the old value back could undo what the application's kernel has written meanwhile. */
+CASE(atomic_that_fails_writes_nothing_to_a_gpu, GPU | PAIR | ONCE, .proves = "shm") {
+    const char *copy = rocm ? "hipMemcpyAsync" : "cuMemcpyAsync";
+    uint64_t before = gpu_calls(copy) + gpu_calls("cuMemcpy2DAsync"), expected = 1, value = 2;
+    window_t window = allocate_window(DEVICE, 8);
+    ucp_request_param_t param = with_datatype(ucp_dt_make_contig(8));
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER, param.reply_buffer = &value;
+    DONE(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_CSWAP, &expected, 1, window.remote, window.key, &param));
+    EQUAL(value, 0);
+    barrier();
+    EQUAL(gpu_calls(copy) + gpu_calls("cuMemcpy2DAsync"), before + 1);
+    close_window(window);
+}

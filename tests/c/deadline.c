@@ -1,5 +1,7 @@
 /* Timeouts, and sends that are taken back. Either the message arrives, or it never does. */
 #include "harness/extensions.h"
+#include <signal.h>
+#include <sys/wait.h>
 
 static ucs_status_ptr_t send_sync(buffer_t out, ucp_tag_t tag) {
     return ucp_tag_send_sync_nbx(ep, out.data, out.size, tag, &plain);
@@ -38,7 +40,7 @@ CASE(deadline_ends_only_what_is_unmatched, KINDS) {
     }
 }
 
-/* Rank 1 does not progress until rank 0 has given up three times, and has its receive posted all along. */
+/* A local rank 1 is paused, and another does not progress, until rank 0 has given up three times, and has its receive posted all along. */
 CASE(deadline_needs_no_help_from_the_peer, PAIR | KINDS) {
     exchange(ep, 8);
     bool local = is_on_this_machine();
@@ -47,13 +49,15 @@ CASE(deadline_needs_no_help_from_the_peer, PAIR | KINDS) {
     OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, path, sizeof path));
     if (!strncmp(path, "verbs", 5)) skip("a card may be reading the buffer, so only the peer can give it back");
     ucs_status_ptr_t receiving = rank && local ? irecv(in, 1) : NULL;
-    barrier();
+    pid_t other = swap_number(getpid());
     idle_barrier();
+    if (!rank && local) CHECK(!kill(other, SIGSTOP) && waitpid(other, NULL, WUNTRACED) == other);
     for (int attempt = 0; !rank && attempt < (local ? 3 : 1); attempt++) {
         ucs_status_ptr_t sending = send_sync(slice(out, 0, attempt == 1 ? 8 : MIB), 1);
         TIME_OUT(sending, 0.001);
         STATUS(finish(sending), UCS_ERR_TIMED_OUT);
     }
+    if (!rank && local) CHECK(!kill(other, SIGCONT));
     idle_barrier();
     exchange(ep, 8);
     EXPECT_BLANK(in);

@@ -1,20 +1,6 @@
 /* The path that an endpoint names is the one that then carries the message. */
 #include "harness/extensions.h"
 
-/* How many messages `path` has carried, by ucp_ep_print_info. */
-static unsigned long carried_by(const char *path) {
-    char *info, name[32];
-    size_t size;
-    unsigned long sum = 0, messages;
-    FILE *stream = open_memstream(&info, &size);
-    ucp_ep_print_info(ep, stream);
-    fclose(stream);
-    for (char *line = strtok(info, "\n"); line; line = strtok(NULL, "\n"))
-        if (sscanf(line, "# %31[^,], %*s memory: %lu", name, &messages) == 2 && !strcmp(name, path)) sum += messages;
-    free(info);
-    return sum;
-}
-
 CASE(explain_names_the_path_taken, KINDS) {
     if (options.two_vendors) skip("the answer is for a receive buffer like the sender's");
     exchange(ep, 8);
@@ -28,10 +14,12 @@ CASE(explain_names_the_path_taken, KINDS) {
         bool fastest = !strcmp(text, "self") || !strcmp(text, "cma") || !strcmp(text, "gpu_ipc");
         if (!fastest && (strncmp(reasons, "\nnot ", 5) || !strstr(reasons, ": "))) FAIL("no reason in \"%s\"", text);
         *reasons = 0;
-        unsigned long before = carried_by(text);
+        unsigned long before = carried_by(text), staged = carried_by("shm");
         exchange_buffers(ep, out, in);
         /* The length at which a ring gives way to cross-memory attach moves with the ranks' cores. */
         bool either = from <= PINNED && size > 8 * KIB && size < MIB && (!strcmp(text, "shm") || !strcmp(text, "cma"));
+        /* A short GPU message goes through the host after all if its receiver is late. */
+        either |= from > PINNED && size <= 8 * KIB && carried_by("shm") == staged + 1;
         if (carried_by(text) != before + 1 && !either) FAIL("%zu bytes did not go by %s", size, text);
         barrier();
         DROP(out), DROP(in);

@@ -110,6 +110,7 @@ CASE(guest_plain_copy_after_new_flags, GPU | PAIR | ONCE, .proves = "gpu_ipc gpu
 enum {
     PAUSE = 1,  /* stays quiet for longer than the library keeps anything unused */
     LET_GO = 2, /* also frees, revokes and destroys */
+    NO_KERNELS = 4, /* leaves out what the driver does by a kernel: copying managed memory, and clearing an allocation */
     PIECES = 100,
     PIECE = 288,
     LONG = 2 * MIB + 1,
@@ -153,24 +154,25 @@ static void check_load(load_t load) {
 
 static void work_between(void (*begin)(void), void (*end)(void), unsigned extras) {
     load_t loads[KIND_COUNT];
+    kind_t end_kind = extras & NO_KERNELS ? MANAGED : KIND_COUNT;
     connect_ranks();
-    for (kind_t kind = 0; kind < KIND_COUNT; kind++) loads[kind] = new_load(kind);
+    for (kind_t kind = 0; kind < end_kind; kind++) loads[kind] = new_load(kind);
     barrier();
     begin();
-    for (kind_t kind = 0; kind < KIND_COUNT; kind++) move_load(&loads[kind]);
-    window_t allocated = allocate_window(DEVICE, MIB);
+    for (kind_t kind = 0; kind < end_kind; kind++) move_load(&loads[kind]);
+    window_t allocated = allocate_window(extras & NO_KERNELS ? HOST : DEVICE, MIB);
     if (!(extras & LET_GO)) {
         if (extras & PAUSE) progress_for(2);
         barrier();
         end();
     }
     close_window(allocated);
-    for (kind_t kind = 0; kind < KIND_COUNT; kind++) close_window(loads[kind].window);
+    for (kind_t kind = 0; kind < end_kind; kind++) close_window(loads[kind].window);
     if (extras & LET_GO && extras & PAUSE) progress_for(2);
     stop_library();
     if (extras & LET_GO) end();
     barrier();
-    for (kind_t kind = 0; kind < KIND_COUNT; kind++) check_load(loads[kind]);
+    for (kind_t kind = 0; kind < end_kind; kind++) check_load(loads[kind]);
 }
 
 static struct {
@@ -288,16 +290,70 @@ CASE(guest_free_is_not_put_off_on_a_full_gpu, GPU | PAIR | ONCE | SILENT) {
 
 /* A post that asked after the default stream could only be waiting for it. */
 CASE(guest_posts_ignore_the_default_stream, GPU | PAIR | ONCE, .proves = "shm") {
-    const char *query = rocm ? "hipStreamQuery" : "cuStreamQuery";
+    if (!gpu_is_simulated()) skip("only the simulated driver counts calls");
+    uint64_t (*queries)(void) = gpu_symbol("ferrywire_sim_default_queries");
     for (kind_t kind = DEVICE; kind < KIND_COUNT; kind++) {
         buffer_t out = filled(kind, PIECE, mine(0)), in = blank(kind, PIECE);
-        uint64_t before = gpu_calls(query);
+        uint64_t before = queries();
         gpu_hold();
         swap_buffers(out, in);
-        EQUAL(gpu_calls(query), before);
+        EQUAL(queries(), before);
         barrier();
         gpu_let_go();
         EXPECT(in, theirs(0));
         DROP(out), DROP(in);
     }
+}
+
+/* Every multiprocessor is taken by a kernel that waits for these very transfers, so no copy may need one. */
+static void work_on_a_full_gpu(void) {
+    if (rocm) skip("HIP's own copies are kernels");
+    work_between(gpu_fill, gpu_let_go, NO_KERNELS);
+}
+
+CASE(guest_kernel_fills_the_gpu, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    gpu_start();
+    work_on_a_full_gpu();
+}
+
+CASE(guest_kernel_fills_the_gpu_without_turns, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    gpu_start_without_turns();
+    if (!gpu_is_simulated()) skip("under MPS, one rank's kernel would keep the other's from starting");
+    work_on_a_full_gpu();
+}
+
+/* Comes after what the default stream holds. */
+static void *busy_stream;
+
+/* As a model server does, which queues its next step before it waits for the last. */
+static void step_without_a_pause(void) {
+    static void *events[2];
+    static int turn;
+    if (!events[turn]) CU(cuEventCreate, &events[turn], 0);
+    occupy_default_stream();
+    CU(cuEventRecord, events[turn], busy_stream);
+    turn ^= 1;
+    if (events[turn]) CU(cuEventSynchronize, events[turn]);
+    progress();
+}
+
+CASE(guest_busy_gpu_lets_go_of_a_dead_peer, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
+    const size_t huge = 3072 * MIB;
+    if (rocm) skip("the case steps with CUDA's calls");
+    size_t plenty = gpu_free_bytes();
+    if (swap_number(plenty < 4 * huge) || plenty < 4 * huge) skip("the GPU has under 12 GiB free");
+    buffer_t cache = {.kind = DEVICE, .size = rank ? huge : MIB}, got = blank(DEVICE, MIB);
+    cache.data = gpu_alloc(DEVICE, cache.size);
+    fill(slice(cache, 0, MIB), mine(0));
+    window_t window = open_window(cache);
+    if (!rank) DONE(get(got, window, 0));
+    barrier();
+    while (rank) pause();
+    EXPECT(got, theirs(0));
+    CU(cuStreamCreate, &busy_stream, BLOCKING);
+    step_without_a_pause();
+    kill_peer();
+    double since = now();
+    while (gpu_free_bytes() < plenty - huge / 2) step_without_a_pause();
+    expect_within(2, since, "the return of a dead peer's GPU memory");
 }

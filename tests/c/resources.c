@@ -327,11 +327,12 @@ CASE(gpu_memory_comes_back, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
 
 static uint64_t gpu_allocations(void) { return gpu_calls("cuMemAlloc") + gpu_calls("cuMemHostAlloc"); }
 
-/* A context costs the GPU nothing until it moves GPU memory, and gives back what it took. */
+/* A context after the first costs the GPU nothing until it moves GPU memory, and gives back what it took. */
 CASE(gpu_many_contexts, GPU | ONCE | BARE, .proves = "shm") {
     if (options.rocm) skip("the case counts CUDA's calls");
     gpu_start();
     buffer_t out = blank(POOL, 70001), in = blank(POOL, 70001);
+    ucp_cleanup(new_context(NULL));
     uint64_t before = gpu_allocations();
     ucp_context_h contexts[32];
     ucp_worker_h workers[COUNT(contexts)];

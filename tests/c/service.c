@@ -41,6 +41,49 @@ CASE(service_moves_accepted_puts, PAIR | KINDS) {
     DROP(out);
 }
 
+/* Both ranks post and go away, and the bytes arrive all the same. */
+CASE(service_overlaps_a_long_transfer, PAIR) {
+    buffer_t bytes = rank ? filled(HOST, 4 * MIB, mine(0)) : blank(HOST, 4 * MIB), wanted = filled(HOST, 4 * MIB, theirs(0));
+    barrier();
+    ucs_status_ptr_t request = rank ? NULL : irecv(bytes, 1);
+    idle_barrier();
+    if (rank) request = isend(bytes, 1);
+    for (last_step = HERE; !rank && memcmp(bytes.data, wanted.data, bytes.size);) usleep(1000);
+    idle_barrier();
+    DONE(request);
+    DROP(bytes), DROP(wanted);
+}
+
+/* Rank 0 never calls the library, and keeps adding to the counter itself. */
+CASE(service_serves_a_target_that_computes, PAIR) {
+    enum { ADDITIONS = 200, SIZE = 70001 };
+    window_t window = open_window(blank(HOST, 16 + SIZE));
+    uint64_t *counter = (uint64_t *)(((uintptr_t)window.local.data + 7) & ~7ul), own = 0, old, last = 0;
+    *counter = 0;
+    barrier();
+    if (rank) {
+        buffer_t out = filled(HOST, SIZE, mine(0)), back = blank(HOST, SIZE);
+        OK(landed(put(out, window, 16)));
+        DONE(get(back, window, 16));
+        EXPECT(back, mine(0));
+        ucp_request_param_t fetching = with_datatype(ucp_dt_make_contig(8));
+        fetching.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER, fetching.reply_buffer = &old;
+        for (uint64_t i = 0, step = 1ul << 40; i < ADDITIONS; i++, last = old) {
+            DONE(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &step, 1, (window.remote + 7) & ~7ul, window.key, &fetching));
+            CHECK(old >> 40 == i && old >= last);
+        }
+        DROP(out), DROP(back);
+    } else {
+        last_step = HERE;
+        do own++;
+        while (__atomic_add_fetch(counter, 1, __ATOMIC_RELAXED) >> 40 < ADDITIONS);
+        EQUAL(*counter, own + ((uint64_t)ADDITIONS << 40));
+        EXPECT(slice(window.local, 16, SIZE), theirs(0));
+    }
+    idle_barrier();
+    close_window(window);
+}
+
 /* Rank 0 has never progressed when the first send to it completes. */
 CASE(service_answers_a_first_send, PAIR) {
     buffer_t bytes = rank ? filled(HOST, 48, mine(0)) : blank(HOST, 48);
@@ -124,4 +167,19 @@ static void fall_asleep(const char *transports) {
 CASE(service_is_one_thread_that_sleeps, PAIR | ONCE | BARE, .proves = "cma tcp") {
     fall_asleep("shm");
     fall_asleep("tcp");
+}
+
+CASE(service_can_be_turned_off, PAIR | ONCE | BARE, .proves = "cma") {
+    setenv("FERRYWIRE_ASYNC_PROGRESS", " Off", true);
+    connect_ranks();
+    buffer_t bytes = rank ? filled(HOST, MIB, mine(0)) : blank(HOST, MIB);
+    idle_barrier();
+    ucs_status_ptr_t request = (rank ? isend : irecv)(bytes, 1);
+    usleep(100000);
+    if (!rank) EXPECT_BLANK(bytes);
+    idle_barrier();
+    DONE(request);
+    EXPECT(bytes, rank ? mine(0) : theirs(0));
+    stop_library();
+    DROP(bytes);
 }

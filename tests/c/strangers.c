@@ -36,7 +36,7 @@ CASE(stranger_at_every_door, PAIR | ONCE) {
         CHECK(!getsockopt(door, SOL_SOCKET, SO_TYPE, &type, &size) && !getsockname(door, (void *)&name, &name_size));
         /* The CUDA driver listens too. */
         if (name.ss_family == AF_UNIX && strncmp(((struct sockaddr_un *)&name)->sun_path + 1, "ferrywire/", 10)) continue;
-        for (int nth = 0; nth < (doors ? 3 : CROWD); nth++) {
+        for (int nth = 0; nth < (doors == 1 ? CROWD : 3); nth++) {
             int visitor = visitors[count++] = socket(name.ss_family, type, 0);
             CHECK(connect(visitor, (void *)&name, name_size) == 0);
             if (nth == 0) send(visitor, junk.data, junk.size, MSG_NOSIGNAL);
@@ -45,9 +45,10 @@ CASE(stranger_at_every_door, PAIR | ONCE) {
         }
         doors++;
     }
-    EQUAL(doors, 3);
+    EQUAL(doors, 4);
     EACH_SIZE(size) exchange(ep, size);
-    CHECK(open_descriptors() <= before + count + 256);
+    /* The service thread hears one caller at a time. */
+    CHECK(open_descriptors() <= before + count + 256 + 1);
     for (int i = 0; i < count; i++) {
         while (!is_hung_up(visitors[i])) progress(), usleep(5000);
         close(visitors[i]);

@@ -5,13 +5,13 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::sync::Arc;
 
-use crate::config::{Config, parse_size};
+use crate::config::{Config, parse_size, parse_switch};
 use crate::error::{Error, Result};
 use crate::gpu::{gpu_vendors, prepare_current_context};
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
-use crate::os::cma;
 use crate::os::host::{self, Interface};
+use crate::os::{cma, port};
 use crate::report;
 use crate::span::Span;
 use crate::verbs::{self, Port};
@@ -29,6 +29,10 @@ pub struct Context {
     pub(crate) ports: Vec<Arc<Port>>,
     /// What listeners and their clients must both know.
     pub(crate) shared_secret: Option<Secret>,
+    /// Whether the service thread takes turns for an application that is away.
+    pub(crate) async_progress: bool,
+    /// Present if it does, or there is a GPU driver.
+    pub(crate) port: Option<Arc<port::Port>>,
     /// The bytes that may wait in one worker for their receives.
     pub(crate) max_unexpected: usize,
 }
@@ -65,8 +69,19 @@ impl Context {
         let file = env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
         let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
         let max_unexpected = max_unexpected(env::var_os("FERRYWIRE_MAX_UNEXPECTED"))?;
+        let async_progress = async_progress(env::var_os("FERRYWIRE_ASYNC_PROGRESS"))?;
+        let port = (async_progress || !gpu_vendors().is_empty()).then(port::Port::shared).and_then(
+            |port| {
+                port.inspect_err(|error| {
+                    log::warn!("peers will need this process to progress: {error}")
+                })
+                .ok()
+            },
+        );
         Ok(Arc::new(Self {
             config,
+            async_progress,
+            port,
             shared_secret,
             max_unexpected,
             registry,
@@ -87,6 +102,8 @@ impl Context {
             tcp_carries,
             ports: Vec::new(),
             shared_secret,
+            async_progress: true,
+            port: None,
             max_unexpected: 1 << 20,
         })
     }
@@ -94,6 +111,12 @@ impl Context {
     /// Whether workers listen and dial on TCP, be it only to set up RDMA links.
     pub(crate) fn uses_sockets(&self) -> bool {
         self.tcp_carries || !self.ports.is_empty()
+    }
+
+    /// Whether the settings allow direct copies of host memory, and of this machine's GPU memory.
+    pub(crate) fn near(&self) -> [bool; 2] {
+        let allowed = self.config.transports;
+        [allowed.cma, gpu_vendors().into_iter().any(|vendor| allowed.ipc_of(vendor))]
     }
 
     /// The settings in force.
@@ -106,16 +129,13 @@ impl Context {
         let allowed = self.config.transports;
         let mut found =
             vec![("self", "memory", allowed.loopback), ("posix", "memory", allowed.shm)];
-        found.push(("cma", "memory", allowed.shm && allowed.cma));
+        found.push(("cma", "memory", allowed.cma));
         for vendor in gpu_vendors() {
             let (copy, ipc, device) = match vendor {
                 Vendor::Cuda => ("cuda_copy", "cuda_ipc", "cuda"),
                 Vendor::Rocm => ("rocm_copy", "rocm_ipc", "rocm"),
             };
-            found.extend([
-                (copy, device, true),
-                (ipc, device, allowed.shm && allowed.ipc_of(vendor)),
-            ]);
+            found.extend([(copy, device, true), (ipc, device, allowed.ipc_of(vendor))]);
         }
         found.extend(self.ports.iter().map(|port| ("rc_verbs", &*port.name, true)));
         for interface in self.interfaces.iter().filter(|_| self.tcp_carries) {
@@ -180,6 +200,15 @@ fn max_unexpected(setting: Option<OsString>) -> Result<usize> {
     }
 }
 
+fn async_progress(setting: Option<OsString>) -> Result<bool> {
+    match setting.unwrap_or_default().to_string_lossy().trim() {
+        "" => Ok(true),
+        text => {
+            parse_switch(text).ok_or(Error::argument("FERRYWIRE_ASYNC_PROGRESS must be y or n"))
+        }
+    }
+}
+
 fn read_secret(file: &std::path::Path) -> Result<Secret> {
     const LONGEST: usize = 4096;
     let mut text = Vec::new();
@@ -211,5 +240,13 @@ mod tests {
         assert_eq!(["", " ", "AUTO"].map(read), [max_unexpected(None); 3]);
         assert_eq!(read("inf"), Ok(usize::MAX));
         assert!(read("lots").unwrap_err().to_string().contains("FERRYWIRE_MAX_UNEXPECTED"));
+    }
+
+    #[test]
+    fn asynchronous_progress_is_a_switch() {
+        let read = |text: &str| async_progress(Some(text.into()));
+        assert_eq!(["", "Y", " on\r", "1", "auto"].map(read), [Ok(true); 5]);
+        assert_eq!(["n", "No", "OFF ", "0", "false"].map(read), [Ok(false); 5]);
+        assert!(read("never").unwrap_err().to_string().contains("FERRYWIRE_ASYNC_PROGRESS"));
     }
 }

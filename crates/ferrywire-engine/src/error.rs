@@ -86,6 +86,10 @@ impl Error {
         self.kind
     }
 
+    pub(crate) fn cause(&self) -> &'static str {
+        self.cause
+    }
+
     pub(crate) const fn protocol(cause: &'static str) -> Self {
         Self::new(ErrorKind::Protocol, cause)
     }
@@ -117,6 +121,13 @@ impl Error {
     pub(crate) fn errno(&self) -> Option<i32> {
         match self.code {
             Code::Os(errno) => Some(errno.into()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn driver_code(&self) -> Option<u32> {
+        match self.code {
+            Code::Driver(code) => Some(code.into()),
             _ => None,
         }
     }

@@ -17,6 +17,7 @@ new_key_type! {
     pub(crate) struct ReceiveId;
     pub(crate) struct PendingId;
     pub(crate) struct FlushId;
+    pub(crate) struct ListId;
     pub(crate) struct OrderedId;
 }
 
@@ -24,6 +25,14 @@ new_key_type! {
 /// operation is pending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Token(pub usize);
+
+/// Whom an access is made for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Asker {
+    One(Token),
+    /// Several calls, which were gathered into it.
+    List(ListId),
+}
 
 /// An id as one word, which is never 0. Any word can be turned back.
 pub(crate) trait Id: Key {

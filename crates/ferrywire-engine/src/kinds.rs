@@ -57,7 +57,7 @@ impl Vendor {
 }
 
 /// Which way bytes move, seen from this process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Direction {
     Read,
     Write,
@@ -156,6 +156,7 @@ pub struct Access {
 }
 
 impl Access {
+    pub(crate) const NONE: Self = Self { read: false, write: false };
     pub(crate) const READ: Self = Self { read: true, write: false };
     pub(crate) const WRITE: Self = Self { read: false, write: true };
     pub(crate) const BOTH: Self = Self { read: true, write: true };

@@ -46,7 +46,7 @@ pub use front::Callbacks;
 pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use ids::{EndpointId, ListenerId, MessageId, Token};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
-pub use memory::{Allocation, Buffer, HeldAllocation, HostBytes, Registration, RemoteKey};
+pub use memory::{Allocation, Buffer, Generic, HostBytes, Registration, RemoteKey, Unlocated};
 pub use os::poller::Signal;
 pub use proto::{ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Started};
 pub use report::Traffic;

@@ -34,6 +34,10 @@ pub(crate) struct Ledger {
     peer: AtomicU64,
     counts: [[[AtomicU64; 2]; MemoryKind::ALL.len()]; Path::VARIANTS.len()],
     fallbacks: Mutex<Vec<(Path, Error, u64)>>,
+    /// Whether the process writes a report, for which alone these are kept: by path and cause, how often a path could not be
+    /// tried at all.
+    pub(crate) is_reported: bool,
+    passed_over: Mutex<BTreeMap<(&'static str, String), u64>>,
 }
 
 /// Every ledger of a process that reports.
@@ -64,6 +68,9 @@ impl Book {
             for &(path, cause, count) in lock(&ledger.fallbacks).iter() {
                 first.add_fallbacks(path, cause, count);
             }
+            for (reason, count) in std::mem::take(&mut *lock(&ledger.passed_over)) {
+                *lock(&first.passed_over).entry(reason).or_default() += count;
+            }
             false
         });
         self.ledgers.reserve(self.ledgers.len());
@@ -72,8 +79,10 @@ impl Book {
 
 impl Ledger {
     pub(crate) fn open(peer: u64) -> Arc<Self> {
-        let ledger = Arc::new(Self { peer: peer.into(), ..Self::default() });
-        if let Some(mut book) = book() {
+        let book = book();
+        let ledger =
+            Arc::new(Self { peer: peer.into(), is_reported: book.is_some(), ..Self::default() });
+        if let Some(mut book) = book {
             if book.ledgers.len() == book.ledgers.capacity() {
                 book.merge_closed();
             }
@@ -89,8 +98,18 @@ impl Ledger {
 
     #[inline]
     pub(crate) fn count(&self, path: Path, memory: MemoryKind, len: usize) {
+        self.count_many(path, memory, (1, len));
+    }
+
+    #[inline]
+    pub(crate) fn count_many(
+        &self,
+        path: Path,
+        memory: MemoryKind,
+        (operations, len): (u64, usize),
+    ) {
         let [messages, bytes] = &self.counts[path as usize][memory as usize];
-        messages.store(messages.load(Relaxed) + 1, Relaxed);
+        messages.store(messages.load(Relaxed) + operations, Relaxed);
         bytes.store(bytes.load(Relaxed).wrapping_add(len as u64), Relaxed);
     }
 
@@ -99,6 +118,14 @@ impl Ledger {
     pub(crate) fn fall_back(&self, path: Path, cause: Error) {
         if self.add_fallbacks(path, cause, 1) {
             warn_slower(path, cause);
+        }
+    }
+
+    /// The same where nothing has failed, so that there is no warning.
+    #[cold]
+    pub(crate) fn pass_over(&self, path: Path, cause: impl Into<String>, operations: u64) {
+        if self.is_reported {
+            *lock(&self.passed_over).entry((path.name(), cause.into())).or_default() += operations;
         }
     }
 
@@ -171,6 +198,9 @@ pub(crate) extern "C" fn write() {
         }
         for (path, cause, count) in lock(&ledger.fallbacks).iter() {
             *fallbacks.entry((peer.clone(), path.name(), cause.to_string())).or_default() += count;
+        }
+        for ((path, cause), count) in lock(&ledger.passed_over).iter() {
+            *fallbacks.entry((peer.clone(), path, cause.clone())).or_default() += count;
         }
     }
     let report = json!({

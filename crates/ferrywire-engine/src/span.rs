@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::{ptr, slice};
 
@@ -74,6 +75,12 @@ impl Span {
         }
         // SAFETY: the range is valid by the module's rule.
         unsafe { slice::from_raw_parts(self.address as *const u8, self.len) }
+    }
+
+    /// Lends this host span to code that only writes it.
+    pub(crate) fn fill<R>(self, write: impl FnOnce(&mut [MaybeUninit<u8>]) -> R) -> R {
+        // SAFETY: the range is valid by the module's rule, and nothing is assumed of its bytes.
+        write(unsafe { slice::from_raw_parts_mut(self.address as *mut MaybeUninit<u8>, self.len) })
     }
 
     /// Copies `from` to the start of this host span.

@@ -104,31 +104,50 @@ void gpu_make_current(void *wanted) {
 
 static size_t whole_pieces(size_t size) { return (size + GPU_PIECE - 1) / GPU_PIECE * GPU_PIECE; }
 
-/* One address range over many physical pieces, as PyTorch's expandable segments make. Every other is exportable. */
+sharing_t gpu_sharing = ALTERNATING;
+
+enum { PINNED_ALLOCATION = 1, ON_DEVICE = 1, READ_WRITE = 3 };
+
+/* The start of the properties of a physical piece, and of a pool. */
+typedef struct {
+    int type, handle_types, location_type, device;
+    uint64_t rest[9];
+} properties_t;
+
+static properties_t properties_with(int handle_types) {
+    properties_t properties = {PINNED_ALLOCATION, handle_types, ON_DEVICE};
+    CU(cuCtxGetDevice, &properties.device);
+    return properties;
+}
+
+static int as_descriptor;
+
+void gpu_map_piece(char *at) {
+    properties_t properties = properties_with(gpu_sharing == ALTERNATING ? as_descriptor : gpu_sharing);
+    int access[] = {ON_DEVICE, properties.device, READ_WRITE};
+    uint64_t piece;
+    int refusal = CALL(cuMemCreate, &piece, (size_t)GPU_PIECE, &properties, none);
+    if (refusal && gpu_sharing == BY_FABRIC) skip("fabric handles need an IMEX channel");
+    EQUAL(refusal, 0);
+    CU(cuMemMap, at, (size_t)GPU_PIECE, none, piece, none);
+    CU(cuMemRelease, piece);
+    CU(cuMemSetAccess, at, (size_t)GPU_PIECE, access, (size_t)1);
+}
+
+/* One address range over many physical pieces, as PyTorch's expandable segments make. */
 char *gpu_map_virtual(size_t size, void *wanted_address) {
-    enum { PINNED_ALLOCATION = 1, ON_DEVICE = 1, READ_WRITE = 3 };
-    static int as_descriptor;
-    int device;
-    CU(cuCtxGetDevice, &device);
-    struct {
-        int type, handle_types, location_type, device;
-        void *win32;
-        uint64_t flags;
-    } properties = {PINNED_ALLOCATION, as_descriptor ^= 1, ON_DEVICE, device, NULL, 0};
-    struct {
-        int location_type, device, access;
-    } access = {ON_DEVICE, device, READ_WRITE};
     char *base;
-    size = whole_pieces(size);
-    CU(cuMemAddressReserve, &base, size, none, wanted_address, none);
-    for (size_t at = 0; at < size; at += GPU_PIECE) {
-        uint64_t piece;
-        CU(cuMemCreate, &piece, (size_t)GPU_PIECE, &properties, none);
-        CU(cuMemMap, base + at, (size_t)GPU_PIECE, none, piece, none);
-        CU(cuMemRelease, piece);
-    }
-    CU(cuMemSetAccess, base, size, &access, (size_t)1);
+    as_descriptor ^= 1;
+    CU(cuMemAddressReserve, &base, whole_pieces(size), none, wanted_address, none);
+    for (size_t at = 0; at < size; at += GPU_PIECE) gpu_map_piece(base + at);
     return base;
+}
+
+static void *shareable_pool(void) {
+    static void *pools[BY_FABRIC + 1];
+    properties_t properties = properties_with(gpu_sharing);
+    if (!pools[gpu_sharing]) CU(cuMemPoolCreate, &pools[gpu_sharing], &properties);
+    return pools[gpu_sharing];
 }
 
 char *gpu_alloc(kind_t kind, size_t size) {
@@ -138,7 +157,8 @@ char *gpu_alloc(kind_t kind, size_t size) {
     case PINNED: CU(cuMemHostAlloc, &base, size, 0); break;
     case DEVICE: CU(cuMemAlloc_v2, &base, size); break;
     case POOL:
-        CU(cuMemAllocAsync, &base, size, NULL);
+        if (gpu_sharing > UNSHARED) CU(cuMemAllocFromPoolAsync, &base, size, shareable_pool(), NULL);
+        else CU(cuMemAllocAsync, &base, size, NULL);
         CU(cuStreamSynchronize, NULL);
         break;
     case VIRTUAL: return gpu_map_virtual(size, NULL);
@@ -182,13 +202,18 @@ static volatile uint64_t *gate;
 
 bool gpu_is_simulated(void) { return dlsym(driver, "ferrywire_sim_spin"); }
 
-static void hold(bool non_blocking) {
-    enum { DEVICE_MAPPED = 2, WAIT_EQUAL = 1 };
+static void close_gate(bool non_blocking) {
+    enum { DEVICE_MAPPED = 2 };
     static void *streams[2];
     if (!gate) CU(cuMemHostAlloc, &gate, sizeof *gate, DEVICE_MAPPED);
     if (!streams[non_blocking]) CU(cuStreamCreate, &streams[non_blocking], non_blocking);
     held_stream = streams[non_blocking];
     *gate = 0;
+}
+
+static void hold(bool non_blocking) {
+    enum { WAIT_EQUAL = 1 };
+    close_gate(non_blocking);
     if (gpu_is_simulated()) CU(ferrywire_sim_spin, held_stream);
     else if (!rocm) CU(cuStreamWaitValue64_v2, held_stream, gate, 1ul, WAIT_EQUAL);
     else if (CALL(hipStreamWaitValue64, held_stream, gate, 1ul, WAIT_EQUAL, ~0ul)) skip("a stream cannot wait for a value");
@@ -197,6 +222,50 @@ static void hold(bool non_blocking) {
 void gpu_hold(void) { hold(false); }
 
 void gpu_hold_unseen(void) { hold(true); }
+
+void gpu_fill(void) {
+    enum { MULTIPROCESSORS = 16, THREADS_OF_ONE = 39, THREADS = 512 };
+    static const char ptx[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
+                              ".visible .entry wait(.param .u64 gate) {\n"
+                              "    .reg .u64 %at, %value;\n"
+                              "    .reg .u32 %thread;\n"
+                              "    .reg .pred %p;\n"
+                              "    ld.param.u64 %at, [gate];\n"
+                              "    mov.u32 %thread, %tid.x;\n"
+                              "    setp.ne.u32 %p, %thread, 0;\n"
+                              "    @%p bra open;\n"
+                              "closed:\n"
+                              "    ld.volatile.global.u64 %value, [%at];\n"
+                              "    setp.eq.u64 %p, %value, 0;\n"
+                              "    @%p bra closed;\n"
+                              "open:\n"
+                              "    bar.sync 0;\n"
+                              "    ret;\n"
+                              "}\n";
+    close_gate(true);
+    if (gpu_is_simulated()) {
+        CU(ferrywire_sim_fill, held_stream);
+        return;
+    }
+    int device, multiprocessors, threads;
+    void *module, *kernel, *arguments[] = {&gate};
+    CU(cuCtxGetDevice, &device);
+    CU(cuDeviceGetAttribute, &multiprocessors, MULTIPROCESSORS, device);
+    CU(cuDeviceGetAttribute, &threads, THREADS_OF_ONE, device);
+    CU(cuModuleLoadData, &module, ptx);
+    CU(cuModuleGetFunction, &kernel, module, "wait");
+    CU(cuLaunchKernel, kernel, multiprocessors * threads / THREADS, 1, 1, THREADS, 1, 1, 0, held_stream, arguments, NULL);
+    usleep(20000);
+}
+
+void gpu_start_without_turns(void) {
+    enum { MPS_ENABLED = 133 };
+    int is_on = 0;
+    if (rocm) skip("HIP has no copy kernel");
+    setenv("FERRYWIRE_SIM_MPS", "1", true);
+    gpu_start();
+    if (CALL(cuDeviceGetAttribute, &is_on, MPS_ENABLED, 0) || !is_on) skip("MPS is not in use");
+}
 
 void gpu_let_go(void) {
     enum { NOT_READY = 600 };

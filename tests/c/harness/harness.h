@@ -70,6 +70,7 @@ __attribute__((noreturn, format(printf, 2, 3))) void fail_at(const char *where, 
 __attribute__((noreturn)) void skip(const char *reason);
 void extend_deadline(void);
 int scaled(int usual, int at_length); /* a number of rounds, which --long raises */
+void expect_within(double promised, double since, const char *what); /* seconds, and a value of now() */
 
 /* The last check or wait that a case began, for the deadline's message. */
 extern const char *volatile last_step;
@@ -130,7 +131,7 @@ uint16_t port_of(const struct sockaddr_storage *address);
 int open_descriptors(void);
 size_t shared_mappings(void);
 size_t heap_in_use(void);
-void expect_within(double promised, double since, const char *what); /* seconds, and a value of now() */
+size_t ring_memory(void); /* this process's share of the pages of all rings */
 
 /* ---- memory.c: buffers of every kind, at odd addresses and between guard bytes */
 
@@ -188,6 +189,11 @@ extern bool rocm; /* whether this rank's calls go to HIP, and not to CUDA */
         if (error_) FAIL(#name " returned %d", error_); \
     } while (0)
 
+/* The handle types that new virtual and pool memory can be exported as. By default every other virtual range has
+ * descriptors, and pool memory comes from the device's own pool, which has none. */
+typedef enum { ALTERNATING = -1, UNSHARED, BY_DESCRIPTOR, BY_FABRIC = 8 } sharing_t;
+extern sharing_t gpu_sharing;
+
 void *gpu_symbol(const char *name);
 void gpu_load(void); /* without initialising it */
 void gpu_start(void);
@@ -199,12 +205,15 @@ void *gpu_current(void);
 void gpu_make_current(void *context); /* NULL leaves none */
 char *gpu_alloc(kind_t kind, size_t size);
 char *gpu_map_virtual(size_t size, void *wanted_address);
+void gpu_map_piece(char *at); /* in a reservation, where there is none */
 void gpu_free(kind_t kind, char *base, size_t size);
 void gpu_copy(void *destination, const void *source, size_t size);
 void gpu_copy_blocking(void *device, const void *pageable, size_t size); /* may return before the bytes land */
 void gpu_hold(void); /* the current context, and its default stream, stay busy until gpu_let_go */
 void gpu_hold_unseen(void); /* the same in a non-blocking stream, which leaves the default stream idle */
+void gpu_fill(void); /* the same with a kernel that leaves no room for another */
 void gpu_let_go(void);
+void gpu_start_without_turns(void); /* needs MPS on a real GPU */
 size_t gpu_free_bytes(void);
 void gpu_reset(void); /* device 0 */
 bool gpu_is_simulated(void);
@@ -274,6 +283,9 @@ ucs_status_ptr_t irecv_masked(buffer_t buffer, ucp_tag_t tag, ucp_tag_t mask, ou
 void await_arrival(ucp_tag_t tag);
 void exchange_buffers(ucp_ep_h through, buffer_t out, buffer_t in);
 void exchange(ucp_ep_h through, size_t size); /* one checked message each way */
+/* Moves one message as an active message, and then again through the stream. */
+void am_then_stream(ucp_datatype_t type, void *out, void *am_in, void *stream_in, size_t count);
+unsigned long carried_by(const char *path);   /* the operations that `ep` has started on it */
 
 typedef struct {
     buffer_t local; /* what this rank exposes */

@@ -58,6 +58,13 @@ void extend_deadline(void) {
     alarm(seconds ? atoi(seconds) : scaled(DEADLINE_SECONDS, 10 * DEADLINE_SECONDS));
 }
 
+/* A busy machine gets ten times the promise. With --long the promise itself must hold, and the time is printed. */
+void expect_within(double promised, double since, const char *what) {
+    double took = now() - since;
+    if (options.at_length) dprintf(STDOUT_FILENO, "%s took %.3f s\n", what, took);
+    if (took > promised * scaled(10, 1)) FAIL("%s took %.3f s, and %.0f s are promised", what, took, promised);
+}
+
 int scaled(int usual, int at_length) { return options.at_length ? at_length : usual; }
 
 static void on_deadline(int signal_number) {

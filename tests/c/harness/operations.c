@@ -123,3 +123,45 @@ ucs_status_t landed(ucs_status_ptr_t request) {
     ucs_status_t started = finish(request), flushed = flush();
     return started != UCS_OK ? started : flushed;
 }
+
+unsigned long carried_by(const char *path) {
+    char *info, name[32];
+    size_t size;
+    unsigned long sum = 0, messages;
+    FILE *stream = open_memstream(&info, &size);
+    ucp_ep_print_info(ep, stream);
+    fclose(stream);
+    for (char *line = strtok(info, "\n"); line; line = strtok(NULL, "\n"))
+        if (sscanf(line, "# %31[^,], %*s memory: %lu", name, &messages) == 2 && !strcmp(name, path)) sum += messages;
+    free(info);
+    return sum;
+}
+
+static void *rendezvous_data;
+
+static ucs_status_t keep_data(void *unused, const void *header, size_t header_length, void *data, size_t length,
+                              const ucp_am_recv_param_t *param) {
+    rendezvous_data = data;
+    return UCS_INPROGRESS;
+}
+
+void am_then_stream(ucp_datatype_t type, void *out, void *am_in, void *stream_in, size_t count) {
+    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
+                                      .cb = keep_data};
+    OK(ucp_worker_set_am_recv_handler(worker, &handler));
+    rendezvous_data = NULL;
+    barrier();
+    ucp_request_param_t typed = with_datatype(type), flagged = typed;
+    flagged.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+    flagged.flags = UCP_AM_SEND_FLAG_RNDV;
+    ucs_status_ptr_t sending = ucp_am_send_nbx(ep, 0, NULL, 0, out, count, &flagged);
+    WAIT_UNTIL(rendezvous_data);
+    DONE(ucp_am_recv_data_nbx(worker, rendezvous_data, am_in, count, &typed));
+    DONE(sending);
+
+    size_t length;
+    flagged.flags = UCP_STREAM_RECV_FLAG_WAITALL;
+    sending = ucp_stream_send_nbx(ep, out, count, &typed);
+    DONE(ucp_stream_recv_nbx(ep, stream_in, count, &length, &flagged));
+    DONE(sending);
+}

@@ -1,4 +1,4 @@
-/* Counts what this process holds, and how long it has waited. */
+/* Counts what this process holds. */
 #include "harness.h"
 #include <dirent.h>
 #include <malloc.h>
@@ -20,14 +20,19 @@ size_t shared_mappings(void) {
     return count;
 }
 
+size_t ring_memory(void) {
+    char line[512];
+    size_t total = 0, kib;
+    FILE *maps = fopen("/proc/self/smaps", "r");
+    for (bool is_ring = false; fgets(line, sizeof line, maps);) {
+        is_ring |= !!strstr(line, "ferrywire-ring");
+        if (sscanf(line, "Pss: %zu", &kib) == 1) total += is_ring * kib * KIB, is_ring = false;
+    }
+    fclose(maps);
+    return total;
+}
+
 size_t heap_in_use(void) {
     struct mallinfo2 heap = mallinfo2();
     return heap.uordblks + heap.hblkhd;
-}
-
-/* A busy machine gets ten times the promise. With --long the promise itself must hold, and the time is printed. */
-void expect_within(double promised, double since, const char *what) {
-    double took = now() - since;
-    if (options.at_length) dprintf(STDOUT_FILENO, "%s took %.3f s\n", what, took);
-    if (took > promised * scaled(10, 1)) FAIL("%s took %.3f s, and %.0f s are promised", what, took, promised);
 }

@@ -34,7 +34,7 @@ pub(super) fn check(name: &str, value: &str) -> Result<(), &'static str> {
     if among(SIZES, name) {
         values::size(value).map(drop).ok_or("auto, inf or a size such as 8192, 8k or 1MB")
     } else if among(SWITCHES, name) {
-        values::is_switch(value).then_some(()).ok_or("y, yes, on, n, no, off, try or auto")
+        values::parse_switch(value).map(drop).ok_or("y, yes, on, n, no, off, try or auto")
     } else if in_family || among(OTHERS, name) {
         Ok(())
     } else {

@@ -17,6 +17,7 @@ pub use devices::Devices;
 use log::LevelFilter;
 pub use transports::Transports;
 use values::DEFAULT_KEEPALIVE;
+pub(crate) use values::parse_switch;
 pub use values::{Scheme, size as parse_size};
 
 /// The settings of one context. The default allows every path.

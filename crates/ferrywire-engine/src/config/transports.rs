@@ -16,9 +16,9 @@ pub struct Transports {
     pub loopback: bool,
     /// Shared-memory rings.
     pub shm: bool,
-    /// Cross-memory attach, between peers that `shm` links.
+    /// Cross-memory attach, between processes of one machine.
     pub cma: bool,
-    /// Direct GPU copies, between peers that `shm` links.
+    /// Direct GPU copies, between processes of one machine.
     pub gpu_ipc: bool,
     /// The same for ROCm memory, which `gpu_ipc` does not govern.
     pub rocm_ipc: bool,

@@ -128,10 +128,13 @@ pub(super) fn log_level(text: &str) -> Option<LevelFilter> {
     }
 }
 
-pub(super) fn is_switch(text: &str) -> bool {
-    ["y", "yes", "on", "true", "1", "n", "no", "off", "false", "0", "try", "auto"]
-        .iter()
-        .any(|word| text.eq_ignore_ascii_case(word))
+/// `try` and `auto` count as on.
+pub(crate) fn parse_switch(text: &str) -> Option<bool> {
+    match &*text.to_ascii_lowercase() {
+        "y" | "yes" | "on" | "true" | "1" | "try" | "auto" => Some(true),
+        "n" | "no" | "off" | "false" | "0" => Some(false),
+        _ => None,
+    }
 }
 
 /// Splits a non-negative decimal number from its unit.

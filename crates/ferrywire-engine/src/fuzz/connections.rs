@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Input, turn, worker};
 use crate::os::local_socket::LocalSocket;
 use crate::os::tcp_socket::TcpSocket;
-use crate::transport::ring_file;
+use crate::transport::Connection;
 use crate::wire::Address;
 use crate::wire::greeting::Greeting;
 use crate::{Engine, Event};
@@ -35,9 +35,9 @@ pub fn connections(input: &[u8]) {
             2 => sockets.extend(TcpSocket::connect(listener, None)),
             3 => sockets.extend(dialled_by(&mut engine, any_port)),
             4 => {
-                let ring = ring_file().ok().filter(|_| input.below(4) != 0);
+                let ring = Connection::create().ok().filter(|_| input.below(4) != 0);
                 let socket = LocalSocket::connect(own).ok().flatten().expect("a local socket");
-                let _ = socket.send(&bytes, ring.as_ref().map(|(file, _)| file.descriptor()));
+                let _ = socket.send(&bytes, ring.as_ref().map(|(_, file)| file.descriptor()));
             }
             5 => drop(sockets.pop()),
             _ => {}

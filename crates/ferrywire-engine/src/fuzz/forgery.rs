@@ -7,8 +7,12 @@ use strum::VariantArray;
 use super::Input;
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, AtomicOp, Path, Vendor};
+use crate::os::mapping::FileName;
 use crate::wire::verbs::{Notice, PerRail};
-use crate::wire::{Claim, DeviceId, Envelope, Export, Exposure, Frame, Method, Target};
+use crate::wire::{
+    Claim, DeviceId, Envelope, Export, ExportHandle, Exposure, Frame, GpuExposure, Introduction,
+    Method, Target,
+};
 
 pub(super) struct Forger<'a, 'b> {
     pub(super) input: &'a mut Input<'b>,
@@ -20,7 +24,7 @@ impl Forger<'_, '_> {
     pub(super) fn frame(&mut self) -> Frame {
         let (send, receive, len) = (self.word(), self.word(), self.len());
         let (number, flag) = (self.word() as u32, self.flag());
-        match self.input.below(24) {
+        match self.input.below(28) {
             0..3 => Frame::Message { envelope: self.envelope(), len, send: send * u64::from(flag) },
             3..5 => Frame::Offer { envelope: self.envelope(), len, send, source: self.exposure() },
             5 => Frame::Accept { send, receive, len, method: self.method() },
@@ -42,7 +46,21 @@ impl Forger<'_, '_> {
             19 => Frame::Closed { ordinal: number, forced: flag },
             20 => Frame::Ping,
             21 => Frame::Paired { ring: send },
-            22 => Frame::Foreign,
+            22 => Frame::Gpu { device: self.device() },
+            23 => Frame::Recalled { send, ticket: self.ticket(), result: self.result() },
+            24 => {
+                let (file, address) = (FileName { descriptor: send, inode: receive }, self.word());
+                Frame::Neighbour {
+                    introduction: Introduction {
+                        pid: std::process::id(),
+                        file,
+                        address,
+                        nonce: send,
+                    },
+                }
+            }
+            25 => Frame::Piece { receive },
+            26 => Frame::Fetched { receive, old: send },
             _ => Frame::Rdma { notice: Notice::AskKeys { target: self.target() } },
         }
     }
@@ -56,15 +74,19 @@ impl Forger<'_, '_> {
                 Envelope::Active { id: number, header_len: self.len(), reply }
             }
             2 => Envelope::Stream { ordinal: number },
-            3 => Envelope::Put { target: self.target() },
+            3 => Envelope::Put {
+                target: self.target(),
+                list_len: self.input.pick(&[0, 0, 12, 24, number]),
+            },
             _ => Envelope::Reply { receive: word },
         }
     }
 
     fn method(&mut self) -> Method {
-        match self.input.below(4) {
+        match self.input.below(5) {
             0 => Method::Stream,
             1 => Method::Bounce,
+            2 => Method::Stage,
             _ => {
                 let (slot, generation) = (60 + self.word() as u32 % 512, self.word() as u32);
                 let claim = Claim { slot, generation, chunk: self.len() };
@@ -75,13 +97,21 @@ impl Forger<'_, '_> {
 
     fn exposure(&mut self) -> Exposure {
         let (address, vendor, flag) = (self.word(), self.input.pick(Vendor::VARIANTS), self.flag());
-        let export = flag.then_some(Export { id: address, base: address, handle: [address; 8] });
+        let handle = ExportHandle::Ipc { words: [address; 8] };
+        let export = flag.then_some(Export { id: address, base: address, handle });
         match self.input.below(5) {
             0 => Exposure::Hidden,
-            1 => Exposure::Gpu { address, device: DeviceId { vendor, uuid: [1, 2] }, export },
+            1 => {
+                let (device, ready, ticket) = (self.device(), self.word(), self.ticket());
+                Exposure::Gpu { at: GpuExposure { address, device, export, ready, ticket } }
+            }
             2 => Exposure::Nic { address, keys: PerRail([Some(1), None]) },
             _ => Exposure::Host { address, pinned: flag.then_some(vendor) },
         }
+    }
+
+    fn device(&mut self) -> DeviceId {
+        DeviceId { vendor: self.input.pick(Vendor::VARIANTS), uuid: [1, 2] }
     }
 
     fn target(&mut self) -> Target {

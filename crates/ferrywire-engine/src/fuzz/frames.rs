@@ -12,7 +12,7 @@ use strum::VariantArray;
 use super::forgery::Forger;
 use super::{Input, SIZES, turn, worker};
 use crate::transport::Outbound;
-use crate::wire::words::{Reader, Writer};
+use crate::wire::words::Reader;
 use crate::wire::{Frame, Kind, Target};
 use crate::{
     Access, Allocation, AmOptions, Atomic, AtomicOp, Buffer, Completion, EndpointId, Engine,
@@ -249,7 +249,7 @@ impl Side {
         let kind = input.pick(&[Framed, Framed, Framed, Framed, Framed, Tag, More, Active]);
         let (is_raw, extra) = (input.below(16) == 15, vec![7; input.pick(&SIZES[..5])]);
         let mut head = if kind == Framed && !is_raw {
-            Writer::of(&Forger { input, window: (start, WINDOW) }.frame()).bytes().to_vec()
+            Forger { input, window: (start, WINDOW) }.frame().header().bytes().to_vec()
         } else {
             input.words(&[start.secret, start.address])
         };

@@ -2,6 +2,8 @@
 
 use std::os::fd::OwnedFd;
 
+use ferrywire_sys::copy_kernel::Launch;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::span::Span;
@@ -29,26 +31,63 @@ pub(crate) struct Location {
     pub(crate) device: u32,
     /// Pool and virtual memory belong to a device and to no context.
     pub(crate) context: Option<Handle>,
-    /// The allocation that holds the address.
+    /// The allocation that holds the address. For virtual memory, that is one physical block.
     pub(crate) base: usize,
     pub(crate) size: usize,
     /// Never used for two allocations of one process.
     pub(crate) id: u64,
-    pub(crate) exportable: bool,
+    /// How another process can map it.
+    pub(super) handle_type: Option<HandleType>,
     /// Whether the allocation has been told to make plain copies and fills block.
     pub(super) blocks_copies: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum HandleType {
+    /// Bytes that name a whole allocation of plain device memory.
+    Ipc,
+    /// These two are for virtual and pool memory that was made shareable.
+    Descriptor,
+    Fabric,
+}
+
+/// A handle of one of those two types.
+pub(crate) enum Shared {
+    Descriptor(OwnedFd),
+    Fabric([u64; 8]),
+}
+
 impl Location {
     /// Whether kernels that reach this memory also reach `other`.
+    #[inline]
     pub(crate) fn shares_context(&self, other: &Self) -> bool {
-        (self.driver.vendor(), self.device, self.context)
-            == (other.driver.vendor(), other.device, other.context)
+        std::ptr::addr_eq(self.driver, other.driver)
+            && (self.device, self.context) == (other.device, other.context)
     }
 
-    /// Whether `span` stays inside the allocation. Neighbouring reservations of virtual memory may be used as one.
+    /// Whether `span` stays inside the allocation. Neighbouring blocks of virtual memory may be used as one.
     pub(crate) fn holds(&self, span: Span) -> bool {
-        self.kind == MemoryKind::Virtual || self.covers(span) || self.driver.is_virtual_piece(self)
+        let ends_in_a_block = || {
+            span.len() == 0 || self.driver.buffer_id(span.address() + (span.len() - 1)).is_some()
+        };
+        self.covers(span) || (self.driver.is_virtual(self) && ends_in_a_block())
+    }
+
+    /// Grows by the next block of virtual memory on either side, if `other` is that.
+    pub(crate) fn absorb(&mut self, other: &Self) -> bool {
+        let touches = self.base + self.size == other.base || other.base + other.size == self.base;
+        let is_one = touches
+            && [self.kind, other.kind] == [MemoryKind::Virtual; 2]
+            && self.shares_context(other);
+        if is_one {
+            (self.base, self.size) = (self.base.min(other.base), self.size + other.size);
+        }
+        is_one
+    }
+
+    /// Whether the allocation has not been freed since the driver described it.
+    pub(super) fn still_exists(&self) -> bool {
+        self.driver.buffer_id(self.base) == Some(self.id)
     }
 
     /// Whether `span` lies in the very range that the driver named.
@@ -73,6 +112,13 @@ impl Piece {
         assert_eq!(to.len(), from.len());
         Self { to: to.address(), from: from.address(), len: to.len() }
     }
+
+    /// The same bytes in pieces of at most `most`.
+    pub(super) fn split(self, most: usize) -> impl Iterator<Item = Self> {
+        let part =
+            move |at| Self { to: self.to + at, from: self.from + at, len: most.min(self.len - at) };
+        (0..self.len).step_by(most).map(part)
+    }
 }
 
 /// A stream priority that drivers round to their highest. Our copies then overtake the application's kernels, and on
@@ -85,8 +131,10 @@ pub(super) const NO_SETTING: Error =
 const NO_SHORTCUT: Error =
     Error::new(ErrorKind::Unsupported, "the GPU driver makes only plain copies");
 
-/// The most pieces in one launch of the copy kernel.
-pub(super) const KERNEL_PIECES: usize = 128;
+pub(crate) const NO_PEER_ACCESS: Error = Error::new(
+    ErrorKind::Unreachable,
+    "this GPU has no peer access to the other, or it is hidden from this process",
+);
 
 /// Calls marked *waits* return only when every kernel of the context has ended. An application's kernel may itself be
 /// waiting for a message, so each is made as seldom as possible. Inside [`Self::enter`], only the calls that say so can
@@ -110,13 +158,21 @@ pub(crate) trait Driver: Send + Sync {
         usize::MAX
     }
 
-    /// Whether what `locate` took for an allocation is one physical piece of virtual memory.
-    fn is_virtual_piece(&self, _location: &Location) -> bool {
-        false
+    /// Whether what `locate` took for an allocation is one physical block of virtual memory.
+    fn is_virtual(&self, location: &Location) -> bool {
+        location.kind == MemoryKind::Virtual
+    }
+
+    /// Present if `locate` ever gives another type of handle than [`HandleType::Ipc`].
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        None
     }
 
     /// Needs no context, and answers `None` while the driver is not initialised.
     fn locate(&'static self, address: usize) -> Option<Location>;
+
+    /// The `id` that `locate` would give, for less.
+    fn buffer_id(&self, address: usize) -> Option<u64>;
 
     /// Initialises the driver and names its devices.
     fn start(&self) -> Result<Vec<String>>;
@@ -129,9 +185,6 @@ pub(crate) trait Driver: Send + Sync {
     /// That of a default stream is the current one.
     fn stream_context(&self, stream: Handle) -> Result<Handle>;
 
-    /// A number that changes when the context is reset, or `None` if it is gone.
-    fn context_id(&self, context: Handle) -> Option<u64>;
-
     /// Makes `context` current, and lets this thread work while another captures a graph. Returns state for `leave`.
     fn enter(&self, context: Handle) -> Result<u32>;
 
@@ -141,14 +194,24 @@ pub(crate) trait Driver: Send + Sync {
 
     fn device(&self) -> Result<(u32, DeviceId)>;
 
+    /// Whether processes take turns on the device, where they could run side by side.
+    fn takes_turns(&self) -> bool {
+        false
+    }
+
+    /// Whether kernels can use pinned memory at its host address.
+    fn reaches(&self, _address: usize) -> bool {
+        false
+    }
+
     /// Whether a stream that takes turns with the default one is being captured. No call tells of other streams
     /// without ending their captures.
     fn sees_capture(&self) -> bool {
         self.is_capturing(Handle(0)) != Ok(false)
     }
 
-    /// Whether the default stream, and those that take turns with it, have no work. Ends the captures of those streams.
-    fn default_stream_is_idle(&self) -> bool;
+    /// For the default stream, this covers those that take turns with it, and ends their captures.
+    fn is_idle(&self, stream: Handle) -> Result<bool>;
 
     /// Whether the context's plain copies and fills have landed when they return.
     fn copies_block(&self) -> bool {
@@ -176,6 +239,9 @@ pub(crate) trait Driver: Send + Sync {
     /// Locks host memory for as long as the context lives. True if kernels can then use it at the same address.
     fn pin(&self, span: Span) -> Result<bool>;
 
+    /// *Waits.*
+    fn unpin(&self, span: Span);
+
     fn export(&self, base: usize) -> Result<[u64; 8]>;
 
     /// A dma-buf for whole host pages of device memory, through which a network NIC can reach them.
@@ -188,8 +254,8 @@ pub(crate) trait Driver: Send + Sync {
     /// *Waits.*
     fn close_import(&self, address: usize);
 
-    /// A stream of the highest priority, which does not synchronise with the default one.
-    fn create_stream(&self) -> Result<Handle>;
+    /// A stream of the highest priority. Only a `blocking` one takes turns with the default stream.
+    fn create_stream(&self, blocking: bool) -> Result<Handle>;
 
     fn destroy_stream(&self, stream: Handle);
 
@@ -216,6 +282,16 @@ pub(crate) trait Driver: Send + Sync {
     /// Between any two kinds of memory.
     fn copy(&self, piece: Piece, stream: Handle) -> Result<()>;
 
+    /// Between the memory of two contexts on different devices: that of the destination, and that of the source.
+    fn copy_between(&self, piece: Piece, _contexts: [Handle; 2], stream: Handle) -> Result<()> {
+        self.copy(piece, stream)
+    }
+
+    /// Sets an aligned device word of 4 or 8 bytes, with no kernel.
+    fn write_word(&self, _word: Span, _value: u64, _stream: Handle) -> Result<()> {
+        Err(NO_SHORTCUT)
+    }
+
     /// Uploads two rows of equal length, which lie a pitch apart on the host and side by side on the device.
     fn upload_two_rows(&self, _row: Piece, _pitch: usize, _stream: Handle) -> Result<()> {
         Err(NO_SHORTCUT)
@@ -231,13 +307,49 @@ pub(crate) trait Driver: Send + Sync {
         Err(NO_SHORTCUT)
     }
 
-    /// Copies at most [`KERNEL_PIECES`] pieces, all of which this context's kernels can reach.
-    fn launch(&self, _kernel: Handle, _pieces: &[Piece], _stream: Handle) -> Result<()> {
+    /// Runs the copy kernel on a grid of so many columns and rows. This context's kernels can reach all that it names.
+    fn launch(
+        &self,
+        _kernel: Handle,
+        _: &Launch,
+        _grid: [usize; 2],
+        _stream: Handle,
+    ) -> Result<()> {
         Err(NO_SHORTCUT)
     }
+}
+
+/// Shares virtual and pool memory between processes. Only [`Self::close_pooled`] waits for kernels.
+pub(crate) trait Sharing {
+    fn export_block(&self, block: &Location) -> Result<Shared>;
+
+    /// The allocation's pool, and what names the allocation in it.
+    fn export_pooled(&self, allocation: &Location) -> Result<(Shared, [u64; 8])>;
+
+    fn reserve(&self, size: usize) -> Result<usize>;
+
+    fn map_block(&self, place: Span, block: &Shared) -> Result<()>;
+
+    /// Lets the current context's device use whole blocks.
+    fn allow(&self, blocks: Span) -> Result<()>;
+
+    /// These two need no context.
+    fn unmap_block(&self, place: Span);
+
+    fn unreserve(&self, reserved: Span);
+
+    /// The pool as this process knows it, and the allocation's address here.
+    fn import_pooled(&self, pool: &Shared, allocation: [u64; 8]) -> Result<(Handle, usize)>;
+
+    /// *Waits.*
+    fn close_pooled(&self, pool: Handle, address: usize);
 }
 
 /// A UUID or an inter-process handle as it goes on the wire.
 pub(super) fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
     std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
+}
+
+pub(super) fn bytes(words: [u64; 8]) -> [u8; 64] {
+    std::array::from_fn(|at| words[at / 8].to_le_bytes()[at % 8])
 }

@@ -7,21 +7,28 @@
 use hashbrown::HashMap;
 
 use super::context::GpuContext;
-use super::driver::Location;
-use crate::error::Result;
+use super::extent::Extent;
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::PeerId;
 use crate::policy::tuning::{COST_OF_MAPPING, COST_OF_TRANSFER};
 use crate::wire::Export;
 
-/// Where exports are scarce, smaller allocations share a block with their neighbours.
-const CARVED_BELOW: usize = 2 << 20;
 /// Records are checked for freed allocations each time that their number doubles, from this size.
 const FIRST_SWEEP: usize = 256;
+const TOO_LITTLE_USED: Error = Error::new(
+    ErrorKind::Unsupported,
+    "the allocation is too little used to be worth mapping; reusing it changes that",
+);
+
+/// Where exports are scarce, smaller allocations share a block with their neighbours.
+const CARVED_BELOW: usize = 2 << 20;
+const CARVED: Error =
+    Error::new(ErrorKind::Unsupported, "this driver's allocations under 2 MiB are not exported");
 
 #[derive(Default)]
 pub(crate) struct Exports {
-    /// Bytes staged so far, by buffer id.
-    staged: HashMap<u64, (Location, usize)>,
+    /// Bytes staged so far, by id.
+    staged: HashMap<u64, (Extent, usize)>,
     exported: HashMap<u64, Exported>,
     sweep_at: usize,
     /// Exports that were found freed, each with a peer that may have it mapped.
@@ -29,58 +36,53 @@ pub(crate) struct Exports {
 }
 
 struct Exported {
-    location: Location,
+    extent: Extent,
     /// A refusal is remembered too.
     export: Result<Export>,
     peers: Vec<PeerId>,
 }
 
 impl Exports {
-    /// The handle to show `peer` for a transfer of `len` bytes, if that is possible and worth it.
+    /// The handle to show `peer` for a transfer of `len` bytes, if that is worth it.
     pub(crate) fn offer(
         &mut self,
-        context: &GpuContext,
-        location: &Location,
+        extent: &Extent,
         len: usize,
         peer: PeerId,
     ) -> Result<Option<Export>> {
-        if !location.exportable || is_carved(location) {
-            return Ok(None);
-        }
-        if !self.exported.contains_key(&location.id) {
-            let (_, staged) = self.staged.entry(location.id).or_insert((*location, 0));
-            *staged += len + COST_OF_TRANSFER;
-            if *staged < COST_OF_MAPPING {
+        if !self.exported.contains_key(&extent.id) {
+            if is_carved(extent) {
+                return Ok(None);
+            }
+            if !self.is_worth_mapping(extent, len) {
+                self.staged.entry(extent.id).or_insert((*extent, 0)).1 += len + COST_OF_TRANSFER;
                 if self.staged.len() >= self.sweep_at.max(FIRST_SWEEP) {
-                    self.staged.retain(|_, (location, _)| still_exists(location));
+                    self.staged.retain(|_, (extent, _)| extent.still_exists());
                     self.sweep_at = 2 * self.staged.len();
                 }
                 return Ok(None);
             }
-            self.staged.remove(&location.id);
+            self.staged.remove(&extent.id);
             self.find_freed();
         }
-        self.record(*location, || context.export(location), peer).export.map(Some)
+        self.record(extent, || extent.export(&GpuContext::owning(&extent.first)?), peer)
+            .export
+            .map(Some)
+    }
+
+    /// What the owner must hand out is never mapped for its first transfer, which the device ring carries at any length.
+    fn is_worth_mapping(&self, extent: &Extent, len: usize) -> bool {
+        let staged = self.staged.get(&extent.id).map_or(0, |&(_, staged)| staged);
+        staged + len + COST_OF_TRANSFER >= COST_OF_MAPPING * extent.blocks
+            && !(staged == 0 && extent.is_handed_out())
     }
 
     /// Why [`Self::offer`] would have no handle, as far as that is known.
-    pub(crate) fn obstacle(&self, location: &Location, len: usize) -> Option<String> {
-        let staged = self.staged.get(&location.id).map_or(0, |&(_, staged)| staged);
-        let kind = location.kind.name();
-        match self.exported.get(&location.id) {
-            _ if !location.exportable => {
-                Some(format!("the driver cannot export this {kind} memory to another process"))
-            }
-            _ if is_carved(location) => {
-                Some("this driver's allocations under 2 MiB are not exported".into())
-            }
-            Some(exported) => {
-                exported.export.err().map(|error| format!("the export failed: {error}"))
-            }
-            None => (staged + len + COST_OF_TRANSFER < COST_OF_MAPPING).then(|| {
-                "the allocation is too little used to be worth mapping; reusing it changes that"
-                    .into()
-            }),
+    pub(crate) fn obstacle(&self, extent: &Extent, len: usize) -> Option<Error> {
+        match self.exported.get(&extent.id) {
+            Some(exported) => exported.export.err(),
+            None if is_carved(extent) => Some(CARVED),
+            None => (!self.is_worth_mapping(extent, len)).then_some(TOO_LITTLE_USED),
         }
     }
 
@@ -90,18 +92,18 @@ impl Exports {
     }
 
     /// Notes an export that `peer` has seen by another way, so that it hears of that free too.
-    pub(super) fn watch(&mut self, location: Location, export: Export, peer: PeerId) {
-        self.record(location, || Ok(export), peer);
+    pub(super) fn watch(&mut self, extent: &Extent, export: Export, peer: PeerId) {
+        self.record(extent, || Ok(export), peer);
     }
 
     fn record(
         &mut self,
-        location: Location,
+        extent: &Extent,
         export: impl FnOnce() -> Result<Export>,
         peer: PeerId,
     ) -> &Exported {
-        let new = || Exported { location, export: export(), peers: Vec::new() };
-        let exported = self.exported.entry(location.id).or_insert_with(new);
+        let new = || Exported { extent: *extent, export: export(), peers: Vec::new() };
+        let exported = self.exported.entry(extent.id).or_insert_with(new);
         if !exported.peers.contains(&peer) {
             exported.peers.push(peer);
         }
@@ -109,8 +111,7 @@ impl Exports {
     }
 
     pub(crate) fn find_freed(&mut self) {
-        for (id, freed) in self.exported.extract_if(|_, exported| !still_exists(&exported.location))
-        {
+        for (id, freed) in self.exported.extract_if(|_, exported| !exported.extent.still_exists()) {
             self.freed.extend(freed.peers.into_iter().map(|peer| (peer, id)));
         }
     }
@@ -127,21 +128,6 @@ impl Exports {
     }
 }
 
-impl GpuContext {
-    /// A handle for the whole allocation at `location`, made from its true base.
-    pub(crate) fn export(&self, location: &Location) -> Result<Export> {
-        Ok(Export {
-            id: location.id,
-            base: location.base as u64,
-            handle: self.enter()?.export(location.base)?,
-        })
-    }
-}
-
-fn is_carved(location: &Location) -> bool {
-    location.size < CARVED_BELOW && location.driver.exports_are_scarce()
-}
-
-fn still_exists(location: &Location) -> bool {
-    location.driver.locate(location.base).is_some_and(|now| now.id == location.id)
+fn is_carved(extent: &Extent) -> bool {
+    extent.size < CARVED_BELOW && extent.first.driver.exports_are_scarce()
 }

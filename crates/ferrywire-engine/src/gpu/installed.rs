@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::driver::Driver;
+use super::driver::{Driver, Location};
 use super::{cuda, hip};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Vendor;
@@ -73,4 +73,11 @@ pub(super) fn start(vendor: Option<Vendor>) -> Result<&'static dyn Driver> {
         }
     }
     Err(failure.unwrap_or(Error::new(ErrorKind::NoDevice, missing)))
+}
+
+/// What the drivers know of `address`.
+#[inline]
+pub(super) fn describe(address: usize) -> Option<Location> {
+    // HIP first, since a runtime that is built on CUDA shares its pointers with that driver.
+    installed().drivers.iter().rev().find_map(|driver| driver.locate(address))
 }

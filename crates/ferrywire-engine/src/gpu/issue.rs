@@ -1,98 +1,105 @@
-//! Turns a batch of copies into as few driver calls as possible, on the engine that suits each.
+//! Turns a batch of copies into as few driver calls as possible, on the engine that suits them.
 //!
-//! Processes that share a GPU take turns on its compute engine, and a change of turn costs about 140 us (H100, H200).
-//! The copy engines have no such cost. The driver gives them every download, but does device-to-device copies and
+//! Without MPS, processes that share a GPU take turns on its compute engine, and a change of turn costs about 140 us (H100,
+//! H200). The copy engines have no such cost. The driver gives them every download, but does device-to-device copies and
 //! plain uploads of up to 24 KiB on the compute engine. An upload of two rows goes to a copy engine at any size.
 
-use super::driver::{Driver, Handle, KERNEL_PIECES, Location, Piece};
-use super::staging::Chunk;
-use crate::error::Result;
-use crate::policy::tuning::{LONGEST_MISALIGNED, SHORT_UPLOAD, WORTH_A_TURN};
+use super::context::GpuContext;
+use super::driver::{Driver, Handle, Piece};
+use super::staging::{BLOCK, Chunk, Staging};
+use super::work::{Route, Work};
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::MemoryKind;
+use crate::policy::tuning::{LONG_COPY, SHORT_UPLOAD, WORTH_A_LAUNCH, WORTH_A_TURN};
+use crate::span::Span;
 
-/// What is known of a piece's two ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Route {
-    /// Both are device memory that this context's kernels can reach.
-    Device,
-    /// From this context's memory into pinned staging.
-    Download,
-    /// From pinned staging into this context's memory.
-    Upload,
-    /// Anything else: only the driver's general copy will do.
-    Any,
-}
+/// No fault of either side's: the same bytes can be asked for again.
+pub(crate) const NOT_FILLED: Error =
+    Error::new(ErrorKind::TimedOut, "the peer's GPU had not yet filled its ring");
 
-impl Route {
-    /// The route between two buffers of this process.
-    pub(crate) fn between(a: Option<&Location>, b: Option<&Location>) -> Self {
-        if a.zip(b).is_some_and(|(a, b)| a.shares_context(b)) { Self::Device } else { Self::Any }
-    }
-}
-
-/// Copies that have not been given to the driver. They may happen in any order.
-#[derive(Default)]
-pub(super) struct Queue([Vec<Piece>; 4]);
-
-impl Queue {
-    /// `piece` joins the one before it if they are neighbours at both ends and `may_join`.
-    pub(super) fn push(&mut self, piece: Piece, route: Route, may_join: bool) {
-        let pieces = &mut self.0[route as usize];
-        match pieces.last_mut() {
-            Some(last)
-                if may_join
-                    && last.to + last.len == piece.to
-                    && last.from + last.len == piece.from =>
-            {
-                last.len += piece.len;
-            }
-            _ => pieces.push(piece),
+/// Whether the copy kernel is better than the driver's copies.
+pub(super) fn suits_the_kernel(context: &GpuContext, route: Route, work: &Work) -> bool {
+    match route {
+        Route::Fill | Route::Kernel(_) | Route::Await => true,
+        Route::Download | Route::Upload => {
+            let least = if context.device.takes_turns { WORTH_A_TURN } else { WORTH_A_LAUNCH };
+            (work.mean_len() < LONG_COPY && work.pieces.len() >= least) || context.is_crowded()
         }
+        Route::Link(..) | Route::Any => false,
     }
+}
 
-    pub(super) fn len(&self) -> usize {
-        self.0.iter().map(Vec::len).sum()
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.0.iter_mut().for_each(Vec::clear);
-    }
-
-    /// Puts every piece on `stream`. A refused shortcut falls back to plain copies. `scratch` lends pinned memory that
-    /// lasts until the batch is done. `crowded` says that the copy engines' few queues may all be waiting for this batch.
-    pub(super) fn issue(
-        &mut self,
-        driver: &dyn Driver,
-        stream: Handle,
-        kernel: Option<Handle>,
-        crowded: bool,
-        mut scratch: impl FnMut(usize) -> Option<Chunk>,
-    ) -> Result<()> {
-        let [device, downloads, uploads, plain] = &mut self.0;
-        let staged = if crowded { 1 } else { WORTH_A_TURN };
-        for (pieces, least) in
-            [(&mut *device, 2), (&mut *downloads, staged), (&mut *uploads, staged)]
-        {
-            let Some(kernel) = kernel.filter(|_| pieces.len() >= least) else { continue };
-            plain.extend(pieces.extract_if(.., |piece| {
-                (piece.to | piece.from) % 16 != 0 && piece.len > LONGEST_MISALIGNED
-            }));
-            for group in pieces.chunks(KERNEL_PIECES) {
-                if driver.launch(kernel, group, stream).is_err() {
-                    plain.extend(group);
+/// Puts every piece on `stream` as the driver's own copies. A refused shortcut falls back to plain ones.
+pub(super) fn copy(
+    context: &GpuContext,
+    route: Route,
+    work: &mut Work,
+    staging: &mut Staging,
+    stream: Handle,
+) -> Result<()> {
+    let driver = context.driver;
+    match route {
+        Route::Await => return Err(NOT_FILLED),
+        Route::Download
+            if work.pieces.len() > 1 && driver.copy_batch(&work.pieces, stream).is_ok() => {}
+        Route::Upload if context.device.takes_turns => {
+            for &piece in &work.pieces {
+                let rows =
+                    (2..=SHORT_UPLOAD).contains(&piece.len).then(|| staging.take(piece.len + 8));
+                let rows = rows.and_then(Result::ok).filter(|rows| rows.pinned);
+                work.chunks.extend(rows.clone());
+                if rows.is_none_or(|rows| upload_as_rows(driver, stream, piece, &rows).is_err()) {
+                    driver.copy(piece, stream)?;
                 }
             }
-            pieces.clear();
         }
-        if downloads.len() > 1 && driver.copy_batch(downloads, stream).is_ok() {
-            downloads.clear();
+        Route::Any => work.pieces.iter().try_for_each(|&piece| copy_any(driver, piece, stream))?,
+        _ => work.pieces.iter().try_for_each(|&piece| driver.copy(piece, stream))?,
+    }
+    signal(driver, work, stream)
+}
+
+/// The same with no use of a multiprocessor. The driver copies within a GPU by a kernel, so such bytes go through the host.
+pub(super) fn copy_without_kernels(
+    context: &GpuContext,
+    route: Route,
+    work: &mut Work,
+    staging: &mut Staging,
+    stream: Handle,
+) -> Result<()> {
+    if !matches!(route, Route::Fill | Route::Kernel(_)) {
+        return copy(context, route, work, staging, stream);
+    }
+    let longest = work.pieces.iter().map(|piece| piece.len).max();
+    let stop = staging.take(longest.unwrap_or(0).clamp(1, BLOCK))?;
+    let (driver, on_host) = (context.driver, stop.span.address());
+    work.chunks.push(stop);
+    for piece in work.pieces.iter().flat_map(|piece| piece.split(BLOCK)) {
+        driver.copy(Piece { to: on_host, ..piece }, stream)?;
+        driver.copy(Piece { from: on_host, ..piece }, stream)?;
+    }
+    signal(driver, work, stream)
+}
+
+#[allow(unsafe_code)]
+fn signal(driver: &dyn Driver, work: &Work, stream: Handle) -> Result<()> {
+    // SAFETY: a signal's word lies in the ring that the work fills.
+    let word = unsafe { Span::new(work.signal.address, 8) };
+    if word.address() == 0 { Ok(()) } else { driver.write_word(word, work.signal.value, stream) }
+}
+
+/// A copy between two devices must name both contexts.
+fn copy_any(driver: &'static dyn Driver, piece: Piece, stream: Handle) -> Result<()> {
+    let context = |address| {
+        let location =
+            driver.locate(address).filter(|at| at.kind.on_gpu() && at.kind != MemoryKind::Managed);
+        GpuContext::known_for(&location?)
+    };
+    match context(piece.to).and_then(|to| Some((to, context(piece.from)?))) {
+        Some((to, from)) if to.device != from.device => {
+            driver.copy_between(piece, [to.handle, from.handle], stream)
         }
-        uploads.retain(|&piece| {
-            let short = (2..=SHORT_UPLOAD).contains(&piece.len) && driver.has_shortcuts();
-            !(short
-                && scratch(piece.len + 8)
-                    .is_some_and(|rows| upload_as_rows(driver, stream, piece, &rows).is_ok()))
-        });
-        self.0.iter().flatten().try_for_each(|&piece| driver.copy(piece, stream))
+        _ => driver.copy(piece, stream),
     }
 }
 
@@ -100,8 +107,8 @@ impl Queue {
 /// with its neighbour, as two more rows.
 #[allow(unsafe_code)]
 fn upload_as_rows(driver: &dyn Driver, stream: Handle, piece: Piece, rows: &Chunk) -> Result<()> {
-    // SAFETY: an upload's source is staging that the batch holds.
-    let source = unsafe { crate::span::Span::new(piece.from, piece.len) };
+    // SAFETY: an upload's source is pinned memory that lasts as long as the batch.
+    let source = unsafe { Span::new(piece.from, piece.len) };
     let mut used = 0;
     for (start, half) in [(0, piece.len / 2), (piece.len - 2, piece.len % 2)] {
         if half > 0 {

@@ -1,7 +1,7 @@
 //! Finds out what memory an address is.
 
 use super::driver::Location;
-use super::installed::{INSTALLED, installed};
+use super::installed::{INSTALLED, describe, installed};
 use super::preparation;
 use crate::error::{Error, Result};
 use crate::span::Span;
@@ -10,17 +10,10 @@ use crate::span::Span;
 /// can change its kind between two calls. Once this returns, the application's plain copies of GPU memory there have landed.
 #[inline]
 pub(crate) fn locate(address: usize) -> Option<Location> {
-    let installed = installed();
-    if installed.plain.as_ref()?.contains(address) {
+    if installed().plain.as_ref()?.contains(address) {
         return None;
     }
-    // HIP first, since a runtime that is built on CUDA shares its pointers with that driver.
-    installed
-        .drivers
-        .iter()
-        .rev()
-        .find_map(|driver| driver.locate(address))
-        .inspect(preparation::admit)
+    describe(address).inspect(preparation::admit)
 }
 
 /// Whether `address` is ordinary host memory, as far as can be told without asking a driver.

@@ -76,6 +76,7 @@ impl GpuMemory {
 
 impl Drop for GpuMemory {
     fn drop(&mut self) {
-        release::release(self.context, [Leftover::Memory(self.kind, self.span)]);
+        release::put_off(self.context, Leftover::Memory(self.kind), self.span);
+        release::retry();
     }
 }

@@ -8,12 +8,13 @@
 //! Both steps wait for the context's kernels, and the first ends a graph capture that we cannot see. So they are taken when
 //! the library starts, where UCX sets the same flag. A context that is not current then is prepared with its first buffer.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
-use super::driver::{Handle, Location};
+use super::driver::Location;
 use super::installed::installed;
+use super::kernel::Kernel;
 use crate::error::Result;
 use crate::kinds::MemoryKind;
 use crate::report::warn_once;
@@ -22,7 +23,7 @@ use crate::report::warn_once;
 const LAST_UPLOAD: Duration = Duration::from_micros(500);
 
 /// Each with its copy kernel, unless the driver refused that. A kernel lasts as long as its context.
-static PREPARED: RwLock<Vec<(GpuContext, Option<Handle>)>> = RwLock::new(Vec::new());
+static PREPARED: RwLock<Vec<(GpuContext, Option<Arc<Kernel>>)>> = RwLock::new(Vec::new());
 
 /// Opens the drivers, and prepares the calling thread's context if it has one.
 pub(crate) fn prepare_current_context() {
@@ -38,7 +39,7 @@ pub(super) fn admit(location: &Location) {
     if !location.kind.on_gpu() || !location.driver.has_shortcuts() || is_admitted(location) {
         return;
     }
-    let Ok(context) = context_of(location) else { return };
+    let Ok(context) = GpuContext::owning(location) else { return };
     let prepared = context.prepare();
     if location.blocks_copies || location.kind == MemoryKind::Virtual {
         return;
@@ -67,26 +68,9 @@ fn is_admitted(location: &Location) -> bool {
     }
 }
 
-/// As [`super::Lanes::owning`] chooses it.
-fn context_of(location: &Location) -> Result<GpuContext> {
-    let driver = location.driver;
-    let on_device = |context: &GpuContext| context.ordinal == location.device;
-    let known = |wanted: Option<Handle>| {
-        let fits = |context: &GpuContext| wanted.is_none_or(|handle| handle == context.handle);
-        find(|context| fits(context) && on_device(context) && context.is_alive())
-    };
-    let named = location.context.or_else(|| driver.current_context()).and_then(|handle| {
-        let new = || GpuContext::new(driver, handle).ok();
-        known(Some(handle)).map(|(context, _)| context).or_else(new)
-    });
-    let found = named.filter(|context| location.context.is_some() || on_device(context));
-    let found = found.or_else(|| known(None).map(|(context, _)| context));
-    found.map_or_else(|| GpuContext::owning(location), Ok)
-}
-
-fn find(wanted: impl Fn(&GpuContext) -> bool) -> Option<(GpuContext, Option<Handle>)> {
+fn find(wanted: impl Fn(&GpuContext) -> bool) -> Option<(GpuContext, Option<Arc<Kernel>>)> {
     let prepared = PREPARED.read().unwrap_or_else(PoisonError::into_inner);
-    prepared.iter().find(|(context, _)| wanted(context)).copied()
+    prepared.iter().find(|(context, _)| wanted(context)).cloned()
 }
 
 impl GpuContext {
@@ -104,9 +88,8 @@ impl GpuContext {
             return Ok(());
         }
         if !loaded {
-            let kernel = driver
-                .load_kernel()
-                .inspect_err(|error| log::warn!("batches of GPU copies will be slower: {error}"));
+            let kernel = Kernel::load(self)
+                .inspect_err(|error| log::warn!("GPU copies will be slower: {error}"));
             let mut prepared = PREPARED.write().unwrap_or_else(PoisonError::into_inner);
             prepared.retain(|(context, _)| context.is_alive());
             prepared.push((*self, kernel.ok()));
@@ -121,7 +104,12 @@ impl GpuContext {
         })
     }
 
-    pub(super) fn kernel(&self) -> Option<Handle> {
+    /// Whether its kernels can tell peers that they have filled a ring, and wait for peers to.
+    pub(crate) fn has_signals(&self) -> bool {
+        self.kernel().is_some()
+    }
+
+    pub(super) fn kernel(&self) -> Option<Arc<Kernel>> {
         find(|context| context.is(self))?.1
     }
 }

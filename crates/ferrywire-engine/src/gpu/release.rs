@@ -1,43 +1,86 @@
 //! Gives GPU memory and peers' mappings back to the driver, which first waits for every kernel of the context.
 //!
-//! Such a kernel may be waiting for a message, so nothing is given back while the context is seen to be busy. It is kept
+//! Such a kernel may be waiting for a message, so nothing is given back while that could be so. It is kept
 //! here, beyond its owner's life, until some worker tidies or the next allocation or release. A thread of its own would
 //! not help: the driver holds the context's lock while it waits, and so stops every other thread's launches and copies.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
+use super::driver::Handle;
+use crate::error::Result;
 use crate::kinds::MemoryKind;
 use crate::os::lock;
+use crate::os::mapping::Mapping;
+use crate::report::warn_once;
 use crate::span::Span;
 
-static PUT_OFF: Mutex<Vec<(GpuContext, Leftover)>> = Mutex::new(Vec::new());
+/// An event that has not happened after so long is behind other work.
+const LONE_EVENT: Duration = Duration::from_micros(300);
+/// For how long that says something of the work that is queued now.
+const RECENT: Duration = Duration::from_secs(1);
+/// After so long, the user is told why memory is still held.
+const WORTH_A_WARNING: Duration = Duration::from_secs(10);
+
+static PUT_OFF: Mutex<Vec<PutOff>> = Mutex::new(Vec::new());
 /// Whether that holds anything, so that workers otherwise share no lock.
 static ANY: AtomicBool = AtomicBool::new(false);
+static MARKERS: Mutex<Vec<Marker>> = Mutex::new(Vec::new());
 
 /// Something that the library no longer uses.
 pub(super) enum Leftover {
-    Memory(MemoryKind, Span),
-    Import(Span),
+    Memory(MemoryKind),
+    Import,
+    Pooled(Handle),
+    Pinned(Mapping),
 }
 
-/// Gives `leftovers` back now, or else later.
-pub(super) fn release(context: GpuContext, leftovers: impl IntoIterator<Item = Leftover>) {
-    let mut leftovers = leftovers.into_iter().peekable();
-    if leftovers.peek().is_some() {
-        put_off(leftovers.map(|leftover| (context, leftover)));
-    }
-    retry();
+struct PutOff {
+    context: GpuContext,
+    leftover: Leftover,
+    span: Span,
+    since: Instant,
+}
+
+/// Shows whether a context's default stream gets through its work. It is an event in a blocking stream of ours, which comes
+/// after what the default stream holds, and delays nothing that would not have waited for that anyway.
+struct Marker {
+    context: GpuContext,
+    stream: Handle,
+    event: Handle,
+    /// When the event was last seen to be behind other work.
+    behind_at: Option<Instant>,
+}
+
+pub(super) fn put_off(context: GpuContext, leftover: Leftover, span: Span) {
+    keep([PutOff { context, leftover, span, since: Instant::now() }]);
 }
 
 pub(super) fn is_pending() -> bool {
     ANY.load(Relaxed)
 }
 
-/// Gives back what it can of all that was put off.
+pub(super) fn pending_bytes() -> usize {
+    lock(&PUT_OFF).iter().map(|at| at.span.len()).sum()
+}
+
+/// Gives back what belongs to contexts that look idle.
 pub(super) fn retry() {
     give_back_if(GpuContext::looks_idle);
+}
+
+/// The same, and *waits* in contexts that are never idle but whose kernels are seen to end by themselves.
+pub(super) fn retry_between_kernels() {
+    give_back_if(|context| {
+        context.looks_idle() || (context.held_streams() == 0 && advances(context) == Ok(true))
+    });
+    if is_pending() && lock(&PUT_OFF).iter().any(|at| at.since.elapsed() > WORTH_A_WARNING) {
+        warn_once(
+            "freed GPU memory stays allocated until the kernels in this process's blocking streams pause",
+        );
+    }
 }
 
 /// *Waits* to give back what was put off in `context`, unless one of its streams is held.
@@ -54,23 +97,60 @@ fn give_back_if(ready: impl Fn(&GpuContext) -> bool) {
         ANY.store(false, Relaxed);
         std::mem::take(&mut *list)
     };
-    left.retain(|(context, _)| context.is_alive());
-    left.extract_if(.., |(context, _)| ready(context)).for_each(give_back);
-    put_off(left);
+    while let Some(context) = left.first().map(|at| at.context) {
+        let its: Vec<_> = left.extract_if(.., |at| at.context.is(&context)).collect();
+        match context.is_alive() {
+            true if ready(&context) => its.into_iter().for_each(give_back),
+            true => keep(its),
+            false => {}
+        }
+    }
 }
 
-fn give_back((context, leftover): (GpuContext, Leftover)) {
+fn give_back(PutOff { context, leftover, span, .. }: PutOff) {
     let _ = match leftover {
-        Leftover::Memory(kind, span) => context.blocking(|driver, stream| {
+        Leftover::Memory(kind) => context.blocking(|driver, stream| {
             driver.free(kind, span, stream);
             Ok(())
         }),
-        Leftover::Import(span) => context.enter().map(|driver| driver.close_import(span.address())),
+        Leftover::Import => context.enter().map(|driver| driver.close_import(span.address())),
+        Leftover::Pinned(pages) => context.enter().map(|driver| driver.unpin(pages.span())),
+        Leftover::Pooled(pool) => context.enter().map(|driver| {
+            driver.sharing().into_iter().for_each(|at| at.close_pooled(pool, span.address()))
+        }),
     };
 }
 
-fn put_off(more: impl IntoIterator<Item = (GpuContext, Leftover)>) {
-    let mut list = lock(&PUT_OFF);
-    list.extend(more);
-    ANY.store(!list.is_empty(), Relaxed);
+fn keep(more: impl IntoIterator<Item = PutOff>) {
+    lock(&PUT_OFF).extend(more);
+    ANY.store(true, Relaxed);
+}
+
+/// Whether work that the default stream held at the last call has ended since.
+fn advances(context: &GpuContext) -> Result<bool> {
+    let (driver, mut markers) = (context.enter()?, lock(&MARKERS));
+    if driver.sees_capture() {
+        return Ok(false);
+    }
+    markers.retain(|marker| marker.context.is_alive());
+    if !markers.iter().any(|marker| marker.context.is(context)) {
+        let (stream, event) = (driver.create_stream(true)?, driver.create_event()?);
+        markers.push(Marker { context: *context, stream, event, behind_at: None });
+    }
+    let Some(marker) = markers.iter_mut().find(|marker| marker.context.is(context)) else {
+        return Ok(false);
+    };
+    let was_behind = marker.behind_at.take().is_some_and(|time| time.elapsed() < RECENT);
+    if !was_behind {
+        driver.record(marker.event, marker.stream)?;
+    }
+    let (start, mut is_late) = (Instant::now(), false);
+    while !driver.has_happened(marker.event)? {
+        if is_late {
+            marker.behind_at = Some(start);
+            return Ok(false);
+        }
+        is_late = start.elapsed() > LONE_EVENT;
+    }
+    Ok(was_behind)
 }

@@ -67,6 +67,12 @@ impl Staging {
         Ok(Chunk { span, pinned: block.pinned == Ok(true), _pages: block.pages.clone() })
     }
 
+    /// The same at a multiple of 8.
+    pub(super) fn take_aligned(&mut self, len: usize) -> Result<Chunk> {
+        self.used = self.used.next_multiple_of(8);
+        self.take(len)
+    }
+
     fn new_block(&self) -> Result<Block> {
         let fits = |(context, block): &mut (GpuContext, Block)| {
             context.is(&self.context) && block.is_free()

@@ -10,8 +10,12 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::queue::Position;
 
-/// How many entries are tried in order before the index is used.
-pub(super) const SCAN: usize = 2;
+/// How many of `len` entries are tried in order before the index is used. Indexing one costs as much as trying 20, so a short
+/// queue needs none.
+#[inline(always)]
+pub(super) fn scanned(len: usize) -> usize {
+    if len <= 32 { len } else { 2 }
+}
 
 const NONE: u32 = u32::MAX;
 

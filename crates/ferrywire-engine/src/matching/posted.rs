@@ -1,6 +1,6 @@
 //! Receives that wait for a message.
 
-use super::index::{Index, SCAN, is_mostly_stale};
+use super::index::{Index, is_mostly_stale, scanned};
 use super::queue::{Position, Queue};
 
 pub(crate) struct Posted<T> {
@@ -59,10 +59,14 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64) -> Option<Position> {
-        let near = self.queue.iter().take(SCAN).find(|(_, receive)| receive.pattern.fits(tag));
+        let near = self
+            .queue
+            .iter()
+            .take(scanned(self.queue.len()))
+            .find(|(_, receive)| receive.pattern.fits(tag));
         match near {
             Some((position, _)) => Some(position),
-            None if self.queue.len() <= SCAN => None,
+            None if self.queue.len() == scanned(self.queue.len()) => None,
             None => self.search(tag),
         }
     }

@@ -1,6 +1,6 @@
 //! Messages that wait for a receive.
 
-use super::index::{Index, SCAN, is_mostly_stale};
+use super::index::{Index, is_mostly_stale, scanned};
 use super::queue::{Position, Queue};
 
 /// Each index costs memory for every waiting message. MPI uses four masks.
@@ -45,10 +45,14 @@ impl<T: Copy> Unexpected<T> {
     /// The oldest message that fits.
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<T> {
-        let near = self.queue.iter().take(SCAN).find(|(_, (theirs, _))| (theirs ^ tag) & mask == 0);
+        let near = self
+            .queue
+            .iter()
+            .take(scanned(self.queue.len()))
+            .find(|(_, (theirs, _))| (theirs ^ tag) & mask == 0);
         let position = match near {
             Some((position, _)) => position,
-            None if self.queue.len() <= SCAN => return None,
+            None if self.queue.len() == scanned(self.queue.len()) => return None,
             None => self.look_up(tag, mask)?,
         };
         self.queue.get(position).map(|&(_, value)| value)

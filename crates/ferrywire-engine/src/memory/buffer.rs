@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::generic::Generic;
 use super::host_bytes::HostBytes;
 use super::region::{Entered, Region};
 use crate::error::{Error, ErrorKind, Result};
@@ -46,6 +47,8 @@ struct Detail {
     scattered: bool,
     /// Whether some pieces are out of reach of kernels in `location`'s context.
     mixed: bool,
+    /// Whether each piece was an operation of its own.
+    is_list: bool,
     owner: Owner,
 }
 
@@ -58,6 +61,8 @@ enum Owner {
         _chunk: Chunk,
     },
     Registration(Arc<Region>),
+    /// The buffer has a length, and no spans.
+    Generic(Arc<dyn Generic>),
 }
 
 #[allow(unsafe_code)]
@@ -103,7 +108,7 @@ impl Buffer {
         for (address, len) in pieces.filter(|&(_, len)| len != 0) {
             // SAFETY: the caller's promise.
             let span = unsafe { Self::host(address, len) }?.span;
-            let known = last.filter(|last| last.kind != MemoryKind::Virtual && last.covers(span));
+            let known = last.filter(|last| last.covers(span));
             last = known
                 .or_else(|| gpu::locate(span.address()))
                 .filter(|location| location.kind.on_gpu());
@@ -140,9 +145,21 @@ impl Buffer {
         Ok(match detail.pieces[..] {
             [] => Self::of(Span::EMPTY),
             [(_, only)] => Self::located(only, detail.location),
-            // SAFETY: this span is never followed.
-            _ => Self { span: unsafe { Span::new(0, total) }, detail: Some(Box::new(detail)) },
+            _ => Self::in_pieces(detail),
         })
+    }
+
+    /// `len` bytes that are packed as the link takes them, or unpacked as they arrive. Not for an atomic.
+    pub fn packed(len: usize, generic: Arc<dyn Generic>) -> Self {
+        // SAFETY: this span is never followed.
+        Self::of(unsafe { Span::new(0, len.min(isize::MAX as usize)) })
+            .with(Owner::Generic(generic))
+    }
+
+    fn in_pieces(detail: Detail) -> Self {
+        let total = detail.pieces.last().map_or(0, |&(start, span)| start + span.len());
+        // SAFETY: this span is never followed.
+        Self { span: unsafe { Span::new(0, total) }, detail: Some(Box::new(detail)) }
     }
 }
 
@@ -225,15 +242,50 @@ impl Buffer {
         Self::of(chunk.span).with(Owner::Staging { _chunk: chunk })
     }
 
+    /// The pieces of several accesses, each with its offset in the buffer. Kernels that reach `location` reach them all.
+    pub(crate) fn list(location: Option<Location>, pieces: Vec<(usize, Span)>) -> Self {
+        let scattered = location.is_some_and(|at| !pieces.iter().all(|&(_, span)| at.covers(span)));
+        Self::in_pieces(Detail { location, pieces, scattered, is_list: true, ..Detail::default() })
+    }
+
+    /// How many of the application's calls it stands for.
+    #[inline]
+    pub(crate) fn operations(&self) -> u64 {
+        self.detail
+            .as_ref()
+            .filter(|detail| detail.is_list)
+            .map_or(1, |detail| detail.pieces.len() as u64)
+    }
+
+    /// The mean length of its pieces.
+    pub(crate) fn piece_len(&self) -> usize {
+        self.len() / self.detail.as_ref().map_or(1, |detail| detail.pieces.len().max(1))
+    }
+
     /// Part of registered memory, for a peer's put or get.
     pub(crate) fn registered(span: Span, region: Arc<Region>) -> Self {
         Self::located(span, region.location).with(Owner::Registration(region))
+    }
+
+    /// The same for a peer's list of puts or gets.
+    pub(crate) fn registered_list(pieces: Vec<(usize, Span)>, region: Arc<Region>) -> Self {
+        Self::list(region.location, pieces).with(Owner::Registration(region))
     }
 
     /// The registration behind a buffer made by [`Self::registered`].
     pub(crate) fn region(&self) -> Option<&Arc<Region>> {
         if let Owner::Registration(region) = &self.detail.as_ref()?.owner {
             Some(region)
+        } else {
+            None
+        }
+    }
+
+    /// What is behind a buffer made by [`Self::packed`].
+    #[inline]
+    pub(crate) fn generic(&self) -> Option<&dyn Generic> {
+        if let Owner::Generic(generic) = &self.detail.as_ref()?.owner {
+            Some(&**generic)
         } else {
             None
         }
@@ -266,7 +318,8 @@ impl Buffer {
     /// The whole buffer, if it is in one piece.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<Span> {
-        self.detail.as_ref().is_none_or(|detail| detail.pieces.is_empty()).then_some(self.span)
+        let is_whole = |at: &Detail| at.pieces.is_empty() && !matches!(at.owner, Owner::Generic(_));
+        self.detail.as_deref().is_none_or(is_whole).then_some(self.span)
     }
 
     /// The whole buffer, if it is in one piece that the CPU may touch.
@@ -322,7 +375,7 @@ impl Buffer {
     pub(crate) fn spans(&self, offset: usize, len: usize) -> impl Iterator<Item = Span> {
         let pieces = self.detail.as_ref().map_or(&[][..], |detail| &detail.pieces);
         let first = pieces.partition_point(|&(start, span)| start + span.len() <= offset);
-        let whole = pieces.is_empty().then_some((0, self.span));
+        let whole = self.contiguous().map(|span| (0, span));
         let end = offset + len;
         whole.into_iter().chain(pieces[first..].iter().copied()).map_while(move |(start, span)| {
             let (from, to) = (offset.max(start), end.min(start + span.len()));

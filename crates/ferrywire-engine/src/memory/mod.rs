@@ -3,7 +3,7 @@
 mod allocation;
 mod arena;
 mod buffer;
-mod held_allocation;
+mod generic;
 mod host_bytes;
 mod key_table;
 mod lease;
@@ -11,11 +11,12 @@ mod pinning;
 mod region;
 mod registry;
 mod remote_key;
+mod unlocated;
 
 pub use allocation::Allocation;
 pub use buffer::Buffer;
 pub(crate) use buffer::Part;
-pub use held_allocation::HeldAllocation;
+pub use generic::Generic;
 pub use host_bytes::HostBytes;
 pub(crate) use key_table::{KeyInUse, KeyTableView};
 pub(crate) use lease::{Lease, Life};
@@ -24,3 +25,4 @@ pub(crate) use region::Region;
 pub use registry::Registration;
 pub(crate) use registry::Registry;
 pub use remote_key::RemoteKey;
+pub use unlocated::Unlocated;

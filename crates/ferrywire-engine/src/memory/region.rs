@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use super::allocation::Allocation;
 use crate::error::{Error, Result};
-use crate::gpu::{GpuContext, Location};
+use crate::gpu::{Extent, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind};
-use crate::os::lock;
+use crate::os::{biased, lock};
 use crate::span::Span;
 use crate::verbs::{Keys, Pin, Port, Rights};
 use crate::wire::key::Key;
-use crate::wire::{Exposure, Target};
+use crate::wire::{Exposure, GpuExposure, Target};
 
 pub(crate) struct Region {
     pub(super) span: Span,
@@ -34,6 +34,15 @@ impl Drop for Entered<'_> {
     }
 }
 
+/// See [`Region::hold`].
+pub(crate) struct Held(Arc<Region>);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        drop(Entered(&self.0));
+    }
+}
+
 impl Region {
     pub(crate) fn is_revoked(&self) -> bool {
         self.revoked.load(SeqCst)
@@ -43,6 +52,16 @@ impl Region {
     pub(crate) fn enter(&self) -> Result<Entered<'_>> {
         self.users.fetch_add(1, SeqCst);
         Some(Entered(self)).filter(|_| !self.is_revoked()).ok_or(Error::REVOKED)
+    }
+
+    /// The same for a GPU copy, whose end only a later turn sees. The thread that revokes takes no turn while it waits, so
+    /// this needs the service thread.
+    pub(crate) fn hold(self: &Arc<Self>) -> Result<Option<Held>> {
+        let entered = self.enter()?;
+        Ok(biased::has_visitor().then(|| {
+            std::mem::forget(entered);
+            Held(self.clone())
+        }))
     }
 
     /// The location, if only the driver may touch the memory.
@@ -63,15 +82,12 @@ impl Region {
         let address = self.span.address() as u64;
         Ok(match self.gpu() {
             None => Exposure::Host { address, pinned: self.location.map(|at| at.driver.vendor()) },
-            Some(location) if location.exportable => {
+            Some(location) => {
                 let context = GpuContext::owning(location)?;
-                Exposure::Gpu {
-                    address,
-                    device: context.device,
-                    export: Some(context.export(location)?),
-                }
+                let extent = Extent::of(location, self.span.address(), self.span.len()).ok();
+                let export = extent.map(|extent| extent.export(&context)).transpose()?;
+                Exposure::Gpu { at: GpuExposure::new(address, context.device.id, export) }
             }
-            Some(_) => Exposure::Hidden,
         })
     }
 

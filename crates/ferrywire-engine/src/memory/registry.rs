@@ -4,7 +4,8 @@
 //! a [`KeyTable`], so that local peers notice a revoked key without this process's help.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use super::region::Region;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu;
 use crate::kinds::{Access, MemoryKind, Vendor};
+use crate::os::port::Port;
 use crate::os::revocable;
 use crate::os::unwind::abort_on_panic;
 use crate::os::{fork, lock, process};
@@ -29,6 +31,8 @@ const WORTH_A_WARNING: Duration = Duration::from_secs(5);
 pub(crate) struct Registry {
     slots: Mutex<Slots>,
     table: OnceLock<KeyTable>,
+    /// How many there are, for those who cannot afford the lock.
+    count: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -80,6 +84,7 @@ impl Registry {
             table: table.name,
             entry: entry.as_ptr() as u64,
             exposure: Exposure::Hidden,
+            port: Port::current().map_or(0, |port| port.name),
             place: allocation
                 .as_ref()
                 .filter(|whole| whole.len() == span.len())
@@ -100,8 +105,13 @@ impl Registry {
         slots.regions[slot as usize] = Some(region.clone());
         let Slots { ages, made, .. } = &mut *slots;
         ages.insert((span.address(), slot), std::mem::replace(made, *made + 1));
+        self.count.fetch_add(1, Relaxed);
         let (registry, generation) = (self.clone(), fork::generation());
         Ok(Registration { region, registry, exposure: OnceLock::new(), generation })
+    }
+
+    pub(crate) fn has_any(&self) -> bool {
+        self.count.load(Relaxed) != 0
     }
 
     pub(crate) fn find(&self, slot: u32) -> Option<Arc<Region>> {
@@ -170,6 +180,7 @@ impl Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
+        self.registry.count.fetch_sub(1, Relaxed);
         let slot = self.region.key.start.slot;
         self.region.revoked.store(true, SeqCst);
         lock(&self.region.pins).clear();

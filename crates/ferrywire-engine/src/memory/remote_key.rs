@@ -79,19 +79,23 @@ impl RemoteKey {
 
     /// Where the owner's byte at `remote` is mapped in this process, for as long as this key lives.
     pub fn local_pointer(&self, remote: u64) -> Result<*mut u8> {
-        let offset = self.0.key.offset_of(remote, 1, Access { read: false, write: false })?;
+        let offset = self.0.key.offset_of(remote, 1, Access::NONE)?;
         let cause = "only host memory that the library allocated, on this machine, can be mapped";
         let byte = self.mapped(offset, 1).ok_or(Error::new(ErrorKind::Unreachable, cause))?;
         Ok(byte.address() as *mut u8)
     }
 
-    /// Maps what it can of a key whose owner is process `pid`, and whose table is already mapped.
-    pub(crate) fn open(&self, pid: i32, table: Arc<KeyTableView>) {
+    /// Maps what it can of a key whose owner is process `pid`, and whose table is already mapped. The memory itself is
+    /// mapped only if the link `shares_memory`.
+    pub(crate) fn open(&self, pid: i32, table: Arc<KeyTableView>, shares_memory: bool) {
         let key = &self.0.key;
         let map = |Place { file, offset }| {
             SharedFile::open(pid, file, key.access.write)?.map(offset, key.len, key.access.write)
         };
-        self.0.local.get_or_init(|| Local { table, memory: key.place.and_then(|at| map(at).ok()) });
+        self.0.local.get_or_init(|| Local {
+            table,
+            memory: key.place.filter(|_| shares_memory).and_then(|at| map(at).ok()),
+        });
     }
 
     /// Whether the two are clones of one.

@@ -28,9 +28,17 @@ pub(super) struct Cma {
 }
 
 impl Mover for Cma {
-    fn expose(&mut self, links: &Links, _: PeerId, at: Part, _: Access, _: &mut Pins) -> Exposure {
+    fn expose(
+        &mut self,
+        links: &Links,
+        _: PeerId,
+        at: Part,
+        access: Access,
+        _: &mut Pins,
+    ) -> Exposure {
+        let address = if access == Access::NONE { 0 } else { at.shown_address() };
         match links.context.config().transports.cma {
-            true => Exposure::Host { address: at.shown_address(), pinned: at.buffer.vendor() },
+            true => Exposure::Host { address, pinned: at.buffer.vendor() },
             false => Exposure::Hidden,
         }
     }
@@ -40,7 +48,7 @@ impl Mover for Cma {
             return Some("UCX_TLS leaves it out".into());
         }
         // This reads a word of the peer's, and so finds a refusal before the first long message does.
-        links[peer].link.rings()?.verify_peer().err().map(|error| error.to_string())
+        links[peer].verify().err().map(|error| error.to_string())
     }
 
     fn copy(&mut self, links: &mut Links, crossing: &Crossing, _: Later) -> Result<Copying> {
@@ -48,8 +56,10 @@ impl Mover for Cma {
         let (&Exposure::Host { address, .. }, None) = (crossing.remote, local.buffer.gpu()) else {
             return Err(Error::protocol("the peer asked for a copy that cannot be made"));
         };
-        let rings = links[peer].link.rings().filter(|rings| rings.peer_guard.is_some());
-        rings.ok_or(Error::UNSEEN)?.verify_peer()?;
+        if links[peer].link.rings().is_some_and(|rings| rings.peer_guard.is_none()) {
+            return Err(Error::UNSEEN);
+        }
+        links[peer].verify()?;
         let parts = [(local, (address as usize).wrapping_add(offset))];
         self.attach(links[peer].pid()?, direction, parts.into_iter())?;
         Ok(Copying::Done)

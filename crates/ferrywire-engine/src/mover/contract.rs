@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, PeerId, ReceiveId, SendId, Token};
-use crate::kinds::{Access, Atomic, Direction, MemoryKind, Path};
+use crate::ids::{Asker, EndpointId, PeerId, ReceiveId, SendId, Token};
+use crate::kinds::{Access, Atomic, Direction, Path};
 use crate::memory::{Buffer, KeyInUse, Lease, Part, Pinned, RemoteKey};
+use crate::span::Span;
 use crate::transport::Links;
 use crate::wire::Exposure;
 use crate::wire::verbs::Notice;
 
 pub(super) trait Mover {
-    /// What `peer` must know to have `access` to `part`, for as long as `pins` is kept.
+    /// What `peer` must know to have `access` to `part`, for as long as `pins` is kept. With none, only what memory it is.
     fn expose(
         &mut self,
         links: &Links,
@@ -68,8 +69,10 @@ pub(crate) struct AccessOp {
     /// Empty for an atomic that fetches nothing.
     pub(crate) buffer: Buffer,
     pub(crate) address: u64,
+    /// For a list, where each piece of the buffer lies from that address on. Otherwise empty.
+    pub(crate) offsets: Box<[usize]>,
     pub(crate) key: RemoteKey,
-    pub(crate) token: Token,
+    pub(crate) asker: Asker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,9 +100,13 @@ impl AccessKind {
 
 impl AccessOp {
     pub(super) fn into_waiter(self, path: Path, in_use: Option<KeyInUse>) -> Waiter {
-        let Self { peer, token, buffer, .. } = self;
-        let (memory, len) = (buffer.kind(), buffer.len());
-        Waiter::Accessed { peer, token, path, memory, len, _kept: (Some(buffer), in_use) }
+        let Self { peer, asker, buffer, .. } = self;
+        Waiter::Accessed { peer, asker, path, buffer, _in_use: in_use }
+    }
+
+    /// The pieces of a list, each with its offset from the address.
+    pub(crate) fn places(&self) -> impl Iterator<Item = (usize, Span)> {
+        self.offsets.iter().copied().zip(self.buffer.spans(0, self.buffer.len()))
     }
 }
 
@@ -122,7 +129,9 @@ pub(crate) enum Waiter {
     /// So many bytes were copied from or to the peer's own buffer.
     Pulled(ReceiveId, usize, Lease),
     Pushed(SendId, usize, Lease),
-    /// So many bytes were copied into the bounce buffer in this slot, or out of the peer's.
+    /// The device ring now stands in for a send's buffer.
+    StoodIn(SendId, Lease),
+    /// So many bytes were copied into this slot of the device ring, or out of the peer's.
     BouncedIn(SendId, (u32, usize), Lease),
     BouncedOut(ReceiveId, u32, Lease),
     /// A worker's message to itself.
@@ -130,11 +139,10 @@ pub(crate) enum Waiter {
     /// A put or get on the peer's own buffer.
     Accessed {
         peer: PeerId,
-        token: Token,
+        asker: Asker,
         path: Path,
-        memory: MemoryKind,
-        len: usize,
-        _kept: (Option<Buffer>, Option<KeyInUse>),
+        buffer: Buffer,
+        _in_use: Option<KeyInUse>,
     },
     /// The application's own copy, from the first buffer to the second.
     Copied(Token, [Buffer; 2]),

@@ -15,7 +15,7 @@ pub(super) struct Table(Option<(FileName, Option<Arc<KeyTableView>>)>);
 
 impl Table {
     /// Maps the table and the memory of a key of process `pid`, as far as that can be done.
-    pub(super) fn open(&mut self, pid: i32, key: &RemoteKey) {
+    pub(super) fn open(&mut self, pid: i32, key: &RemoteKey, shares_memory: bool) {
         let Some(name) = key.key().table else { return };
         if self.0.as_ref().is_none_or(|&(known, _)| known != name) {
             let mapped = KeyTableView::open(pid, name)
@@ -23,7 +23,7 @@ impl Table {
             self.0 = Some((name, mapped.ok()));
         }
         if let Some((_, Some(table))) = &self.0 {
-            key.open(pid, table.clone());
+            key.open(pid, table.clone(), shares_memory);
         }
     }
 }
@@ -38,7 +38,8 @@ pub(crate) fn access(
     (key, offset): (&RemoteKey, usize),
 ) -> Option<Result<()>> {
     let (len, _) = kind.needs(buffer);
-    let remote = key.mapped(offset, len).filter(|_| buffer.gpu().is_none())?;
+    let remote =
+        key.mapped(offset, len).filter(|_| buffer.gpu().is_none() && buffer.generic().is_none())?;
     if key.is_live() != Some(true) {
         return Some(Err(Error::REVOKED));
     }

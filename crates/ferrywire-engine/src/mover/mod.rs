@@ -2,6 +2,7 @@
 //! the protocols try the next, and whatever error there is to report comes from the link.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod cma;
 mod contract;
 mod gpu;
@@ -11,6 +12,7 @@ mod rdma;
 mod situation;
 
 pub(crate) use contract::{AccessKind, AccessOp, Copying, Crossing, Output, Pins, Waiter};
+pub(crate) use gpu::StandIn;
 pub(crate) use mapped::access as access_mapped;
 pub(crate) use movers::Movers;
 pub(crate) use situation::Tried;

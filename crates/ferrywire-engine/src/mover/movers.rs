@@ -2,14 +2,17 @@
 
 use strum::VariantArray;
 
+use super::calls::Calls;
 use super::cma::Cma;
 use super::contract::{
-    AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins,
+    AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
 };
-use super::gpu::Gpu;
+use super::gpu::{Gpu, StandIn};
 use super::mapped::Table;
 use super::rdma::{self, Rdma};
+use crate::config::Scheme;
 use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::{Home, NO_PEER_ACCESS, NOT_FILLED};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
 use crate::memory::{Part, RemoteKey};
@@ -27,6 +30,7 @@ const NO_TABLE: Error =
 #[derive(Default)]
 pub(crate) struct Movers {
     pub(crate) gpu: Gpu,
+    pub(crate) calls: Calls,
     cma: Cma,
     rdma: Rdma,
     tables: PerPeer<Table>,
@@ -40,6 +44,8 @@ pub(crate) struct Refusals {
     /// Until when each is left alone by this side, and until when the peer is not asked to write into a GPU.
     pub(super) until: [Millis; Path::VARIANTS.len()],
     pub(super) peer_writes_from: Millis,
+    /// The same for its ring in host memory.
+    pub(super) stages_from: Millis,
     /// Whether the peer had our last host buffer, and our last GPU buffer, streamed although it was shown them. This
     /// decides nothing: it is all that a sender learns of the receiver's obstacles.
     pub(crate) declined: [bool; 2],
@@ -63,10 +69,42 @@ impl Movers {
         part: Part<'_>,
         (access, pins): (Access, &mut Pins),
     ) -> Exposure {
-        let path = links[peer].capabilities.direct_paths(part.buffer.gpu().is_some()).first();
-        path.map_or(Exposure::Hidden, |&path| {
-            self.of(path).0.expose(links, peer, part, access, pins)
-        })
+        let capabilities = &links[peer].capabilities;
+        let exposure = match capabilities.direct_paths(part.buffer.gpu().is_some()).first() {
+            _ if part.buffer.generic().is_some() => Exposure::Hidden,
+            None => Exposure::Hidden,
+            Some(Path::VerbsRdma) if access == Access::NONE => Exposure::Hidden,
+            Some(&path) => self.of(path).0.expose(links, peer, part, access, pins),
+        };
+        // Pinned memory can still be copied by its owner's GPU.
+        match (exposure, part.buffer.location().filter(|at| !at.kind.on_gpu())) {
+            (Exposure::Hidden, Some(at))
+                if capabilities.is_near(true)
+                    && links.context.config().transports.ipc_of(at.driver.vendor()) =>
+            {
+                Exposure::Host { address: 0, pinned: Some(at.driver.vendor()) }
+            }
+            _ => exposure,
+        }
+    }
+
+    /// See [`Gpu::stand_in`]. There is none for a peer that has not been using what it was shown.
+    pub(crate) fn stand_in(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        part: Part<'_>,
+        waiter: impl FnOnce() -> Waiter,
+    ) -> Option<StandIn> {
+        let is_wanted =
+            matches!(links.context.config().rendezvous_scheme, Scheme::Auto | Scheme::Get)
+                && self.allows(links, peer, Path::GpuBounce)
+                && !self.refusals[peer].declined[1];
+        let context = is_wanted.then(|| self.gpu.may_stand_in(links, peer, part))??;
+        let stood_in = self.gpu.stand_in((context, peer), part, waiter);
+        stood_in
+            .inspect_err(|&error| self.note_failure(links, peer, Path::GpuBounce, error))
+            .ok()?
     }
 
     /// Whether a payload is spared its registration with a NIC, where that decides how it goes.
@@ -95,36 +133,20 @@ impl Movers {
     /// Maps what can be mapped of a peer's key, or asks for the NIC's keys, so that its first access need not wait.
     /// Whether the peer is a process of this machine shows only once the link is up.
     pub(crate) fn open_key(&mut self, links: &mut Links, peer: PeerId, key: &RemoteKey) {
-        let pid = match links[peer].capabilities.reach {
-            Reach::Worker => Ok(process::id()),
-            Reach::Nic => {
-                self.rdma.keys_to(links, peer, key.key().start, &mut self.outputs);
-                return;
-            }
-            _ => links[peer].pid(),
-        };
-        pid.into_iter().for_each(|pid| self.tables[peer].open(pid, key));
+        let reach = links[peer].capabilities.reach;
+        if reach == Reach::Nic {
+            self.rdma.keys_to(links, peer, key.key().start, &mut self.outputs);
+        }
+        let pid = if reach == Reach::Worker { Ok(process::id()) } else { links[peer].pid() };
+        let shares_memory = !links[peer].capabilities.is_remote();
+        pid.into_iter().for_each(|pid| self.tables[peer].open(pid, key, shares_memory));
     }
 
     /// Starts an access on the peer's own buffer, or declines it.
     pub(crate) fn access(&mut self, links: &mut Links, op: AccessOp) {
-        let (peer, allowed) = (&links[op.peer], links.context.config().transports);
-        let path =
-            match (peer.capabilities.reach, op.key.key().exposure.usable_by(op.buffer.vendor())) {
-                _ if matches!(op.kind, AccessKind::Atomic(_)) => None,
-                (Reach::Nic, _) => Some(Path::VerbsRdma),
-                (reach, _) if reach != Reach::Host || peer.link.rings().is_none() => None,
-                (_, Exposure::Host { .. }) if allowed.cma && op.buffer.gpu().is_none() => {
-                    Some(Path::Cma)
-                }
-                (_, Exposure::Gpu { export: Some(_), device, .. })
-                    if allowed.ipc_of(device.vendor) =>
-                {
-                    Some(Path::GpuIpc)
-                }
-                _ => None,
-            };
-        match path.filter(|&path| self.allows(links, op.peer, path)) {
+        let peer = &links[op.peer];
+        let is_copy = !matches!(op.kind, AccessKind::Atomic(_)) && op.buffer.generic().is_none();
+        match is_copy.then(|| self.path_for(links, &op)).flatten() {
             // Without the peer's table, the memory could be released under the copy.
             Some(path) if path != Path::VerbsRdma && op.key.is_live().is_none() => {
                 peer.ledger.fall_back(path, peer.pid().err().unwrap_or(NO_TABLE));
@@ -162,10 +184,13 @@ impl Movers {
 
     /// Notes that a copy of ours has failed. A refusal of cross-memory attach is final, and a GPU's failures often pass.
     pub(crate) fn note_failure(&mut self, links: &Links, id: PeerId, path: Path, error: Error) {
-        let Ok(peer) = links.sound(id) else { return };
+        let Some(peer) = links.sound(id).ok().filter(|_| error != NOT_FILLED) else { return };
         self.refusals[id].until[path as usize] = match path {
             Path::Cma if error == Error::UNSEEN || cma::is_refusal(&error) => Millis::MAX,
-            Path::GpuIpc | Path::GpuBounce => links.pace.now + RETRY_AFTER,
+            // The lanes remember a want of peer access, for those two GPUs alone.
+            Path::GpuIpc | Path::GpuBounce if error != NO_PEER_ACCESS => {
+                links.pace.now + RETRY_AFTER
+            }
             _ => self.refusals[id].until[path as usize],
         };
         // A peer that has died or given the buffer up is no reason to warn, nor are the jobs that were queued behind that.
@@ -176,12 +201,28 @@ impl Movers {
         }
     }
 
-    /// The same for a copy of the peer's.
+    /// The same for a copy out of the peer's ring.
+    pub(crate) fn note_ring_failure(
+        &mut self,
+        links: &Links,
+        id: PeerId,
+        home: Home,
+        error: Error,
+    ) {
+        if home == Home::Device {
+            return self.note_failure(links, id, Path::GpuBounce, error);
+        }
+        log::info!("GPU memory goes through the link, not the ring in host memory: {error}");
+        self.refusals[id].stages_from = links.pace.now + RETRY_AFTER;
+    }
+
+    /// The same for a copy of the peer's. With no `path`, that was into its ring in host memory.
     pub(crate) fn note_peer_failure(&mut self, links: &Links, peer: PeerId, path: Option<Path>) {
         let (refusals, until) = (&mut self.refusals[peer], links.pace.now + RETRY_AFTER);
         match path {
             Some(Path::GpuIpc) => refusals.peer_writes_from = until,
             Some(path @ Path::GpuBounce) => refusals.until[path as usize] = until,
+            None => refusals.stages_from = until,
             _ => {}
         }
     }
@@ -215,11 +256,11 @@ impl Movers {
         self.tables.take(peer);
     }
 
-    /// Lets go of mappings and registrations that are no longer used.
-    pub(crate) fn tidy(&mut self, links: &Links) {
+    /// Lets go of mappings and registrations that are no longer used. `is_awaited` says that operations are in flight.
+    pub(crate) fn tidy(&mut self, links: &Links, is_awaited: bool) {
         // Closing a mapping could meet a capture that the application is just beginning, or hold up its launches.
         if !links.pace.unattended {
-            self.gpu.lanes.tidy(links.pace.now);
+            self.gpu.lanes.tidy(links.pace.now, is_awaited);
             self.gpu.exports.find_freed();
         }
         self.rdma.pinner.tidy(links.pace.now);

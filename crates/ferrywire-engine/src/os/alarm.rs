@@ -1,12 +1,14 @@
 //! What the service thread sleeps on: a wake-up call, and descriptors that belong to others.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{EventfdFlags, eventfd};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::fork::Descriptor;
+use super::linux::clock;
 use super::linux::poller::{OWN, wait};
 use crate::error::{Error, Result};
 
@@ -44,11 +46,22 @@ impl Alarm {
 
     /// Sleeps, and gives `each` the labels that ended the sleep.
     pub(crate) fn sleep(&self, timeout: Option<Duration>, mut each: impl FnMut(u64)) {
-        let timeout = timeout.map_or(-1, |time| time.as_micros().div_ceil(1000) as i32);
-        wait(&self.epoll, timeout, |label| {
+        // The epoll call itself counts whole milliseconds.
+        let timeout = timeout.and_then(|time| Timespec::try_from(time).ok());
+        if poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref()) == Ok(0) {
+            return;
+        }
+        wait(&self.epoll, 0, |label| {
             if label != OWN {
                 each(label);
             }
         });
     }
+}
+
+/// The first [`clock::beat`] of `period` that is at least half a period away.
+pub(crate) fn beat(period: Duration) -> Instant {
+    let (time, period) = (clock_gettime(ClockId::Monotonic), period.as_nanos() as u64);
+    let now = time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64;
+    Instant::now() + Duration::from_nanos(clock::beat(now + period / 2, period) - now)
 }

@@ -39,10 +39,22 @@ pub(crate) struct Borrower<T>(Weak<Shared<T>>);
 /// Access to a value, for as long as this lives.
 pub struct Guard<'a, T>(&'a Shared<T>, PhantomData<&'a mut T>);
 
+/// Whether values are being visited in this process.
+static HAS_VISITOR: AtomicBool = AtomicBool::new(false);
+
 /// Must have succeeded before any visit can.
 pub(crate) fn allow_visits() -> Result<()> {
     membarrier(MembarrierCommand::RegisterPrivateExpedited)
+        .map(|()| HAS_VISITOR.store(true, Relaxed))
         .map_err(|errno| Error::os("registering for membarrier", errno))
+}
+
+pub(crate) fn end_visits() {
+    HAS_VISITOR.store(false, Relaxed);
+}
+
+pub(crate) fn has_visitor() -> bool {
+    HAS_VISITOR.load(Relaxed)
 }
 
 impl<T> Owner<T> {

@@ -1,8 +1,10 @@
 //! Cross-memory attach: copies between this process's memory and another's.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use super::clock::{self, Millis};
 pub(crate) use super::linux::process::Remote;
 use super::process;
 use crate::error::{Error, ErrorKind, Result};
@@ -48,6 +50,16 @@ pub(crate) fn check(pid: i32, guard: Guard) -> Result<()> {
     let word = unsafe { Span::new(&raw mut seen as usize, 8) };
     copy(pid, Direction::Read, &[word], &[Remote { address: guard.address as usize, len: 8 }])?;
     if seen == guard.value { Ok(()) } else { Err(Error::REVOKED) }
+}
+
+/// The same, unless that was last done at this tick of the clock. A process id is not reused so soon.
+pub(crate) fn check_once_a_tick(
+    pid: i32,
+    guard: Guard,
+    checked_at: &Cell<Option<Millis>>,
+) -> Result<()> {
+    let now = Some(clock::now());
+    if checked_at.get() == now { Ok(()) } else { check(pid, guard).map(|()| checked_at.set(now)) }
 }
 
 /// Moves all the bytes or fails. Both lists hold the same number of bytes, under 2 GiB.

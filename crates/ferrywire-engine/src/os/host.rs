@@ -15,6 +15,11 @@ pub(crate) fn network_namespace() -> u64 {
     in_namespace("net", &[])
 }
 
+/// The same for processes that know each other by the same ids.
+pub(crate) fn pid_namespace() -> u64 {
+    in_namespace("pid", &[])
+}
+
 /// The user that this process runs as.
 pub(crate) fn own_user() -> u32 {
     rustix::process::geteuid().as_raw()

@@ -112,6 +112,12 @@ impl SharedFile {
         Mapping::of(mapped, len)
     }
 
+    /// Sets a word without mapping the file.
+    pub(crate) fn write_word(&self, index: usize, value: u64) {
+        // It fails only for a file that is too short.
+        let _ = rustix::io::pwrite(&self.0, &value.to_ne_bytes(), index as u64 * 8);
+    }
+
     /// Gives a range's pages back to the system. It reads as zeroes from then on.
     pub(crate) fn discard(&self, offset: usize, len: usize) {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
@@ -181,15 +187,32 @@ impl<const N: usize> WordArray<N> {
             .then(|| Self { address: mapping.0.address(), _mapping: Arc::new(mapping) })
     }
 
+    /// The two halves of a mapping.
+    pub(crate) fn pair(mapping: Mapping) -> Option<[Self; 2]> {
+        let (start, mapping) = (mapping.0.address(), Arc::new(mapping));
+        let half = |nth| Self { address: start + nth * N * 8, _mapping: mapping.clone() };
+        (mapping.0.len() == 2 * N * 8).then(|| [0, 1].map(half))
+    }
+
+    /// Gives the whole pages from byte `from` on back to the system. They read as zeroes from then on, in every process.
+    pub(crate) fn discard(&self, from: usize) {
+        let page = rustix::param::page_size();
+        let (start, end) = ((self.address + from).next_multiple_of(page), self.address + N * 8);
+        let len = end.saturating_sub(start) / page * page;
+        // SAFETY: the range lies in the mapping, whose words another process may change at any time anyway. If the call
+        // fails, the pages stay.
+        let _ = unsafe { mm::madvise(start as _, len, mm::Advice::LinuxRemove) };
+    }
+
     #[inline(always)]
     pub(crate) fn span(&self) -> Span {
-        // SAFETY: this value keeps the mapping, whose length `new` has checked.
+        // SAFETY: this value keeps the mapping, whose length has been checked.
         unsafe { Span::new(self.address, N * 8) }
     }
 
     #[inline(always)]
     pub(crate) fn words(&self) -> &[AtomicU64; N] {
-        // SAFETY: as for `span`. The mapping is page-aligned, and atomics tolerate other processes' writes.
+        // SAFETY: as for `span`. The words are aligned, and atomics tolerate other processes' writes.
         unsafe { &*(self.address as *const [AtomicU64; N]) }
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod host;
 mod linux;
 mod lock;
 pub(crate) mod mapping;
+pub(crate) mod port;
 pub(crate) mod revocable;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
@@ -18,7 +19,7 @@ pub(crate) mod unwind;
 pub(crate) mod word;
 
 #[cfg(not(feature = "simulation"))]
-pub(crate) use linux::{clock, local_socket, poller, process, tcp_socket};
+pub(crate) use linux::{clock, doorbell, local_socket, poller, process, tcp_socket};
 pub(crate) use lock::lock;
 #[cfg(feature = "simulation")]
-pub(crate) use simulated::{clock, local_socket, poller, process, tcp_socket};
+pub(crate) use simulated::{clock, doorbell, local_socket, poller, process, tcp_socket};

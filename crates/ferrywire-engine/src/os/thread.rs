@@ -4,6 +4,8 @@
 use std::mem::MaybeUninit;
 use std::thread::{Builder, JoinHandle};
 
+use rustix::thread::{CpuSet, sched_setaffinity};
+
 use super::unwind::abort_on_panic;
 use crate::error::{Error, Result};
 
@@ -18,4 +20,13 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         thread.map_err(|error| Error::os("starting a thread", error))
     }
+}
+
+/// Lets the calling thread run on every core that its control group allows, and not only on those that a launcher has bound the
+/// application to.
+pub(crate) fn unbind() {
+    let mut all = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|cpu| all.set(cpu));
+    // If this is refused, the thread shares the application's cores.
+    let _ = sched_setaffinity(None, &all);
 }

@@ -7,6 +7,7 @@ pub(crate) trait Word {
     fn load(&self, order: Ordering) -> u64;
     fn store(&self, value: u64, order: Ordering);
     fn fetch_add(&self, value: u64, order: Ordering) -> u64;
+    fn fetch_or(&self, value: u64, order: Ordering) -> u64;
     /// Relaxed, as are the next two.
     fn swap(&self, value: u64) -> u64;
     fn compare_exchange(&self, old: u64, new: u64) -> Result<u64, u64>;
@@ -31,6 +32,11 @@ macro_rules! word {
             #[inline(always)]
             fn fetch_add(&self, value: u64, order: Ordering) -> u64 {
                 self.fetch_add(value, order)
+            }
+
+            #[inline(always)]
+            fn fetch_or(&self, value: u64, order: Ordering) -> u64 {
+                self.fetch_or(value, order)
             }
 
             #[inline(always)]

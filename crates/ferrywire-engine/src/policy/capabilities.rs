@@ -20,6 +20,9 @@ pub(crate) struct Capabilities {
     /// The name under which its traffic is reported.
     pub(crate) path: Path,
     pub(crate) reach: Reach,
+    /// Whether the peer's host memory, and its GPU memory, can be copied as on one machine. Beside any link but a ring,
+    /// that is only by reading it.
+    pub(crate) near: [bool; 2],
     /// The longest payload that one write takes.
     pub(crate) max_payload: usize,
     /// The eager bytes that may be sent ahead of the receiver's credits.
@@ -39,13 +42,17 @@ impl Capabilities {
         if is_registered && !on_gpu { WORTH_READING } else { self.rendezvous[usize::from(on_gpu)] }
     }
 
+    pub(crate) fn is_near(&self, on_gpu: bool) -> bool {
+        self.near[usize::from(on_gpu)]
+    }
+
     /// The paths that take a payload past the link, fastest first.
     pub(crate) fn direct_paths(&self, on_gpu: bool) -> &'static [Path] {
         match self.reach {
-            Reach::Host if on_gpu => &[Path::GpuIpc, Path::GpuBounce],
-            Reach::Host => &[Path::Cma],
+            _ if on_gpu && self.is_near(true) => &[Path::GpuIpc, Path::GpuBounce],
+            _ if !on_gpu && self.is_near(false) => &[Path::Cma],
             Reach::Nic => &[Path::VerbsRdma],
-            Reach::Worker | Reach::Nothing => &[],
+            _ => &[],
         }
     }
 }

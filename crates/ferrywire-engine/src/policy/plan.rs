@@ -1,6 +1,8 @@
 //! Chooses how an offered payload moves, and says why not by a faster way.
 
-use super::tuning::{HEAD_START, LONGEST_CHUNK, SPLIT, SPLIT_SENDING, WORTH_BOUNCING};
+use super::tuning::{
+    HEAD_START, LONGEST_CHUNK, SPLIT, SPLIT_SENDING, WORTH_A_TURN, WORTH_BOUNCING, WORTH_TWO_TURNS,
+};
 use crate::config::Scheme;
 use crate::kinds::Path;
 
@@ -14,7 +16,11 @@ pub(crate) enum Plan {
     Split,
     /// The sender is asked to push, and the receiver pulls if it is slow to start.
     Delegate,
+    /// Through the sender's device ring.
     Bounce,
+    /// Through its ring in host memory, with no copy by a processor.
+    Stage,
+    /// Through the link.
     Stream,
 }
 
@@ -33,9 +39,9 @@ pub(crate) enum Reason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Choice {
     pub(crate) plan: Plan,
-    /// Absent for the link itself.
+    /// Absent for the link itself, and for the host memory beside it.
     pub(crate) path: Option<Path>,
-    /// Against one copy between the two buffers, and against bounce buffers.
+    /// Against one copy between the two buffers, and against the device ring.
     pub(crate) against_direct: Option<Reason>,
     pub(crate) against_bounce: Option<Reason>,
 }
@@ -62,19 +68,35 @@ pub(crate) struct Situation {
     pub(crate) source: Side,
     pub(crate) sink: Side,
     pub(crate) len: usize,
+    /// How many puts or gets it stands for.
+    pub(crate) pieces: usize,
     pub(crate) scheme: Scheme,
     /// What the settings allow, less what has failed.
     pub(crate) may_read: bool,
     pub(crate) may_write: bool,
     pub(crate) may_bounce: bool,
-    /// Whether bounce buffers stand in for small allocations, which the driver does not export.
+    pub(crate) may_stage: bool,
+    /// Whether the source is the sender's device ring, which stands in for its buffer.
+    pub(crate) is_stand_in: bool,
+    /// Whether the device ring beats staging even for short payloads, as between two GPUs that take no turns.
     pub(crate) bounces_any_length: bool,
     /// Whether two processes share one GPU, and the sender is the one of them that makes the pair's copies. If they
     /// took turns, each message would wait 140 us for the GPU to change hands. While traffic goes one way the sender
     /// leads, since it has just used the GPU to make the data. Otherwise the lower worker id does.
     pub(crate) sender_leads: bool,
-    /// Whether the receiver has sends in flight, so that the other core probably has copying of its own to do.
+    /// Whether the receiver has sends in flight, or has just had, so that the other core probably has copying of its own to do.
     pub(crate) is_sending: bool,
+}
+
+impl Situation {
+    fn can_stage(&self) -> bool {
+        self.may_stage && [self.source.memory, self.sink.memory] == [Memory::Gpu; 2]
+    }
+
+    /// The shortest payload for the device ring, where that costs changes of turn.
+    pub(crate) fn worth_bouncing(&self) -> usize {
+        if self.can_stage() { WORTH_TWO_TURNS } else { WORTH_BOUNCING }
+    }
 }
 
 /// The path of one copy between two buffers.
@@ -90,7 +112,8 @@ pub(crate) fn direct_path(source: Side, sink: Side) -> Path {
 pub(crate) fn choose(at: &Situation) -> Choice {
     let (can_pull, can_push) = (can_copy(at.sink, at.source), can_copy(at.source, at.sink));
     let (pull, push) = (can_pull && at.may_read, can_push && at.may_write);
-    let on_gpus = [at.source, at.sink].iter().filter(|side| side.memory == Memory::Gpu).count();
+    let count = |memory| [at.source, at.sink].iter().filter(|side| side.memory == memory).count();
+    let (on_gpus, pinned) = (count(Memory::Gpu), count(Memory::Pinned));
     let first = |reasons: &[(bool, Reason)]| {
         let scheme = (at.scheme == Scheme::Stream, Reason::Scheme);
         [scheme].iter().chain(reasons).find_map(|&(holds, reason)| holds.then_some(reason))
@@ -98,13 +121,22 @@ pub(crate) fn choose(at: &Situation) -> Choice {
     let against_direct =
         first(&[(!(can_pull || can_push), Reason::OutOfReach), (!(pull || push), Reason::Refused)]);
     let against_bounce = first(&[
-        (on_gpus != 2, Reason::OutOfReach),
-        (at.len < WORTH_BOUNCING && !at.bounces_any_length, Reason::TooShort),
+        (on_gpus == 0 || on_gpus + pinned != 2, Reason::OutOfReach),
+        (
+            at.len < at.worth_bouncing()
+                && at.pieces < WORTH_A_TURN
+                && !(at.bounces_any_length && on_gpus == 2),
+            Reason::TooShort,
+        ),
         (!at.may_bounce, Reason::Refused),
     ]);
     let split = if at.is_sending { SPLIT_SENDING } else { SPLIT };
     let plan = match at.scheme {
-        _ if against_direct.is_some() => against_bounce.map_or(Plan::Bounce, |_| Plan::Stream),
+        _ if against_direct.is_some() => match against_bounce {
+            None => Plan::Bounce,
+            Some(Reason::TooShort | Reason::Refused) if at.can_stage() => Plan::Stage,
+            Some(_) => Plan::Stream,
+        },
         _ if !pull => Plan::Push,
         _ if !push => Plan::Pull,
         Scheme::Get => Plan::Pull,
@@ -114,8 +146,9 @@ pub(crate) fn choose(at: &Situation) -> Choice {
         _ => Plan::Pull,
     };
     let path = match plan {
-        Plan::Stream => None,
+        Plan::Stream | Plan::Stage => None,
         Plan::Bounce => Some(Path::GpuBounce),
+        Plan::Pull if at.is_stand_in => Some(Path::GpuBounce),
         _ => Some(direct_path(at.source, at.sink)),
     };
     Choice { plan, path, against_direct, against_bounce }
@@ -154,10 +187,13 @@ mod tests {
             source: side(source),
             sink: side(sink),
             len,
+            pieces: 1,
             scheme: Scheme::Auto,
             may_read: true,
             may_write: true,
             may_bounce: true,
+            may_stage: false,
+            is_stand_in: false,
             bounces_any_length: false,
             sender_leads: false,
             is_sending: false,
@@ -189,8 +225,21 @@ mod tests {
         assert_eq!(plan((Gpu, false), (Gpu, true)), Plan::Push);
         assert_eq!(plan((Gpu, false), (Gpu, false)), Plan::Bounce);
         assert_eq!(plan((Pinned, true), (Gpu, true)), Plan::Push);
+        assert_eq!(plan((Gpu, false), (Pinned, false)), Plan::Bounce);
+        assert_eq!(plan((Pinned, true), (Gpu, false)), Plan::Bounce);
         assert_eq!(plan((Pageable, true), (Gpu, true)), Plan::Stream);
         assert_eq!(plan((Registered, true), (Registered, false)), Plan::Pull);
+    }
+
+    #[test]
+    fn the_host_ring_serves_where_the_device_ring_is_slower_or_refused() {
+        let hidden =
+            |len| Situation { may_stage: true, ..between((Gpu, false), (Gpu, false), len) };
+        assert_eq!(select(&hidden(1 << 20)), Plan::Stage);
+        assert_eq!(select(&hidden(8 << 20)), Plan::Bounce);
+        assert_eq!(select(&Situation { bounces_any_length: true, ..hidden(9) }), Plan::Bounce);
+        assert_eq!(select(&Situation { may_bounce: false, ..hidden(8 << 20) }), Plan::Stage);
+        assert_eq!(select(&Situation { scheme: Scheme::Stream, ..hidden(1 << 20) }), Plan::Stream);
     }
 
     #[test]

@@ -5,16 +5,26 @@ use std::time::Duration;
 
 // Eager or rendezvous: the shortest payloads that wait for their receives.
 
-/// Cross-memory attach overtakes two copies through a ring here, on a Xeon (sweep/shm_reused).
-pub(crate) const RENDEZVOUS_RING: usize = 12 << 10;
+/// Cross-memory attach overtakes two copies through a ring here, on a Xeon, for a source that has just been written
+/// (sweep/shm_rewritten). One that never changes stays in the receiver's cache, and would gain from 12 KiB on.
+pub(crate) const RENDEZVOUS_RING: usize = (32 << 10) + 1;
 /// The same on an EPYC, whose virtual cores hide their chiplets. At 64 KiB the ring has 1.4 times the speed within a
 /// chiplet and 0.9 between two; at 96 KiB it has 0.8 between two.
 pub(crate) const RENDEZVOUS_AMD_RING: usize = (64 << 10) + 1;
+/// Among many local peers these limits are lower, so that the rings of an all-to-all stay in the cache.
+pub(crate) const EAGER_FROM_ALL: usize = 512 << 10;
+/// Programs count on sends under 12 KiB completing before their receive is posted. That yields only to the memory that an
+/// all-to-all's early messages may take (scale/ranks_256).
+pub(crate) const RENDEZVOUS_CROWDED: usize = 12 << 10;
+pub(crate) const EARLY_FROM_ALL: usize = 2 << 20;
+/// A generic datatype goes through the link either way, so waiting spares only the copy of one that comes early (mpi/strided).
+pub(crate) const RENDEZVOUS_PACKED: usize = (64 << 10) + 1;
 /// A round trip must be earned back (sweep/tcp_reused).
 pub(crate) const RENDEZVOUS_TCP: usize = (512 << 10) + 1;
-/// One direct copy beats two staged ones at any size, but programs count on short sends completing before their receive
-/// is posted.
+/// Programs count on shorter sends completing before their receive is posted.
 pub(crate) const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
+/// Cross-memory attach earns a round trip over loopback back from here on.
+pub(crate) const RENDEZVOUS_BESIDE_TCP: usize = (64 << 10) + 1;
 
 // Frames on a link.
 
@@ -23,6 +33,8 @@ pub(crate) const RENDEZVOUS_GPU: usize = (8 << 10) + 1;
 pub(crate) const FRAGMENT: usize = 8 << 10;
 /// The longest `Data` frame, so that other messages are not held up for long.
 pub(crate) const LONGEST_DATA: usize = 1 << 20;
+/// What is packed of an eager generic message that the link has no room for.
+pub(crate) const MOST_PACKED_AHEAD: usize = RENDEZVOUS_TCP;
 /// Credit is more than a link can hold in flight, so that it alone never stalls a receiver that keeps up.
 pub(crate) const RING_WINDOW: usize = 1 << 20;
 pub(crate) const NETWORK_WINDOW: usize = 8 << 20;
@@ -38,6 +50,13 @@ pub(crate) const READ_AHEAD: usize = 256;
 
 // Rings.
 
+/// What a ring takes at first, and what all of a worker's may grow to: 12 at full length, or 255 as they began (scale/ranks_256).
+pub(crate) const FIRST_LAP: usize = 12 << 10;
+pub(crate) const LAP_BUDGET: usize = 3 << 20;
+/// While that is spent, a ring shrinks when a lap has taken so many milliseconds.
+pub(crate) const IDLE_LAP: u64 = 1000;
+/// With up to so many local peers, sockets stay open to tell of a death at once. More are probed.
+pub(crate) const MOST_WATCHED: usize = 4;
 /// The longest answer whose lines are taken ahead of it. More would double the latency of 1 KiB on a Xeon.
 pub(crate) const PREPARED: usize = 312;
 /// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
@@ -58,6 +77,8 @@ pub(crate) const FAR: Duration = Duration::from_nanos(80);
 pub(crate) const SPLIT: usize = 26 << 10;
 /// When both cores have work, shorter copies gain more from staying in one core's cache (sweep/shm_both_ways).
 pub(crate) const SPLIT_SENDING: usize = 8 << 20;
+/// That holds for so many copies after the last with sends in flight, since a halo's late faces come from busy peers (mpi/patterns).
+pub(crate) const EXCHANGING: u8 = 8;
 /// Short enough that neither side waits long for the other's last.
 pub(crate) const LONGEST_CHUNK: usize = 512 << 10;
 /// What a receiver copies while the frames that ask for help go to and fro.
@@ -68,8 +89,10 @@ pub(crate) const ACCESSES_PER_CALL: usize = 256;
 
 // GPUs.
 
-/// From here on, two device copies and the changes of turn around them beat staging through the host.
+/// From here on, two device copies and the changes of turn around them beat streaming through the link, and the ring in host
+/// memory. Without turns they always do.
 pub(crate) const WORTH_BOUNCING: usize = 384 << 10;
+pub(crate) const WORTH_TWO_TURNS: usize = 2 << 20;
 /// Eager payloads are staged ahead of their turn for this many messages.
 pub(crate) const STAGED_AHEAD: usize = 256;
 /// A long one is downloaded in pieces this long, so many ahead of the link, and for so many sends at a time.
@@ -87,16 +110,48 @@ pub(crate) const RETRY_AFTER: u64 = 1000;
 pub(crate) const SHORT_UPLOAD: usize = 24 << 10;
 /// From this many pieces, one kernel beats a copy each (2 us) even if it must wait for the compute engine's turn.
 pub(crate) const WORTH_A_TURN: usize = 96;
-/// Beyond this, a misaligned piece is faster as a driver copy: the kernel would move it byte by byte.
-pub(crate) const LONGEST_MISALIGNED: usize = 16 << 20;
+/// The same where there are no turns: a launch takes 3.2 us of the host's time, and a copy 2.
+pub(crate) const WORTH_A_LAUNCH: usize = 3;
+/// From here on, a driver call for each piece costs little beside its bytes. The copy engines then take those that leave
+/// the GPU.
+pub(crate) const LONG_COPY: usize = 1 << 20;
+/// A launch has at most so many blocks, each of which costs two atomics on one word (gpu_bw_64m). One that waits for a peer
+/// must leave room for that peer's.
+pub(crate) const MOST_BLOCKS: usize = 2048;
+pub(crate) const MOST_WAITING_BLOCKS: usize = 128;
+/// How long a launch may take before it is revoked: longer than a change of turn, and than the copy engines would need.
+pub(crate) const STALL: Duration = Duration::from_millis(1);
+pub(crate) const STALL_PER_PIECE: Duration = Duration::from_micros(6);
+pub(crate) const STALL_PER_MIB: Duration = Duration::from_micros(500);
+/// The microseconds for which a short GPU message is on offer before it is staged after all, which would take about as
+/// long, and for each such message ahead of it.
+pub(crate) const GRACE: u64 = 20;
+pub(crate) const GRACE_PER_MESSAGE: u64 = 2;
+/// When those offers are not taken, up to so many messages are staged between two of them.
+pub(crate) const MOST_STAGED_BETWEEN: u32 = 255;
 /// What mapping an allocation costs, and what one staged transfer costs beyond its bytes, both as bytes staged.
 pub(crate) const COST_OF_MAPPING: usize = 2 << 20;
 pub(crate) const COST_OF_TRANSFER: usize = 128 << 10;
 /// A batch goes out by itself at this size, so that the GPU works while the caller posts more.
-pub(crate) const FULL_PIECES: usize = 128;
+pub(crate) const FULL_PIECES: usize = 512;
 pub(crate) const FULL_STAGED_BYTES: usize = 256 << 10;
-/// Device memory for each worker. Half of it would cost a third of the bandwidth (gpu_async_bw_64m).
-pub(crate) const BOUNCE_BUDGET: usize = 256 << 20;
+pub(crate) const FULL_FILL: usize = 8 << 20;
+/// The device ring. Where processes take turns, half as many segments cost a third of the bandwidth (gpu_async_bw_64m).
+pub(crate) const RING_SEGMENT: usize = 32 << 20;
+pub(crate) const MOST_SEGMENTS: usize = 8;
+/// Otherwise a peer has this much of it at a time, which is 40 us of NVLink, in chunks of this length.
+pub(crate) const RING_SHARE: usize = 16 << 20;
+pub(crate) const RING_CHUNK: usize = 4 << 20;
+/// The ring in host memory, all of which one peer may have. A chunk is 10 us of the bus, during which the one before it is
+/// uploaded (gpu_async_halo_128k).
+pub(crate) const HOST_SEGMENT: usize = 4 << 20;
+pub(crate) const HOST_CHUNK: usize = 512 << 10;
+/// An offer of up to this length is copied into the ring at once. The receiver's launch then overlaps the sender's, and one
+/// way takes 12 us in place of 18 (mps_async_lat_64k).
+pub(crate) const LONGEST_STAND_IN: usize = 2 << 20;
+/// Puts and gets of up to [`LONG_COPY`] bytes each are gathered into lists of so many, or of so many bytes (mps_pull_4k).
+pub(crate) const FULL_LIST: usize = 512;
+pub(crate) const FULL_LIST_BYTES: usize = 16 << 20;
 
 // RDMA. These are estimates, for no NIC has been measured.
 
@@ -119,12 +174,16 @@ pub(crate) const FRAMES_WRITTEN: usize = 256;
 /// The application then deals with these while the sender writes more (shm_rate_8).
 pub(crate) const FRAMES_READ: usize = 32;
 pub(crate) const SOCKET_READS: usize = 16;
-/// What one transfer copies with the CPU.
+/// What one transfer copies with the CPU. In the service thread's turn, one copies a chunk.
 pub(crate) const BYTES_PER_TURN: usize = 2 << 20;
 /// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
 /// whenever the clock has moved, so that a program that seldom progresses misses nothing (scale/shm_idle).
 pub(crate) const POLL_SELDOM: u64 = 4096;
 pub(crate) const POLL_OFTEN: u64 = 64;
+/// The same while a target's service thread may have to be called, or a crowd of links to be cooled.
+pub(crate) const POLL_SOON: u64 = 512;
+/// Looking at more rings than this takes longer than a message through the mailbox (scale/ranks_256).
+pub(crate) const CROWD: usize = 32;
 /// Beyond this many, asking the poller is cheaper than trying each socket.
 pub(crate) const MAX_HOT_SOCKETS: usize = 2;
 /// So many rings stay polled however quiet they are.
@@ -135,6 +194,16 @@ pub(crate) const DOZE: Duration = Duration::from_micros(20);
 /// The milliseconds between two looks at dials, quiet links and closes, and between two rounds of tidying.
 pub(crate) const TICK: u64 = 20;
 pub(crate) const TIDY: u64 = 250;
+
+// The service thread.
+
+/// A posted receive of this length is matched while its application is away.
+pub(crate) const WORTH_OVERLAPPING: usize = 64 << 10;
+/// How long a target may be silent before its service thread is called, which takes 15 us. That doubles up to the second.
+pub(crate) const SILENCE: Range<Duration> = Duration::from_micros(100)..Duration::from_millis(100);
+/// How long that thread then waits for the peer's next frame before it goes to sleep: about what waking costs, or with GPU
+/// memory, what the peer's copy takes.
+pub(crate) const LINGER: [Duration; 2] = [Duration::from_micros(20), Duration::from_micros(200)];
 /// How long an application may go without progress before its worker is visited, if that has work in hand. A look at
 /// one that does progress takes about 10 us from its core.
 pub(crate) const PROMPTLY: Duration = Duration::from_millis(2);

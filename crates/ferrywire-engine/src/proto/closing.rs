@@ -90,7 +90,7 @@ impl Protocols {
         if is_sound && (peer.private || !peer.link.is_down() || self.sender.has_frames(at)) {
             let (ordinal, forced) =
                 (endpoint.counterpart(), endpoint.owner == Owner::Nobody { forced: true });
-            let closed = Outgoing::Frame(Box::new(Frame::Closed { ordinal, forced }));
+            let closed = Outgoing::frame(Frame::Closed { ordinal, forced });
             self.sender.enqueue_fenced(&mut self.io, at, closed);
         }
         self.remove_endpoint(id);

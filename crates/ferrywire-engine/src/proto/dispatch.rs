@@ -24,7 +24,7 @@ impl Protocols {
             Kind::More => receiver.on_payload(io, peer, bytes),
             Kind::Void => receiver.on_void(io, peer, bytes),
             Kind::Frame => match &Frame::take(&mut reader) {
-                Some(frame) => self.on_header(peer, frame, reader.0),
+                Some(frame) => self.on_header(peer, frame, Frame::rest(bytes, &reader)),
                 None => Err(MALFORMED),
             },
         };
@@ -47,9 +47,11 @@ impl Protocols {
             | Frame::Wrote { receive, .. }
             | Frame::Bounced { receive, .. }
             | Frame::Abort { receive, .. } => receiver.on_step(io, peer, receive, frame, rest)?,
+            Frame::Piece { receive } => receiver.on_piece(io, peer, receive, rest)?,
+            Frame::Fetched { receive, old } => receiver.on_fetched(io, peer, receive, old)?,
             Frame::Withdraw { send, ticket } => receiver.on_withdraw(io, peer, send, ticket),
             Frame::Ping => receiver.give_credit(io, peer),
-            Frame::Get { .. } | Frame::Atomic { .. } => target.serve(io, sender, peer, frame),
+            Frame::Get { .. } | Frame::Atomic { .. } => target.serve(io, sender, peer, frame, rest),
             Frame::Flush => target.on_flush(io, peer),
             Frame::Flushed { .. } if io.links[peer].failure == Some(Error::MISPAIRED) => {}
             Frame::Flushed { result } => initiator.on_flushed(io, sender, peer, result)?,
@@ -57,8 +59,12 @@ impl Protocols {
             Frame::Paired { ring }
                 if io.links[peer].link.rings().is_some_and(|at| at.name == ring) => {}
             Frame::Paired { .. } => io.links.mispair(peer),
-            Frame::Returned { slot } => io.movers.gpu.bounce.take_back(peer, Some(slot)),
-            Frame::Foreign => io.movers.gpu.pairs[peer].is_foreign = true,
+            Frame::Returned { slot } => io.movers.gpu.ring.take_back(Some(peer), slot),
+            Frame::Gpu { device } => io.movers.gpu.pairs[peer].theirs = Some(device),
+            Frame::Neighbour { introduction } => io.links.on_introduction(peer, introduction),
+            Frame::Recalled { send, ticket, result } => {
+                receiver.on_recalled(io, peer, (send, ticket), result.map(|()| rest))?
+            }
             Frame::Retire { export } => {
                 io.movers.gpu.lanes.retire(io.links[peer].worker, Some(export))
             }
@@ -67,15 +73,18 @@ impl Protocols {
         Ok(())
     }
 
-    /// Finds a message its place. `rest` holds an active message's header, and the first bytes of an eager payload.
+    /// Finds a message its place. `rest` holds an active message's header or a put's list, and the first bytes of an eager payload.
     fn on_message(&mut self, arrival: &Arrival, envelope: Envelope, rest: &[u8]) -> Result<()> {
         let Self { io, receiver, streams, endpoints, target, .. } = self;
         let (peer, is_eager) = (arrival.peer, arrival.source.is_none());
-        let extra = if let Envelope::Active { header_len, .. } = envelope { header_len } else { 0 };
-        let (header, payload) = (rest.split_at_checked(extra).filter(|_| extra <= MAX_AM_HEADER))
-            .ok_or(Error::protocol(
-            "the peer sent an active message whose header is too long",
-        ))?;
+        let extra = match envelope {
+            Envelope::Active { header_len, .. } => header_len,
+            Envelope::Put { list_len, .. } => list_len as usize,
+            _ => 0,
+        };
+        let (header, payload) =
+            (rest.split_at_checked(extra).filter(|_| extra <= MAX_AM_HEADER))
+                .ok_or(Error::protocol("the peer sent a message whose header is too long"))?;
         receiver.admit(arrival, payload.len())?;
         if is_eager && envelope.needs_credit() {
             receiver.owe(io, peer, 1, arrival.len);
@@ -103,10 +112,14 @@ impl Protocols {
                     streams.route(io, receiver, arrival, endpoint)
                 }
             }
-            Envelope::Put { target: at } if Target::put_whole(io, arrival, at, payload) => {
+            Envelope::Put { target: at, list_len: 0 }
+                if Target::put_whole(io, arrival, at, payload) =>
+            {
                 return Ok(());
             }
-            Envelope::Put { target: at } => target.route_put(io, receiver, arrival, at),
+            Envelope::Put { target: at, .. } => {
+                target.route_put(io, receiver, arrival, (at, header))
+            }
             Envelope::Reply { receive } => receiver.on_reply(io, arrival, receive)?,
         };
         if is_eager { receiver.begin_payload(io, peer, sink, arrival.len, payload) } else { Ok(()) }

@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use super::event::{Completion, Events};
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, Token};
+use crate::ids::{Asker, EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, Token};
 use crate::kinds::{Access, MemoryKind};
-use crate::memory::{Buffer, Lease, Part};
+use crate::memory::{Buffer, Generic, Lease, Part};
 use crate::mover::{Movers, Pins};
 use crate::policy::tuning::FULL_BURST;
 use crate::transport::{Links, Wireup};
@@ -18,6 +18,8 @@ pub(crate) struct Io {
     pub(crate) movers: Movers,
     pub(crate) wireup: Wireup,
     pub(crate) events: Events,
+    /// Not 0 if the service thread has left packing or unpacking to the application: the most bytes that a receive keeps.
+    pub(crate) put_off: usize,
     pub(super) steps: VecDeque<Step>,
     writing: PerPeer<Writing>,
 }
@@ -38,7 +40,7 @@ pub(super) enum Step {
     Unsent(PeerId, Box<Frame>, Error),
     /// A receive needs a way to fetch its offer.
     Plan(ReceiveId),
-    Accessed(PeerId, Token, Result<()>),
+    Accessed(PeerId, Asker, Result<()>),
     PutLanded(PeerId, Result<()>),
     /// More has arrived for a stream.
     Stream(EndpointId),
@@ -69,7 +71,7 @@ pub(crate) enum After {
 pub(crate) enum Notify {
     Application(Token),
     /// The application, of a put, get or atomic, which also holds up flushes.
-    Access(Token),
+    Access(Asker),
     /// A peer's put has landed.
     Put,
     /// Nobody: this was the answer to a peer's get, or a message that is thrown away.
@@ -84,13 +86,13 @@ pub(crate) enum Notify {
 impl Io {
     pub(crate) fn new(links: Links, wireup: Wireup) -> Self {
         let (movers, events, steps, writing) = Default::default();
-        Self { links, movers, wireup, events, steps, writing }
+        Self { links, movers, wireup, events, put_off: 0, steps, writing }
     }
 
     pub(super) fn notify(&mut self, peer: PeerId, notify: Notify, completion: Completion) {
         let step = match notify {
             Notify::Application(token) => return self.events.complete(token, completion),
-            Notify::Access(token) => Step::Accessed(peer, token, completion.result),
+            Notify::Access(asker) => Step::Accessed(peer, asker, completion.result),
             Notify::Put => Step::PutLanded(peer, completion.result),
             Notify::Stream(endpoint) | Notify::Fetched(endpoint, _) => Step::Stream(endpoint),
             Notify::Nobody => return,
@@ -114,6 +116,44 @@ impl Io {
         let exposure = self.movers.expose(&self.links, peer, part, how);
         self.retire_exports();
         exposure
+    }
+
+    /// Puts a whole message into a receive's buffer, if it fits and no GPU is needed.
+    #[inline]
+    pub(crate) fn write_whole(&mut self, into: &Buffer, bytes: &[u8]) -> Option<Result<()>> {
+        match (into.simple(), into.generic()) {
+            _ if bytes.len() > into.len() => None,
+            (Some(span), _) => {
+                span.write(bytes);
+                Some(Ok(()))
+            }
+            (_, generic) => generic.map(|generic| self.unpack(generic, bytes, false)),
+        }
+    }
+
+    /// See [`Generic::unpack`]. The bytes are kept if they `are_cut` short, or the service thread has them.
+    pub(crate) fn unpack(
+        &mut self,
+        generic: &dyn Generic,
+        bytes: &[u8],
+        are_cut: bool,
+    ) -> Result<()> {
+        let kept = generic.unpack(bytes, are_cut || self.links.pace.unattended)?;
+        if self.links.pace.unattended {
+            self.put_off = self.put_off.max(kept);
+        }
+        Ok(())
+    }
+
+    /// Tells a peer on this machine which GPU a buffer for it is on, unless it knows.
+    #[inline]
+    pub(super) fn name_gpu(&mut self, peer: PeerId, buffer: &Buffer) {
+        let location = buffer
+            .gpu()
+            .filter(|_| self.links.sound(peer).is_ok_and(|at| at.capabilities.is_near(true)));
+        if let Some(frame) = location.and_then(|at| self.movers.gpu.pairs[peer].introduction(at)) {
+            self.answer(peer, frame);
+        }
     }
 
     /// Tells peers of the GPU allocations that have been found freed.

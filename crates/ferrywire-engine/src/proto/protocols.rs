@@ -101,7 +101,7 @@ impl Protocols {
                 _ => {}
             },
             Step::Plan(id) => receiver.plan(io, id, sender),
-            Step::Accessed(peer, token, result) => initiator.done(io, peer, token, result),
+            Step::Accessed(peer, asker, result) => initiator.done(io, peer, asker, result),
             Step::PutLanded(peer, result) => self.target.on_landed(io, peer, result),
             Step::Stream(id) => streams.advance(io, receiver, id),
             Step::StreamFilled(id, buffer, landed) => {
@@ -131,6 +131,8 @@ impl Protocols {
                 sender.on_pushed(io, id, len, result);
                 sender.release(io, id, lease, Ok(()));
             }
+            // If it has failed, the receiver waits in vain and asks for the payload another way.
+            Waiter::StoodIn(id, lease) => sender.release(io, id, lease, Ok(())),
             Waiter::BouncedIn(id, place, lease) => {
                 sender.on_bounced_in(io, id, place, result);
                 sender.release(io, id, lease, Ok(()));
@@ -148,11 +150,15 @@ impl Protocols {
                 sender.release(io, send, read, result);
                 receiver.release(io, receive, written, result);
             }
-            Waiter::Accessed { peer, token, path, memory, len, .. } => {
+            Waiter::Accessed { peer, asker, path, buffer, .. } => {
                 if let (Ok(()), Some(peer)) = (result, io.links.peers.get(peer)) {
-                    peer.ledger.count(path, memory, len);
+                    peer.ledger.count_many(
+                        path,
+                        buffer.kind(),
+                        (buffer.operations(), buffer.len()),
+                    );
                 }
-                initiator.done(io, peer, token, result);
+                initiator.done(io, peer, asker, result);
             }
             Waiter::Copied(token, [from, to]) => {
                 let copied = Completion::received(0, from.len(), to.len());
@@ -164,6 +170,7 @@ impl Protocols {
 
     /// Makes the accesses that have been gathered, as must be done before a barrier.
     pub(crate) fn submit(&mut self) {
+        self.initiator.issue_lists(&mut self.io);
         self.io.movers.submit(&mut self.io.links);
         self.route();
     }
@@ -172,6 +179,9 @@ impl Protocols {
     pub(crate) fn serve(&mut self, id: PeerId) -> bool {
         if !self.io.links.begin_serving(id) {
             return false;
+        }
+        if let Some(frame) = self.io.links[id].introduction() {
+            self.io.answer(id, frame);
         }
         let mut moved = self.initiator.advance(&mut self.io, &mut self.sender, id) | self.route();
         moved |= self.sender.feed(&mut self.io, id) | self.io.transmit(id);

@@ -92,6 +92,11 @@ impl Store {
         !self.unexpected.is_empty()
     }
 
+    #[inline(never)]
+    pub(crate) fn has_match(&mut self, tag: u64, mask: u64) -> bool {
+        self.find(tag, mask).is_some()
+    }
+
     /// The oldest message whose tag equals `tag` in the bits of `mask`.
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<MessageId> {

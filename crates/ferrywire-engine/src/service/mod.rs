@@ -23,15 +23,19 @@ pub type EngineGuard<'a> = Guard<'a, Engine>;
 /// An engine that the service thread looks after. Like a `RefCell`, it is for one of the application's threads at a time.
 pub struct Worker {
     engine: Owner<Engine>,
-    service: Arc<Service>,
-    id: WardId,
+    /// Without a ward, the thread only hands out GPU memory.
+    service: Option<(Arc<Service>, Option<WardId>)>,
 }
 
 impl Worker {
     /// A worker that listens for peers wherever the settings allow.
     pub fn new(context: Arc<Context>) -> Result<Self> {
-        let (engine, service) = (Owner::new(Engine::new(context)?), Service::shared()?);
-        Ok(Self { id: service.admit(&engine)?, engine, service })
+        let (port, is_served) = (context.port.clone(), context.async_progress);
+        let engine = Owner::new(Engine::new(context)?);
+        let service = (is_served || port.is_some()).then(|| Service::shared(port)).transpose()?;
+        let ward =
+            service.as_ref().filter(|_| is_served).map(|at| at.admit(&engine)).transpose()?;
+        Ok(Self { engine, service: service.map(|service| (service, ward)) })
     }
 
     /// The engine. This waits for at most one turn of the service thread, and panics if there is a guard already.
@@ -49,6 +53,8 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.service.dismiss(self.id);
+        if let Some((service, Some(ward))) = &self.service {
+            service.dismiss(*ward);
+        }
     }
 }

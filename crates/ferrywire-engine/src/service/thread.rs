@@ -6,15 +6,17 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slotmap::{SlotMap, new_key_type};
 
 use super::ward::Ward;
 use crate::error::Result;
+use crate::gpu;
 use crate::ids::Id;
 use crate::os::alarm::Alarm;
 use crate::os::biased::{self, Owner};
+use crate::os::port::Port;
 use crate::os::{fork, host, lock, thread};
 use crate::worker::{Engine, Summons};
 
@@ -24,6 +26,11 @@ new_key_type! {
 
 /// Set in the label of a worker's listening sockets. It lies in the part of an id that no index reaches.
 const DIALLED: u64 = 1 << 31;
+
+/// The label of the service port. No ward has it, since an id is never 0.
+const CALLED: u64 = 0;
+/// An application that polls is seen to progress within this time, even if this thread has just taken its core.
+const BETWEEN_POLLS: Duration = Duration::from_micros(20);
 
 /// Set when the process begins to exit, after which the buffers of forgotten requests may be gone.
 static EXITING: AtomicBool = AtomicBool::new(false);
@@ -40,11 +47,12 @@ struct Shared {
     alarm: Arc<Alarm>,
     wards: Mutex<SlotMap<WardId, Ward>>,
     stopped: AtomicBool,
+    port: Option<Arc<Port>>,
 }
 
 impl Service {
     /// This process's service, which is started if there is none.
-    pub(super) fn shared() -> Result<Arc<Self>> {
+    pub(super) fn shared(port: Option<Arc<Port>>) -> Result<Arc<Self>> {
         static CURRENT: Mutex<(u32, Weak<Service>)> = Mutex::new((0, Weak::new()));
         static EXIT_HOOK: Once = Once::new();
         let _no_fork = fork::hold_off();
@@ -54,7 +62,8 @@ impl Service {
         }
         EXIT_HOOK.call_once(|| host::at_exit(stop_visiting));
         let (alarm, wards, stopped) = (Arc::new(Alarm::new()?), Mutex::default(), false.into());
-        let shared = Arc::new(Shared { alarm, wards, stopped });
+        port.iter().try_for_each(|port| alarm.watch(port.as_fd(), CALLED))?;
+        let shared = Arc::new(Shared { alarm, wards, stopped, port });
         let own = shared.clone();
         let thread = thread::spawn("ferrywire", move || own.run()).inspect_err(warn_absent).ok();
         let service = Arc::new(Self { shared, thread, generation });
@@ -101,8 +110,13 @@ impl Shared {
         if let Err(error) = biased::allow_visits() {
             return warn_absent(&error);
         }
-        let mut due: Option<Instant> = None;
+        thread::unbind();
+        let (mut due, mut gives_way) = (None::<Instant>, false);
         loop {
+            if gives_way {
+                // On a core that is taken, this leaves the thread one chunk in each of the kernel's time slices.
+                std::thread::yield_now();
+            }
             // Not a vector, so that the thread leaves the heap alone until it visits.
             let (mut labels, mut count) = ([0; 64], 0);
             let timeout = due.map(|time| time.saturating_duration_since(Instant::now()));
@@ -112,6 +126,9 @@ impl Shared {
                 return;
             }
             let mut wards = lock(&self.wards);
+            if labels[..count].contains(&CALLED) {
+                self.answer_calls(&mut wards);
+            }
             for label in &labels[..count] {
                 match wards.get_mut(WardId::from_word(label & !DIALLED)) {
                     Some(ward) if label & DIALLED != 0 => ward.on_dial(),
@@ -120,12 +137,27 @@ impl Shared {
                 }
             }
             due = wards.values_mut().filter_map(|ward| ward.tend(&self.alarm)).min();
+            gives_way = wards.values().any(|ward| ward.gives_way);
+        }
+    }
+
+    fn answer_calls(&self, wards: &mut SlotMap<WardId, Ward>) {
+        let (mut any, Some(port)) = (false, &self.port) else { return };
+        gpu::serve_port(port, |worker| {
+            for ward in wards.values_mut().filter(|ward| ward.worker == worker) {
+                ward.on_call(&self.alarm);
+                any = true;
+            }
+        });
+        if any {
+            std::thread::sleep(BETWEEN_POLLS);
         }
     }
 }
 
 extern "C" fn stop_visiting() {
     EXITING.store(true, Relaxed);
+    biased::end_visits();
     // Waits for a visit that is under way.
     drop(fork::hold_off());
 }

@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::memory::Window;
+use super::memory::{SERVED, Window};
 use super::model::{self, CLASS_BITS, Kind, Model};
 use super::scenario::{Scenario, any};
 use crate::context::Context;
@@ -46,6 +46,7 @@ impl Application {
         let (config, sleeps) = (scenario.config(), happens(300));
         model.borrow().note(format_args!("worker {name} sleeps: {sleeps}, {:?}", config.entries()));
         let mut engine = Engine::new(Context::bare(config, None)).expect("nothing is short yet");
+        engine.proto.io.links.local.most_watched = any(&[0, 1, 4]);
         let (_, listener) = engine.listen((Ipv4Addr::LOCALHOST, 0).into()).expect("nor is this");
         let (address, to_open) = (engine.address().clone(), Default::default());
         let (is_gone, has_flushed) = (false, false);
@@ -88,9 +89,12 @@ impl Application {
         let is_woken =
             self.revisit == Revisit::OnEvent && self.engine.proto.io.links.poller.is_readable();
         if is_woken || self.engine.summons.need() != Need::Never {
-            self.revisit = self.engine.work_unattended(&|| false);
+            let flip = || SERVED.set(SERVED.get() ^ 1 << (self.name % 128));
+            flip();
+            self.revisit = self.engine.work_unattended(&|| false, false);
+            flip();
         }
-        self.revisit == Revisit::AtOnce
+        matches!(self.revisit, Revisit::AtOnce | Revisit::WhenIdle)
     }
 
     /// Starts an operation. If the application is asleep, another of its threads does.
@@ -309,7 +313,7 @@ impl Application {
     fn receive(&mut self, class: u64, mask: u64, len: usize) {
         self.start(None, Kind::Receive { class, mask }, len, |engine, _, buffer, token| {
             let bytes = buffer.host_bytes().filter(|_| fastrand::bool());
-            match bytes.and_then(|bytes| engine.post_tag(class, mask, bytes, token)) {
+            match bytes.and_then(|bytes| engine.post_tag::<true>(class, mask, bytes, token)) {
                 Some(op) => Started::Pending(op),
                 None => engine.receive_tag(class, mask, buffer, token),
             }

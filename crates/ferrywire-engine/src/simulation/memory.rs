@@ -1,11 +1,16 @@
 //! The applications' memory. None is freed before the run ends, so that a late access can be seen.
 #![allow(unsafe_code)]
 
-use std::sync::{Arc, LazyLock};
+use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, LazyLock, Mutex};
 
+use super::scenario::any;
 use crate::context::Context;
+use crate::error::Result;
 use crate::kinds::{Access, MemoryKind};
-use crate::memory::{Allocation, Buffer, Registration};
+use crate::memory::{Allocation, Buffer, Generic, Registration};
+use crate::os::{lock, process};
 use crate::span::Span;
 
 const PERIOD: usize = 1_000_003;
@@ -23,11 +28,61 @@ pub(super) fn pattern(name: usize, offset: usize, len: usize) -> &'static [u8] {
     &NOISE[(name * 7919 + offset) % PERIOD..][..len]
 }
 
+thread_local! {
+    /// The processes whose service threads are at work.
+    pub(super) static SERVED: Cell<u128> = const { Cell::new(0) };
+}
+
+/// A generic datatype, with its place in the memory and the bytes that it keeps.
+struct Packed(Span, Mutex<(usize, Vec<u8>)>);
+
+impl Packed {
+    fn run(&self) {
+        assert_eq!(
+            SERVED.get() >> (process::id() % 128) & 1,
+            0,
+            "the service thread runs a callback"
+        );
+    }
+
+    fn unpack_kept(&self) {
+        let (done, kept) = &mut *lock(&self.1);
+        self.0.part(*done, kept.len()).write(kept);
+        *done += std::mem::take(kept).len();
+    }
+}
+
+impl Generic for Packed {
+    fn pack(&self, room: &mut [MaybeUninit<u8>]) -> Result<usize> {
+        self.run();
+        let (done, _) = &mut *lock(&self.1);
+        let left = self.0.len() - *done;
+        let len = if left <= room.len() {
+            left
+        } else {
+            fastrand::usize(..=room.len()) * any(&[0, 1, 1, 1])
+        };
+        room[..len].write_copy_of_slice(self.0.part(*done, len).bytes());
+        *done += len;
+        Ok(len)
+    }
+
+    fn unpack(&self, bytes: &[u8], keep: bool) -> Result<usize> {
+        lock(&self.1).1.extend(bytes);
+        if !keep {
+            self.run();
+            self.unpack_kept();
+        }
+        Ok(lock(&self.1).1.len())
+    }
+}
+
 /// The memory of one operation.
 pub(super) struct Lent {
     bytes: Vec<u8>,
     /// The length of the second piece, which lies before the first.
     cut: usize,
+    packed: Option<Arc<Packed>>,
     is_back: bool,
 }
 
@@ -35,14 +90,26 @@ impl Lent {
     pub(super) fn holding(payload: &[u8]) -> Self {
         let cut = if fastrand::u8(..8) == 0 { fastrand::usize(..=payload.len()) } else { 0 };
         let (first, second) = payload.split_at(payload.len() - cut);
-        Self { bytes: [second, first].concat(), cut, is_back: false }
+        let mut bytes = [second, first].concat();
+        // An atomic's word is never packed.
+        let is_packed = cut == 0 && bytes.len() > 8 && fastrand::u8(..8) == 0;
+        let packed =
+            is_packed.then(|| Arc::new(Packed(Span::of_vec(&mut bytes), Mutex::default())));
+        Self { bytes, cut, packed, is_back: false }
     }
 
     pub(super) fn blank(len: usize) -> Self {
         Self::holding(&vec![0; len])
     }
 
+    pub(super) fn is_packed(&self) -> bool {
+        self.packed.is_some()
+    }
+
     pub(super) fn buffer(&mut self) -> Buffer {
+        if let Some(packed) = &self.packed {
+            return Buffer::packed(self.bytes.len(), packed.clone());
+        }
         let (second, first) = self.bytes.split_at_mut(self.cut);
         let pieces = [first, second].map(|piece| (piece.as_mut_ptr(), piece.len()));
         // SAFETY: the model keeps every operation's memory until all workers have been dropped.
@@ -51,6 +118,7 @@ impl Lent {
 
     /// What the operation has left, in order. From now on the memory is the application's.
     pub(super) fn take_back(&mut self) -> Vec<u8> {
+        self.packed.iter().for_each(|packed| packed.unpack_kept());
         let (second, first) = self.bytes.split_at(self.cut);
         let contents = [first, second].concat();
         self.bytes.fill(POISON);

@@ -396,7 +396,15 @@ impl Model {
 impl Model {
     /// What a worker has accepted has moved, although its application has made no call since.
     pub(super) fn check_unattended(&self, worker: usize) {
-        for (name, operation) in self.operations.iter().enumerate() {
+        // Only the application packs, and a fence holds others back behind that.
+        let packs =
+            |at: &Operation| at.worker == worker && at.result.is_none() && at.memory.is_packed();
+        let operations = self
+            .operations
+            .iter()
+            .enumerate()
+            .take_while(|(_, at)| !(packs(at) && at.endpoint.is_some()));
+        for (name, operation) in operations {
             let Some(endpoint) = operation.endpoint else { continue };
             let is_due = operation.worker == worker
                 && self.endpoints[endpoint].peer != worker

@@ -13,7 +13,7 @@ use crate::proto::{Owner, Protocols};
 use crate::worker::{Engine, Leaving};
 
 /// Rounds in which nothing happens, 5 ms apart, after which nothing will.
-const QUIET_ROUNDS: usize = 60;
+const QUIET_ROUNDS: usize = 120;
 
 struct Scheduler {
     scenario: Rc<Scenario>,

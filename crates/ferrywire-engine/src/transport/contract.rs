@@ -7,6 +7,9 @@ use crate::memory::Part;
 use crate::span::Span;
 use crate::wire::Kind;
 
+/// Makes bytes where they lie, and answers how many.
+pub(crate) type Fill<'a> = &'a mut dyn FnMut(Span) -> Option<usize>;
+
 pub(crate) trait Transport {
     fn can_write(&self) -> bool {
         false
@@ -14,6 +17,12 @@ pub(crate) trait Transport {
 
     /// Takes the whole frame, or nothing if there is no room. The payload may be read until the frame is written.
     fn write(&mut self, _: &Outbound<'_>) -> bool {
+        false
+    }
+
+    /// The same for a frame with no payload, to which `fill` adds up to `most` bytes. If that fails, an empty [`Kind::Void`]
+    /// goes instead.
+    fn write_in_place(&mut self, _: &Outbound<'_>, _most: usize, _: Fill<'_>) -> bool {
         false
     }
 
@@ -84,6 +93,15 @@ impl Outbound<'_> {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.head.len() + self.extra.len() + self.payload.map_or(0, |payload| payload.len)
+    }
+
+    /// See [`Transport::write_in_place`]. Answers the kind and length of the frame at the start of `space`.
+    pub(super) fn fill_in(&self, space: Span, fill: Fill<'_>) -> (Kind, usize) {
+        let Some(filled) = fill(space.part(self.len(), space.len() - self.len())) else {
+            return (Kind::Void, 0);
+        };
+        self.copy_to(space, false);
+        (self.kind, self.len() + filled)
     }
 
     /// The header goes last: it shares the line that the reader is polling, which should change hands only once.

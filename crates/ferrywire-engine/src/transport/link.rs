@@ -38,7 +38,7 @@ pub(super) fn capabilities(path: Path) -> Capabilities {
         Path::Verbs => (Reach::Nic, usize::MAX, NETWORK_WINDOW, [WORTH_PINNING, RENDEZVOUS_GPU]),
         _ => (Reach::Nothing, usize::MAX, NETWORK_WINDOW, [RENDEZVOUS_TCP; 2]),
     };
-    Capabilities { path, reach, max_payload, window, rendezvous }
+    Capabilities { path, reach, near: [reach == Reach::Host; 2], max_payload, window, rendezvous }
 }
 
 impl Link {

@@ -2,13 +2,15 @@
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
+use std::time::Instant;
 
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
 use super::link::Link;
+use super::locality::Locality;
 use super::peer::{Ending, Peer};
-use super::shm::Ticket;
+use super::shm::{Ticket, bit_of};
 use super::verbs::Nics;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
@@ -17,6 +19,7 @@ use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
 use crate::os::poller::Poller;
 use crate::os::{host, process};
+use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_CHUNK};
 use crate::wire::{Address, Identity};
 
 pub(crate) struct Links {
@@ -25,7 +28,8 @@ pub(crate) struct Links {
     pub(super) nics: Nics,
     /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
     pub(super) directory: HashMap<u64, PeerId>,
-    /// Peers whose links are polled. The others announce themselves through the poller.
+    pub(crate) local: Locality,
+    /// Peers whose links are polled. The others announce themselves through the mailbox or the poller.
     pub(crate) hot: Vec<PeerId>,
     /// Those of them that the poller has just named, or that have become hot since it was last asked.
     pub(super) woken: Vec<PeerId>,
@@ -54,6 +58,7 @@ pub(crate) struct Pace {
     /// The turn in which the poller is asked at the latest.
     pub(crate) poll_at: u64,
     pub(crate) next_tick: Millis,
+    pub(crate) cooled_in: u64,
     /// Whether this worker has ever been armed, so that its rings' producers must fence.
     pub(crate) sleeps: bool,
     /// Whether the service thread is taking the turns, and whether it leaves the rings to the application.
@@ -61,12 +66,28 @@ pub(crate) struct Pace {
     pub(crate) skips_rings: bool,
     /// When rings that were left without a fence can be trusted to ring their doorbells.
     pub(super) recheck_at: Option<Millis>,
+    epoch: Option<Instant>,
 }
 
 impl Pace {
     /// Has the next turn ask the poller, and tick.
     pub(crate) fn hasten(&mut self) {
         (self.poll_at, self.next_tick) = (0, 0);
+    }
+
+    /// The microseconds since this was first asked.
+    pub(crate) fn micros(&mut self) -> u64 {
+        let now = clock::precise();
+        (now - *self.epoch.get_or_insert(now)).as_micros() as u64
+    }
+
+    /// The most that one transfer copies by `path` in a turn.
+    pub(crate) fn most_copied(&self, path: Path) -> usize {
+        match path {
+            Path::Cma if self.unattended => LONGEST_CHUNK,
+            Path::Cma => BYTES_PER_TURN,
+            _ => usize::MAX,
+        }
     }
 
     /// Whether the rings must be able to end a sleep.
@@ -80,11 +101,13 @@ impl Links {
         let (worker, secret) = (process::random()?, [process::random()?, process::random()?]);
         let (namespace, user) = (host::network_namespace(), host::user_word(host::own_user()));
         let nic = context.ports.first().is_some_and(|port| port.is_ours());
-        let identity = Identity { worker, secret, namespace, user, local: false, nic };
+        let processes = if context.near() == [false; 2] { 0 } else { host::pid_namespace() };
+        let identity = Identity { worker, secret, namespace, user, processes, mailbox: None, nic };
         Ok(Self {
             peers: SlotMap::default(),
             nics: Nics::default(),
             directory: HashMap::new(),
+            local: Locality::default(),
             hot: Vec::new(),
             woken: Vec::new(),
             busy: Vec::new(),
@@ -128,6 +151,10 @@ impl Links {
         let ((pollable, remote), old) = (count(&link), count(&self[id].link));
         (self.pollable, self.remote) =
             (self.pollable + pollable - old.0, self.remote + remote - old.1);
+        if self[id].link.rings().is_some() {
+            self.local.peers.retain(|&(_, other)| other != id);
+        }
+        self.local.peers.extend(link.rings().map(|_| (bit_of(self.peers[id].worker), id)));
         std::mem::replace(&mut self[id].link, link)
     }
 
@@ -217,7 +244,7 @@ impl Links {
         log::log!(level, "lost peer {:016x}: {error} {}", peer.worker, peer.failure_detail);
         let name = peer.listed_as.take().filter(|name| self.directory.get(name) == Some(&id));
         name.and_then(|name| self.directory.remove(&name));
-        peer.link.shut_down()
+        peer.shut_down()
     }
 
     pub(crate) fn drop_link(&mut self, id: PeerId) {
@@ -227,6 +254,7 @@ impl Links {
             self.hot.retain(|&other| other != id);
         }
         self[id].ending = Ending::Ended;
+        self[id].neighbour.iter().for_each(|neighbour| neighbour.withdraw_buffers());
         self.nics.pairing.retain(|&other| other != id);
         match link {
             Link::Pairing(mut pairing) => pairing.release(&mut self.nics.queues, self.pace.now),

@@ -3,6 +3,8 @@
 mod contract;
 mod link;
 mod links;
+mod locality;
+mod neighbour;
 mod nics;
 mod peer;
 mod polling;
@@ -15,7 +17,7 @@ pub(crate) use contract::Outbound;
 pub(crate) use links::Links;
 pub(crate) use peer::{Ending, Peer};
 #[cfg(any(test, feature = "fuzz"))]
-pub(crate) use shm::ring_file;
+pub(crate) use shm::Connection;
 pub(crate) use shm::{Awaited, End, Rings, Share};
 pub(crate) use verbs::Job;
 pub use wireup::ConnectionRequest;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use super::contract::Outbound;
 use super::link::{Link, capabilities};
+use super::neighbour::Neighbour;
 use super::shm::{End, Share};
 use crate::error::{Error, Result};
 use crate::kinds::Path;
 use crate::memory::Part;
-use crate::policy::Capabilities;
-use crate::policy::tuning::BYTES_PER_TURN;
+use crate::os::process;
+use crate::policy::tuning::{RENDEZVOUS_BESIDE_TCP, RENDEZVOUS_GPU};
+use crate::policy::{Capabilities, Reach};
 use crate::report::Ledger;
-use crate::wire::words::Writer;
 use crate::wire::{Address, Frame, Kind};
 
 pub(crate) struct Peer {
@@ -35,6 +36,9 @@ pub(crate) struct Peer {
     /// Its entry in the directory.
     pub(super) listed_as: Option<u64>,
     pub(super) address: Option<Address>,
+    /// What would be near beside a network link: host memory, and GPU memory. See [`Capabilities::near`].
+    pub(super) near: [bool; 2],
+    pub(crate) neighbour: Option<Box<Neighbour>>,
     /// Whether the link was made through a listener, and so belongs to one endpoint and ends with it.
     pub(crate) private: bool,
     /// Set when it is doomed, or when this side cuts the link.
@@ -69,6 +73,8 @@ impl Peer {
             worker,
             listed_as: None,
             address: None,
+            near: [false; 2],
+            neighbour: None,
             private: false,
             failure: None,
             failure_detail: String::new(),
@@ -84,6 +90,15 @@ impl Peer {
 
     pub(super) fn expect(&mut self, path: Path) {
         self.capabilities = capabilities(path);
+        let is_remote = self.capabilities.is_remote();
+        let Capabilities { reach, near, rendezvous, .. } = &mut self.capabilities;
+        if is_remote {
+            // A NIC is as fast as the kernel, and takes no core.
+            *near = [self.near[0] && *reach != Reach::Nic, self.near[1]];
+            let beside = [RENDEZVOUS_BESIDE_TCP, RENDEZVOUS_GPU];
+            *rendezvous =
+                std::array::from_fn(|at| if near[at] { beside[at] } else { rendezvous[at] });
+        }
     }
 
     /// For a peer that was known only by its socket address.
@@ -92,10 +107,22 @@ impl Peer {
         self.ledger.name_peer(worker);
     }
 
+    /// What a peer on this machine has yet to be told beside a network link.
+    #[inline]
+    pub(crate) fn introduction(&mut self) -> Option<Frame> {
+        let neighbour = self.neighbour.as_mut().filter(|_| self.capabilities.near != [false; 2])?;
+        neighbour.introduction().map(|introduction| Frame::Neighbour { introduction })
+    }
+
     /// False if the link has no room.
     pub(crate) fn write(&mut self, frame: &Frame, extra: &[u8], payload: Option<Part<'_>>) -> bool {
-        let head = Writer::of(frame);
+        let head = frame.header();
         self.link.write(&Outbound { kind: Kind::Frame, head: head.bytes(), extra, payload })
+    }
+
+    /// The most that a frame of a longer payload should carry now.
+    pub(crate) fn longest_payload(&self) -> usize {
+        self.link.rings().map_or(self.capabilities.max_payload, |rings| rings.longest_payload())
     }
 
     /// The bytes that the link has taken and not written.
@@ -106,34 +133,55 @@ impl Peer {
     }
 
     pub(crate) fn is_in_this_process(&self) -> bool {
-        self.link.rings().is_some_and(|rings| rings.same_process)
+        self.link
+            .rings()
+            .map_or_else(|| self.pid() == Ok(process::id()), |rings| rings.same_process)
+    }
+
+    /// Whether it is known to be a process of this machine, whose taking back of its buffers would be seen.
+    pub(crate) fn is_local(&self) -> bool {
+        self.link.rings().is_some() || self.pid().is_ok()
     }
 
     /// The process for cross-memory attach to name.
     pub(crate) fn pid(&self) -> Result<i32> {
-        self.link.rings().and_then(|rings| rings.pid).ok_or(Error::UNSEEN)
+        let beside = || self.neighbour.as_ref()?.pid();
+        self.link.rings().map_or_else(beside, |rings| rings.pid).ok_or(Error::UNSEEN)
+    }
+
+    /// Checks that this is still the peer, as far as it has said who it is.
+    pub(crate) fn verify(&self) -> Result<()> {
+        let beside = || self.neighbour.as_ref().map_or(Ok(()), |neighbour| neighbour.verify());
+        self.link.rings().map_or_else(beside, |rings| rings.verify_peer())
+    }
+
+    /// See [`super::contract::Transport::shut_down`].
+    pub(crate) fn shut_down(&mut self) -> bool {
+        self.neighbour.iter().for_each(|neighbour| neighbour.withdraw_buffers());
+        self.link.shut_down()
     }
 
     /// Fails if it has taken back the buffers that it has shown.
     pub(crate) fn check_buffers(&self) -> Result<()> {
-        self.link.rings().map_or(Ok(()), |rings| rings.check_buffers())
+        let beside =
+            || self.neighbour.as_ref().map_or(Ok(()), |neighbour| neighbour.check_buffers());
+        self.link.rings().map_or_else(beside, |rings| rings.check_buffers())
     }
 
-    /// The next of a transfer's `len` bytes for this side to copy by `path`: those that it can claim at its `end`, or with no
-    /// share in a claim, those from `cursor` on.
+    /// The next of a transfer's `len` bytes for this side to copy: those that it can claim at its `end`, or with no share in a
+    /// claim, the `most` from `cursor` on.
     #[inline]
     pub(crate) fn next_chunk(
         &self,
         share: &mut Option<Share>,
         cursor: &mut usize,
-        (len, path): (usize, Path),
+        (len, most): (usize, usize),
         end: End,
     ) -> Option<Range<usize>> {
         if let Some(share) = share {
             return self.link.rings()?.take_chunk(share, len, end);
         }
-        let most = if path == Path::Cma && end != End::All { BYTES_PER_TURN } else { len };
-        let start = std::mem::replace(cursor, len.min(*cursor + most));
+        let start = std::mem::replace(cursor, len.min(cursor.saturating_add(most)));
         Some(start..*cursor).filter(|range| !range.is_empty())
     }
 

@@ -2,9 +2,10 @@
 
 use super::link::Link;
 use super::links::Links;
+use super::shm::{Mailbox, Rings};
 use crate::ids::PeerId;
 use crate::os::clock::{self, Millis};
-use crate::policy::tuning::{ALWAYS_HOT, MAX_HOT_SOCKETS, TICK, TIDY};
+use crate::policy::tuning::{ALWAYS_HOT, CROWD, MAX_HOT_SOCKETS, TICK, TIDY};
 
 /// How long after a ring's producer was last allowed to skip its fence the ring is looked at again.
 const RECHECK: Millis = 10;
@@ -38,7 +39,8 @@ impl Links {
 
     /// Whether there are links, and the poller could tell nothing of them that a turn does not find by itself.
     pub(crate) fn are_all_polled(&self) -> bool {
-        self.hot.len() == self.pollable && (self.pollable != 0 || self.has_shared_queues())
+        self.hot_sockets + self.local.peers.len() == self.pollable
+            && (self.pollable != 0 || self.has_shared_queues())
     }
 
     /// A link that was made or woken just now, and may hold frames already.
@@ -48,14 +50,20 @@ impl Links {
             .find(|&id| self.peers.get(id).is_some_and(|peer| peer.hot && !is_skipped(&peer.link)))
     }
 
+    /// Whether so many links are hot that they cannot wait for the ticks to cool them.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.hot.len() > CROWD
+    }
+
     /// Stops polling the links that have been quiet since the last call.
     pub(crate) fn cool(&mut self) {
-        let is_crowded = self.hot.len() > ALWAYS_HOT;
+        self.pace.cooled_in = self.pace.turn;
+        let may_go = self.hot.len() > ALWAYS_HOT;
         self.hot.retain(|&id| {
             let peer = &mut self.peers[id];
             let is_quiet = !std::mem::take(&mut peer.active);
             if let Some(rings) = peer.link.rings_mut() {
-                peer.hot = rings.stays_hot(is_quiet && is_crowded, self.pace.needs_doorbells());
+                peer.hot = rings.stays_hot(is_quiet && may_go, self.pace.needs_doorbells());
             } else {
                 peer.hot = !is_quiet;
                 self.hot_sockets -= usize::from(is_quiet);
@@ -78,7 +86,7 @@ impl Links {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
         }
         self.nics.arm();
-        is_quiet
+        self.local.mailbox.as_ref().is_none_or(Mailbox::fall_asleep) && is_quiet
     }
 
     /// Fails the peers whose hosts have gone silent.
@@ -111,7 +119,9 @@ impl Links {
             self.busy.iter().any(|&id| self.peers.get(id).is_some_and(|at| is_unlinked(&at.link)));
         let keepalive = (self.context.config().keepalive)
             .filter(|_| self.peers.values().any(|peer| peer.link.needs_checking()));
+        let is_probed = |&(_, id): &_| self[id].link.rings().is_some_and(Rings::needs_probing);
         let duties = [
+            self.local.peers.iter().any(is_probed).then_some(TIDY),
             self.pace.recheck_at.map(|_| RECHECK),
             unlinked.then_some(TICK),
             self.nics.needs_time().then_some(TIDY),

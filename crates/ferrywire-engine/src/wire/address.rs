@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use super::sealed::{PREFIX_LEN, Seal};
 use super::words::{Reader, Writer, wire_struct};
 use crate::error::{ErrorKind, Result};
+use crate::os::mapping::FileName;
 
 pub(crate) const SEAL: Seal = Seal {
     magic: *b"FWA",
@@ -35,13 +36,21 @@ pub(crate) struct Identity {
     pub(crate) namespace: u64,
     /// See [`crate::os::host::user_word`].
     pub(crate) user: u64,
-    /// Whether it listens for shared-memory peers.
-    pub(crate) local: bool,
+    /// See [`crate::os::host::pid_namespace`]. 0 if its settings allow no direct copies.
+    pub(crate) processes: u64,
+    /// Present if it listens for shared-memory peers.
+    pub(crate) mailbox: Option<FileName>,
     /// Whether it has an RDMA port.
     pub(crate) nic: bool,
 }
 
-wire_struct!(Identity { worker, secret, namespace, user, local, nic });
+wire_struct!(Identity { worker, secret, namespace, user, processes, mailbox, nic });
+
+impl Identity {
+    pub(crate) fn is_local(&self) -> bool {
+        self.mailbox.is_some()
+    }
+}
 
 impl Address {
     /// How many bytes [`Self::encoded_len`] needs.
@@ -116,8 +125,15 @@ mod tests {
     use super::*;
 
     fn sample() -> Address {
-        let identity =
-            Identity { worker: 7, secret: [1, 2], namespace: 3, user: 4, local: true, nic: true };
+        let identity = Identity {
+            worker: 7,
+            secret: [1, 2],
+            namespace: 3,
+            user: 4,
+            processes: 5,
+            mailbox: Some(FileName { descriptor: 6, inode: 7 }),
+            nic: true,
+        };
         Address {
             identity,
             sockets: vec!["127.0.0.1:80".parse().unwrap(), "[::1]:81".parse().unwrap()],

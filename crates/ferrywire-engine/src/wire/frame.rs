@@ -4,29 +4,31 @@
 //! generation: a frame for an operation that has ended finds nothing.
 
 use super::envelope::{Envelope, MAX_AM_HEADER, Target};
-use super::exposure::Exposure;
+use super::exposure::{DeviceId, Exposure};
 use super::verbs::Notice;
-use super::words::{wire_enum, wire_struct};
+use super::words::{Reader, Writer, wire_enum, wire_struct};
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, Path};
+use crate::os::mapping::FileName;
 
 /// The most payload in one frame, but for a TCP link's [`Kind::More`].
 pub(crate) const MAX_PAYLOAD: usize = 32 << 10;
 /// The longest frame: a header, an active message's header and a payload.
-pub(crate) const MAX_FRAME: usize = super::words::Writer::CAPACITY + MAX_AM_HEADER + MAX_PAYLOAD;
+pub(crate) const MAX_FRAME: usize = Writer::CAPACITY + MAX_AM_HEADER + MAX_PAYLOAD;
 
 /// What a frame's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Kind {
     /// A tag and a whole eager payload. With the link's own word, 48 bytes of payload fill one cache line.
     Tag = 1,
-    /// A [`Frame`], then the bytes that it announces.
+    /// A [`Frame::header`], then the bytes that it announces.
     Frame = 2,
     /// More of the payload that the last `Message` or `Data` began. No other such frame comes before it is whole.
     More = 3,
     /// A [`ShortActive`], the application's header and a whole eager payload.
     Active = 4,
-    /// The last byte of a payload that is void, because its memory was revoked while it was being sent.
+    /// The last byte of a payload that is void, because its memory was revoked while it was being sent. With no byte, it
+    /// stands for all the rest of one that could not be packed.
     Void = 5,
 }
 
@@ -75,7 +77,7 @@ wire_enum! {
         4 Data { receive: u64, len: usize },
         /// The sender has dealt with `len` bytes of a `Write` or `Bounce`: written them, or given them up.
         5 Wrote { receive: u64, len: usize, written: bool },
-        /// The next `len` bytes wait in the sender's device buffer, lent until `Returned`.
+        /// The next `len` bytes wait in the sender's device ring, lent until `Returned`.
         6 Bounced { receive: u64, len: usize, slot: u32, buffer: Exposure },
         7 Returned { slot: u32 },
         /// The receiver has finished with a send.
@@ -88,6 +90,7 @@ wire_enum! {
         11 Credit { bytes: usize, full: bool },
         /// An exported GPU allocation was freed.
         12 Retire { export: u64 },
+        /// A list of places follows if the bytes are to come from several.
         13 Get { target: Target, len: usize, receive: u64 },
         /// `receive` is 0 if the old value is not wanted.
         14 Atomic { target: Target, atomic: Atomic, receive: u64 },
@@ -99,11 +102,35 @@ wire_enum! {
         17 Closed { ordinal: u32, forced: bool },
         /// Asks for a `Credit` now. Its packet brings the acknowledgement that the receiver's kernel would delay.
         18 Ping,
+        /// The sender has recalled a brief offer. Its payload follows, unless that could not be read.
+        19 Recalled { send: u64, ticket: u32, result: Result<()> },
+        /// As `Data`, with all its bytes in this frame.
+        20 Piece { receive: u64 },
+        /// The old value of an atomic's word.
+        21 Fetched { receive: u64, old: u64 },
         /// Where both sides dialled, comes before any answer. `ring` is the guard's value of the ring that is answered.
         29 Paired { ring: u64 },
-        /// The receiver's GPU is of another vendor than an offer's, so exports are wasted on it.
-        30 Foreign,
+        /// The GPU that this side now uses for its traffic with the peer.
+        30 Gpu { device: DeviceId },
+        /// On a network link between two processes of one machine, comes before any offer.
+        31 Neighbour { introduction: Introduction },
         32 Rdma { notice: Notice },
+    }
+}
+
+impl Frame {
+    /// Whole words, so that what follows is aligned. Open MPI packs several times slower at an odd address (mpi/strided).
+    #[inline(always)]
+    pub(crate) fn header(&self) -> Writer {
+        let mut header = Writer::of(self);
+        header.align();
+        header
+    }
+
+    /// What follows the header that `reader` has just taken from `bytes`.
+    #[inline(always)]
+    pub(crate) fn rest<'a>(bytes: &'a [u8], reader: &Reader<'_>) -> &'a [u8] {
+        bytes.get((bytes.len() - reader.0.len()).next_multiple_of(8)..).unwrap_or_default()
     }
 }
 
@@ -114,8 +141,10 @@ wire_enum! {
         1 Stream,
         /// Copy into `sink`: the chunks that you can claim, or everything if there is no claim.
         2 Write { sink: Exposure, claim: Option<Claim> },
-        /// Copy into a device buffer that I can map.
+        /// Copy into your device ring.
         3 Bounce,
+        /// Copy into your ring in host memory.
+        4 Stage,
     }
 }
 
@@ -128,3 +157,14 @@ pub(crate) struct Claim {
 }
 
 wire_struct!(Claim { slot, generation, chunk });
+
+/// How to find a page that the sender has made for this link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Introduction {
+    pub(crate) pid: u32,
+    pub(crate) file: FileName,
+    pub(crate) address: u64,
+    pub(crate) nonce: u64,
+}
+
+wire_struct!(Introduction { pid, file, address, nonce });

@@ -9,6 +9,7 @@ use super::words::VERSION;
 use super::words::{Reader, Writer, wire_enum};
 use crate::error::{Error, Result};
 use crate::os::cma::Guard;
+use crate::os::mapping::FileName;
 
 /// Shows knowledge of a [`Secret`].
 pub(crate) type Proof = [u64; 2];
@@ -17,8 +18,8 @@ const MAGIC: [u8; 8] = [b'f', b'e', b'r', b'r', b'y', b'w', b'i', VERSION];
 
 wire_enum! {
     enum Greeting {
-        /// On a local socket, with the sender's ring. `channel` is 0, or names a connection made through a listener.
-        1 Ring { from: u64, channel: u64, guard: Guard, proof: Proof },
+        /// On a local socket, with the file of a connection. `channel` is 0, or names a connection made through a listener.
+        1 Ring { from: u64, channel: u64, guard: Guard, mailbox: Option<FileName>, proof: Proof },
         /// Dialler to worker, on TCP, or client to a listener that has a shared secret.
         2 Hello { from: u64, nonce: u64, proof: Proof },
         3 Answer { nonce: u64, proof: Proof },
@@ -27,7 +28,7 @@ wire_enum! {
         /// Client to listener. The identity's secret opens this channel only.
         5 Knock { client: Identity, channel: u64, client_id: u64 },
         /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
-        6 Welcome { worker: u64, local: bool, nic: bool },
+        6 Welcome { worker: u64, local: bool, nic: bool, processes: u64 },
         7 Rejected,
         /// Comes before the frames if both sides have said that they have an RDMA `nic`.
         8 Pairing { note: Note },
@@ -67,6 +68,8 @@ pub(crate) enum Purpose {
     Answer,
     Confirm,
     Channel,
+    Export,
+    Neighbour,
 }
 
 /// The proof that worker `from` may talk to the holder of `secret`, tied to a nonce or channel.

@@ -28,6 +28,8 @@ pub(crate) struct Key {
     pub(crate) table: Option<FileName>,
     pub(crate) entry: u64,
     pub(crate) exposure: Exposure,
+    /// The owner's service port, or 0.
+    pub(crate) port: u64,
     /// Where the registration begins, if it is host memory that the library allocated.
     pub(crate) place: Option<Place>,
 }
@@ -39,7 +41,7 @@ pub(crate) struct Place {
 }
 
 wire_struct!(Access { read, write });
-wire_struct!(Key { start, len, access, table, entry, exposure, place });
+wire_struct!(Key { start, len, access, table, entry, exposure, port, place });
 wire_struct!(Place { file, offset });
 
 impl Key {
@@ -82,10 +84,11 @@ impl Key {
 mod tests {
     use super::*;
     use crate::kinds::Vendor;
-    use crate::wire::{DeviceId, Export};
+    use crate::wire::{DeviceId, Export, ExportHandle, GpuExposure};
 
     fn gpu_key() -> Key {
-        let export = Some(Export { id: 1, base: 4096, handle: [9; 8] });
+        let export =
+            Some(Export { id: 1, base: 4096, handle: ExportHandle::Ipc { words: [9; 8] } });
         Key {
             start: Target { slot: 1, secret: 2, address: 4096 },
             len: 100,
@@ -93,10 +96,9 @@ mod tests {
             table: Some(FileName { descriptor: 3, inode: 4 }),
             entry: 5,
             exposure: Exposure::Gpu {
-                address: 4096,
-                device: DeviceId { vendor: Vendor::Rocm, uuid: [6, 7] },
-                export,
+                at: GpuExposure::new(4096, DeviceId { vendor: Vendor::Rocm, uuid: [6, 7] }, export),
             },
+            port: 8,
             place: None,
         }
     }

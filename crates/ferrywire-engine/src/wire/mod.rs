@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod call;
 mod envelope;
 mod exposure;
 mod frame;
@@ -15,7 +16,10 @@ pub use address::Address;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use address::SEAL as ADDRESS_SEAL;
 pub(crate) use address::{Identity, Secret};
+pub(crate) use call::{Handed, Request};
 pub use envelope::MAX_AM_HEADER;
-pub(crate) use envelope::{Envelope, Target};
-pub(crate) use exposure::{DeviceId, Export, Exposure};
-pub(crate) use frame::{Claim, Frame, Kind, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive};
+pub(crate) use envelope::{Envelope, MAX_PLACES, Target, decode_places, encode_places};
+pub(crate) use exposure::{DeviceId, Export, ExportHandle, Exposure, GpuExposure};
+pub(crate) use frame::{
+    Claim, Frame, Introduction, Kind, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive,
+};

@@ -10,7 +10,7 @@ use crate::os::hint::loaded_once;
 use crate::os::mapping::FileName;
 
 /// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
-pub(super) const VERSION: u8 = 3;
+pub(super) const VERSION: u8 = 5;
 
 pub(crate) const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
 
@@ -34,6 +34,12 @@ impl Writer {
         let mut writer = Self { bytes: [0; Self::CAPACITY], len: 0 };
         value.put(&mut writer);
         writer
+    }
+
+    /// Fills the last word with zeros.
+    #[inline(always)]
+    pub(super) fn align(&mut self) {
+        self.len = self.len.next_multiple_of(8);
     }
 
     #[inline(always)]

@@ -36,6 +36,9 @@ pub struct Engine {
     pub(super) serving: Vec<PeerId>,
     /// The memory of the events that have gathered in the service thread's turns.
     pub(super) unheard: usize,
+    /// When something last happened in them, and whether a peer has called for them since the application went away.
+    pub(super) attended_at: Option<Instant>,
+    pub(super) is_called: bool,
 }
 
 impl Engine {
@@ -57,6 +60,8 @@ impl Engine {
             ready,
             serving,
             unheard,
+            attended_at: None,
+            is_called: false,
         })
     }
 
@@ -70,9 +75,12 @@ impl Engine {
     pub fn next_event(&mut self) -> Option<Event> {
         let Protocols { io, endpoints, .. } = &mut self.proto;
         let is_open = |id| endpoints.all.get(id).is_some_and(|at| at.owner == Owner::Application);
-        let is_stale = |at: &mut Event| matches!(*at, Event::EndpointFailed(id, _) if !is_open(id));
-        while io.events.queue.pop_front_if(is_stale).is_some() {}
-        io.events.queue.pop_front()
+        loop {
+            match io.events.queue.pop_front() {
+                Some(Event::EndpointFailed(id, _)) if !is_open(id) => {}
+                event => return event,
+            }
+        }
     }
 
     /// Whether [`Self::next_event`] has something.
@@ -104,7 +112,6 @@ impl Engine {
         token: Token,
         start: impl FnOnce(&mut Protocols) -> Result<Op>,
     ) -> Started {
-        self.proto.io.movers.gpu.run = None;
         let before = self.proto.io.events.queue.len();
         match self.call(start).map(|op| (op, self.proto.io.events.take_back(before, token))) {
             Err(error) => Started::Done(Completion::of(Err(error))),
@@ -142,7 +149,9 @@ impl Engine {
 
     pub(super) fn need(&self) -> Need {
         let io = &self.proto.io;
-        if io.wireup.has_work(&io.links) || self.has_operations() {
+        // A peer on the network cannot call the service thread, as a local one does.
+        let is_target = io.links.remote != 0 && io.links.context.registry.has_any();
+        if io.wireup.has_work(&io.links) || self.has_operations() || self.is_called || is_target {
             Need::Soon
         } else if io.links.remote != 0 {
             Need::Eventually
@@ -154,8 +163,10 @@ impl Engine {
     /// Whether something that this worker has accepted waits for its next turn.
     #[inline]
     pub(super) fn has_operations(&self) -> bool {
-        let Protocols { io, sender, initiator, endpoints, ordered, .. } = &self.proto;
+        let Protocols { io, sender, receiver, initiator, endpoints, ordered, .. } = &self.proto;
         sender.len() | initiator.in_hand | endpoints.closing.len() | ordered.calls.len() != 0
+            || receiver.expects_payloads()
+            || !initiator.lists.is_empty()
             || io.movers.has_copies()
             || io.links.busy.iter().any(|&id| self.proto.has_work_for(id))
     }

@@ -44,16 +44,17 @@ pub(super) fn explain(proto: &Protocols, to: EndpointId, buffer: Buffer) -> Resu
     let (on_gpu, mut ruled_out) = (buffer.gpu().is_some(), Vec::new());
     for (link, reason) in links.faster_links(peer) {
         let needs_it = |&path| Obstacle { path, reason: format!("it needs {}", link.path.name()) };
-        ruled_out.extend(link.direct_paths(on_gpu).iter().map(needs_it));
+        let is_lost = |path: &&Path| !links[peer].capabilities.direct_paths(on_gpu).contains(path);
+        ruled_out.extend(link.direct_paths(on_gpu).iter().filter(is_lost).map(needs_it));
         ruled_out.push(Obstacle { path: link.path, reason });
     }
-    let limit = Sender::eager_limit(links, peer, buffer.part(0, buffer.len()));
-    let eager = proto.sender.is_eager(links, &message, 0).then(|| {
-        match links.context.config().rendezvous_threshold {
-            Some(_) => format!("UCX_RNDV_THRESH keeps it for messages of {limit} bytes or more"),
-            None => format!(
-                "messages under {limit} bytes go at once, without waiting for their receive"
-            ),
+    let limit = Sender::eager_limit(links, peer, buffer.part(0, buffer.len()), false);
+    let is_eager =
+        proto.sender.is_eager(links, &message, 0) && !Sender::offers_briefly(&proto.io, &message);
+    let eager = is_eager.then(|| match links.context.config().rendezvous_threshold {
+        Some(_) => format!("UCX_RNDV_THRESH keeps it for messages of {limit} bytes or more"),
+        None => {
+            format!("messages under {limit} bytes go at once, without waiting for their receive")
         }
     });
     for &path in links[peer].capabilities.direct_paths(on_gpu) {

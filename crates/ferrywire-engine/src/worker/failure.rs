@@ -37,7 +37,7 @@ pub(super) fn reap(proto: &mut Protocols, is_inherited: bool) -> bool {
         }
         // What the peer has sent so far still arrives, unless the link has stopped in the middle of a frame.
         if !matches!(error.kind(), ErrorKind::Protocol | ErrorKind::Exhausted) {
-            proto.io.wireup.read_local_sockets(&mut proto.io.links, id);
+            proto.io.wireup.check_connections(&mut proto.io.links, id);
             hear_wireup(proto);
             read_out(proto, id);
         }

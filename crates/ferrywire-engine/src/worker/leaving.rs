@@ -27,7 +27,7 @@ impl Leaving {
         for &id in &peers {
             proto.finish_writing(id);
             proto.io.links.cut(id, Error::CANCELED);
-            proto.io.links[id].link.shut_down();
+            proto.io.links[id].shut_down();
             proto.receiver.recall(&mut proto.io, id, Error::CANCELED);
         }
         Self(peers)
@@ -58,7 +58,8 @@ fn is_copying_in(Protocols { io, receiver, .. }: &mut Protocols, id: PeerId) -> 
     if !(io.links[id].may_write_here() && receiver.recall(io, id, Error::CANCELED)) {
         return false;
     }
-    io.wireup.read_local_sockets(&mut io.links, id);
+    io.wireup.check_connections(&mut io.links, id);
+    io.wireup.probe(&mut io.links, id);
     while let Some(Ok(Some((kind, bytes)))) =
         io.links[id].link.rings_mut().map(|rings| rings.next())
     {

@@ -8,13 +8,13 @@ use std::time::Instant;
 use super::engine::Engine;
 use crate::error::{Error, Result};
 use crate::gpu::GpuStream;
-use crate::ids::{EndpointId, MessageId, Token};
-use crate::kinds::Atomic;
-use crate::memory::{Buffer, HeldAllocation, RemoteKey};
+use crate::ids::{Asker, EndpointId, MessageId, Token};
+use crate::kinds::{Atomic, MemoryKind, Vendor};
+use crate::memory::{Buffer, RemoteKey, Unlocated};
 use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
 use crate::policy::Reach;
 use crate::proto::{
-    AmOptions, Call, Completion, Message, Op, OpId, Probed, Protocol, Protocols, Started,
+    AmOptions, Call, Completion, Listed, Message, Op, OpId, Probed, Protocol, Protocols, Started,
 };
 use crate::wire::Envelope;
 
@@ -29,7 +29,9 @@ impl Engine {
         token: Token,
     ) -> Started {
         if !synchronous
-            && buffer.host_bytes().is_some_and(|bytes| self.try_send_tag(to, tag, bytes))
+            && buffer.host_bytes().is_some_and(|bytes| {
+                self.try_send_tag(to, tag, bytes) || self.try_send_to_self(to, tag, bytes)
+            })
         {
             return Started::OK;
         }
@@ -42,9 +44,20 @@ impl Engine {
     /// Receives the oldest message, from any peer, whose tag equals `tag` in the bits of `mask`.
     #[inline]
     pub fn receive_tag(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Started {
-        match self.claim(tag, mask) {
+        let Protocols { io, receiver, .. } = &mut self.proto;
+        let waiting = receiver.store.find(tag, mask);
+        if let Some(completion) = waiting.and_then(|id| receiver.take_whole(io, id, &buffer)) {
+            return Started::Done(completion);
+        }
+        match waiting.and_then(|_| self.claim(tag, mask)) {
             Some((message, _)) => self.receive_message(message, buffer, token),
-            None => Started::Pending(OpId(self.proto.receiver.post(tag, mask, buffer, token))),
+            None => {
+                let op = self.proto.receiver.post_any(tag, mask, buffer, token);
+                if self.proto.receiver.expects_payloads() {
+                    self.summons.call();
+                }
+                Started::Pending(OpId(op))
+            }
         }
     }
 
@@ -62,8 +75,8 @@ impl Engine {
     /// Receives a claimed message, or an active message's rendezvous payload.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, token: Token) -> Started {
         let Protocols { io, receiver, .. } = &mut self.proto;
-        match buffer.simple().and_then(|span| receiver.take_whole(io, message, span)) {
-            Some((tag, len)) => Started::Done(Completion::whole(tag, len)),
+        match receiver.take_whole(io, message, &buffer) {
+            Some(completion) => Started::Done(completion),
             None => self.started(token, |proto| proto.receive_held(message, buffer, token)),
         }
     }
@@ -258,24 +271,53 @@ impl Engine {
             if let Some(result) = access_mapped(&io.links[peer], kind, &buffer, (key, offset)) {
                 return Started::Done(Completion::of(result));
             }
-            if io.movers.gpu.extend_run((peer, token), kind, &buffer, (key, offset)).is_some() {
-                initiator.count(peer, true);
-                return Started::Pending(OpId(Op::Other));
+            if let Some(local) = buffer.location().and(buffer.contiguous())
+                && initiator.gather(
+                    io,
+                    peer,
+                    Listed { kind, endpoint, key, local, address, token },
+                    &buffer,
+                )
+            {
+                return self.started(token, |_| Ok(Op::Other));
             }
         }
         self.started(token, |proto| {
             let (peer, _) =
                 checked.and_then(|checked| buffer.check(0, buffer.len()).and(Ok(checked)))?;
-            let op = AccessOp { kind, peer, endpoint, buffer, address, key: key.clone(), token };
+            let (offsets, key, asker) = (Box::default(), key.clone(), Asker::One(token));
+            let op = AccessOp { kind, peer, endpoint, buffer, address, offsets, key, asker };
             proto.initiator.start(&mut proto.io, op);
             Ok(Op::Other)
         })
     }
 
-    /// The GPU allocation that the last call has put from or got into, if nothing has happened since.
+    /// [`Self::put`], or [`Self::get`] unless `is_put`, if it can join the GPU accesses that have been started since the last
+    /// turn. It is then pending, and the answer says what its memory is.
     #[inline]
-    pub fn held_allocation(&self) -> Option<&HeldAllocation> {
-        self.proto.io.movers.gpu.run.as_deref().map(|run| &run.local)
+    pub fn join_accesses(
+        &mut self,
+        is_put: bool,
+        (endpoint, token): (EndpointId, Token),
+        Unlocated(local): Unlocated,
+        (key, address): (&RemoteKey, u64),
+    ) -> Option<(OpId, MemoryKind, Vendor)> {
+        let kind = if is_put { AccessKind::Put } else { AccessKind::Get };
+        let location = self.proto.initiator.lists.join(Listed {
+            kind,
+            endpoint,
+            key,
+            local,
+            address,
+            token,
+        })?;
+        Some((OpId(Op::Other), location.kind, location.driver.vendor()))
+    }
+
+    /// Whether [`Self::join_accesses`] is worth trying.
+    #[inline(always)]
+    pub fn gathers_accesses(&self) -> bool {
+        !self.proto.initiator.lists.is_empty()
     }
 
     /// Completes when the accesses started so far, on one endpoint or on all, have landed, and the messages sent so
@@ -302,8 +344,18 @@ impl Engine {
     /// Copies between buffers of any kinds, and truncates as a receive does.
     pub fn copy(&mut self, from: Buffer, to: Buffer, token: Token) -> Started {
         self.started(token, |Protocols { io, .. }| {
-            match io.movers.gpu.copy_here(to.part(0, from.len().min(to.len())), &from)? {
-                Some(lane) => lane.then(Waiter::Copied(token, [from, to]), false),
+            let part = to.part(0, from.len().min(to.len()));
+            let batch = match (from.simple(), to.generic()) {
+                (Some(bytes), Some(generic)) => {
+                    io.unpack(generic, &bytes.bytes()[..part.len], false).and(Ok(None))
+                }
+                _ if from.generic().or(to.generic()).is_some() => Err(Error::argument(
+                    "only plain host memory can be copied into a generic datatype",
+                )),
+                _ => io.movers.gpu.copy_here(part, &from),
+            };
+            match batch? {
+                Some(batch) => batch.then(Waiter::Copied(token, [from, to]), false),
                 None => io.events.complete(token, Completion::received(0, from.len(), to.len())),
             }
             Ok(Op::Other)

@@ -1,14 +1,14 @@
 //! One turn of a worker.
 //!
 //! A turn reads only the links that have been active lately, so an idle one costs the same with any number of peers.
-//! Everything else comes through the poller, which is asked now and then, because asking is a system call.
+//! Everything else comes through the mailbox, or through the poller, which is asked now and then, because asking is a system call.
 
 use super::engine::Engine;
 use super::failure::reap;
 use super::reading::{Take, hear_wireup, read_link, read_ring, read_shared_queues};
 use crate::ids::Token;
 use crate::os::clock;
-use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, TICK, TIDY};
+use crate::policy::tuning::{FRAMES_READ, POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY};
 use crate::proto::{ActiveMessage, Completion, Event, Protocols, Started};
 use crate::span::Span;
 use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
@@ -74,12 +74,15 @@ impl Engine {
             let peer = &mut io.links.peers[id];
             let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
             let Some(awaited) = rings.poll() else { continue };
-            if receiver.posted.len() <= 1 {
-                rings.prepare_answer(awaited.frame);
-            }
-            // More may have piled up behind it, and the other links must have their share.
-            if peer.read_in_turn + 1 == turn {
+            if peer.read_in_turn + 1 != turn {
+                if receiver.posted.len() <= 1 {
+                    rings.prepare_answer(awaited.frame);
+                }
+            // More may have piled up behind it. The other links must have their share, and several receives are best filled in a run.
+            } else if receiver.posted.len() != 1 || turn.is_multiple_of(FRAMES_READ as u64) {
                 return FastPath::Unfinished;
+            } else {
+                rings.read_ahead(awaited.frame);
             }
             if let Some((tag, payload)) = awaited.split(Kind::Tag) {
                 let len = payload.len();
@@ -110,14 +113,21 @@ impl Engine {
             (peer.read_in_turn, peer.active) = (turn, true);
             return FastPath::Active(message);
         }
-        if clock::now() == io.links.pace.now { FastPath::Idle } else { FastPath::Unfinished }
+        let is_idle = !io.links.local.has_mail() && clock::now() == io.links.pace.now;
+        if is_idle { FastPath::Idle } else { FastPath::Unfinished }
     }
 
     /// The rest of a turn that [`Self::fast_path`] has begun.
     #[inline(always)]
     pub(crate) fn finish_turn(&mut self, take: &mut impl Take) -> bool {
         // GPU copies end within moments, and a caller that progresses until nothing happens must see them out.
-        self.take_turn(take) | self.proto.io.movers.gpu.lanes.is_busy()
+        self.take_turn(take) | self.is_copying()
+    }
+
+    /// Whether a GPU is at work, or a brief offer is about to be taken or recalled.
+    #[inline(always)]
+    pub(super) fn is_copying(&self) -> bool {
+        self.proto.io.movers.gpu.lanes.is_busy() | !self.proto.sender.brief.is_empty()
     }
 
     /// True if anything happened.
@@ -125,15 +135,34 @@ impl Engine {
     pub(super) fn take_turn(&mut self, take: &mut impl Take) -> bool {
         let proto = &mut self.proto;
         proto.io.links.pace.in_progress = true;
+        if !proto.initiator.lists.is_empty() {
+            proto.submit();
+        }
+        if proto.io.links.local.has_mail() {
+            proto.io.wireup.read_mail(&mut proto.io.links);
+            hear_wireup(proto);
+        }
         let (by_poller, mut moved, mut index) = (proto.io.links.is_led_by_poller(), false, 0);
+        let (had_receives, mut first_left) = (proto.receiver.posted.len() != 0, None);
         while let Some(&id) = proto.io.links.hot.get(index) {
-            moved |= match proto.io.links[id].link.rings() {
+            moved |= match proto.io.links[id].link.rings().map(|rings| rings.poll()) {
+                Some(None) => false,
                 Some(_) if proto.io.links.pace.skips_rings => false,
-                Some(rings) => rings.poll().is_some_and(|next| read_ring(proto, id, next, take)),
+                // Once the last receive is filled, a message is better left in its ring until another has been posted.
+                Some(Some(next))
+                    if had_receives
+                        && proto.receiver.posted.len() == 0
+                        && next.split(Kind::Tag).is_some() =>
+                {
+                    first_left.get_or_insert(index);
+                    true
+                }
+                Some(Some(next)) => read_ring(proto, id, next, take),
                 None => !by_poller && read_link(proto, id),
             };
             index += 1;
         }
+        first_left.into_iter().for_each(|first| proto.io.links.hot.rotate_left(first));
         let pace = &proto.io.links.pace;
         if pace.turn >= pace.poll_at || by_poller || clock::now() != pace.now {
             moved |= self.poll();
@@ -147,9 +176,10 @@ impl Engine {
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        let Protocols { io, sender, receiver, ordered, .. } = &self.proto;
+        let Protocols { io, sender, receiver, ordered, initiator, .. } = &self.proto;
         let listed = io.links.busy.len() | io.links.doomed.len() | ordered.calls.len();
-        listed | receiver.pulling.len() | sender.pushing.len() != 0
+        let timed = sender.brief.len() | initiator.lists.len();
+        listed | timed | receiver.pulling.len() | sender.pushing.len() != 0
             || io.movers.gpu.lanes.is_busy() | io.links.has_shared_queues()
     }
 
@@ -157,10 +187,13 @@ impl Engine {
     pub(super) fn do_work(&mut self) -> bool {
         self.notice_fork();
         let (is_inherited, proto) = (self.is_inherited(), &mut self.proto);
-        let Protocols { io, sender, receiver, .. } = proto;
-        io.movers.gpu.run = None;
+        let Protocols { io, sender, receiver, initiator, .. } = proto;
         let events = io.events.queue.len();
-        let mut moved = receiver.pulling.len() | sender.pushing.len() != 0;
+        initiator.issue_lists(io);
+        if !sender.brief.is_empty() {
+            sender.recall_overdue(io);
+        }
+        let mut moved = !receiver.pulling.is_empty() || sender.has_pushes(io);
         if moved {
             receiver.advance_pulls(io, sender.len() != 0);
             sender.advance_pushes(io);
@@ -188,6 +221,8 @@ impl Engine {
         pace.now = clock::now();
         let ticks = pace.now >= pace.next_tick;
         if ticks && !pace.unattended {
+            (self.is_called, self.proto.io.put_off) = (false, 0);
+            self.proto.receiver.forget_matched();
             // Before the poller is asked, since the service thread raises the need when a peer dials in.
             self.summons.set(self.need());
         }
@@ -212,8 +247,18 @@ impl Engine {
         self.deadlines.expire(proto);
         let io = &mut proto.io;
         let is_seldom = io.links.are_all_polled() && !io.wireup.is_linking(&io.links);
-        io.links.pace.poll_at =
-            io.links.pace.turn + if is_seldom { POLL_SELDOM } else { POLL_OFTEN };
+        if io.movers.calls.len() != 0 {
+            io.movers.calls.tend(&io.links, |peer| proto.initiator.awaits(peer));
+        }
+        if io.links.is_crowded() && io.links.pace.turn >= io.links.pace.cooled_in + POLL_SOON {
+            io.links.cool();
+        }
+        io.links.pace.poll_at = io.links.pace.turn
+            + match is_seldom {
+                false => POLL_OFTEN,
+                true if io.movers.calls.len() != 0 || io.links.is_crowded() => POLL_SOON,
+                true => POLL_SELDOM,
+            };
         moved |= io.events.queue.len() != events;
         self.summon();
         moved
@@ -221,15 +266,18 @@ impl Engine {
 
     fn tick(&mut self) {
         self.notice_fork();
+        let is_awaited = self.has_operations() || self.proto.receiver.posted.len() != 0;
         let (proto, now) = (&mut self.proto, clock::now());
-        proto.io.links.pace.next_tick = now + TICK;
+        proto.io.links.pace.next_tick = clock::beat(now, TICK);
         proto.io.links.cool();
         proto.io.wireup.tick(&mut proto.io.links);
         hear_wireup(proto);
         proto.finish_closing(0);
         if now >= self.next_tidy {
-            self.next_tidy = now + TIDY;
-            proto.io.movers.tidy(&proto.io.links);
+            self.next_tidy = clock::beat(now, TIDY);
+            proto.io.wireup.tidy_local(&mut proto.io.links);
+            hear_wireup(proto);
+            proto.io.movers.tidy(&proto.io.links, is_awaited);
             proto.io.retire_exports();
             proto.io.links.check_hosts();
             proto.check_limits();

@@ -19,7 +19,13 @@ pub(super) fn read_link(proto: &mut Protocols, id: PeerId) -> bool {
         Some(rings) => {
             rings.poll().is_some_and(|next| read_ring(proto, id, next, &mut |_, _, _| false))
         }
-        None => read_with(proto, id, read_socket),
+        None => {
+            let is_heard = read_with(proto, id, read_socket);
+            if is_heard {
+                proto.io.links[id].read_in_turn = proto.io.links.pace.turn;
+            }
+            is_heard
+        }
     }
 }
 

@@ -5,10 +5,13 @@
 //! which alone halves the message rate (shm_rate_8).
 
 use super::engine::Engine;
+use crate::error::Result;
 use crate::ids::{EndpointId, Token};
-use crate::memory::HostBytes;
+use crate::kinds::MemoryKind;
+use crate::memory::{Generic, HostBytes};
 use crate::policy::Reach;
-use crate::proto::{OpId, Protocols};
+use crate::policy::tuning::WORTH_OVERLAPPING;
+use crate::proto::{Completion, OpId, Protocols};
 use crate::span::Span;
 use crate::transport::Rings;
 use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
@@ -52,7 +55,7 @@ impl Engine {
         let sent = self.send_short(
             to,
             kind,
-            bytes,
+            (bytes.span.len(), bytes.kind),
             #[inline(always)]
             |rings, _, reach| {
                 (payload.len() <= Span::TINY && reach == Reach::Host).then(
@@ -81,11 +84,31 @@ impl Engine {
         let sent = self.send_short(
             to,
             Kind::Tag,
-            bytes,
+            (bytes.span.len(), bytes.kind),
             #[inline(always)]
             |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span).then_some(reach),
         );
         self.after_short(sent)
+    }
+
+    /// The same for the `len` bytes of a generic datatype. Unless this fails, all or none of them are packed.
+    #[inline]
+    pub fn try_send_packed(
+        &mut self,
+        to: EndpointId,
+        tag: u64,
+        len: usize,
+        generic: &dyn Generic,
+    ) -> Result<bool> {
+        let mut packed = Ok(());
+        let sent = self.send_short(to, Kind::Tag, (len, MemoryKind::Host), |rings, _, reach| {
+            let fill = |room| {
+                packed = generic.fill(room);
+                packed.is_ok()
+            };
+            rings.write_made(Kind::Tag, tag, len, fill).then_some(reach)
+        });
+        packed.map(|()| self.after_short(sent))
     }
 
     /// The same for [`Self::send_am`].
@@ -107,7 +130,7 @@ impl Engine {
         let sent = self.send_short(
             to,
             Kind::Active,
-            bytes,
+            (bytes.span.len(), bytes.kind),
             #[inline(always)]
             |rings, ordinal, reach| {
                 let word = ShortActive { id, header_len, reply: reply.then_some(ordinal) }.pack();
@@ -115,6 +138,23 @@ impl Engine {
             },
         );
         self.after_short(sent)
+    }
+
+    /// Copies a message to this worker straight into its receive, if that is posted and no message is ahead of it. Periodic
+    /// halos send such faces.
+    pub(super) fn try_send_to_self(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
+        let Protocols { io, endpoints, sender, receiver, .. } = &mut self.proto;
+        let Ok(id) = endpoints.usable(to).map(|endpoint| endpoint.peer) else { return false };
+        let (peer, len) = (&io.links[id], bytes.span.len());
+        let is_next =
+            peer.link.rings().is_some_and(|rings| rings.is_loopback() && !rings.is_ready())
+                && sender.outboxes[id].is_clear(peer, false);
+        let found = is_next.then(|| receiver.posted.take_if(tag, |receive| receive.place(len)));
+        let Some((into, token)) = found.flatten() else { return false };
+        into.write(bytes.span.bytes());
+        peer.ledger.count(peer.path(), bytes.kind, len);
+        self.call(|proto| proto.io.events.complete(token, Completion::whole(tag, len)));
+        true
     }
 
     /// A worker's ring to itself has no doorbell.
@@ -132,14 +172,14 @@ impl Engine {
         &mut self,
         to: EndpointId,
         kind: Kind,
-        bytes: HostBytes,
+        (len, memory): (usize, MemoryKind),
         write: impl FnOnce(&mut Rings, u32, Reach) -> Option<T>,
     ) -> Option<T> {
         let Protocols { io, endpoints, sender, .. } = &mut self.proto;
         let endpoint = endpoints.all.get(to).filter(|endpoint| endpoint.failure.is_none())?;
         let peer = Some(&mut io.links[endpoint.peer]).filter(|at| at.link.rings().is_some())?;
         let outbox = sender.outboxes.get_mut(endpoint.peer)?;
-        let (len, needs_credit) = (bytes.span.len(), kind == Kind::Tag);
+        let needs_credit = kind == Kind::Tag;
         if len >= sender.whole_limit || !outbox.is_clear(peer, needs_credit) {
             return None;
         }
@@ -148,13 +188,13 @@ impl Engine {
         if needs_credit {
             outbox.credit.spend(len);
         }
-        peer.ledger.count(peer.path(), bytes.kind, len);
+        peer.ledger.count(peer.path(), memory, len);
         Some(written)
     }
 
-    /// Posts a receive, if no message waits and that takes no call. If not, call [`Self::receive_tag`].
+    /// Posts a short receive, if no message waits for it. Unless it `LOOKS`, which takes a call, none may wait at all. If not, call [`Self::receive_tag`].
     #[inline(always)]
-    pub fn post_tag(
+    pub fn post_tag<const LOOKS: bool>(
         &mut self,
         tag: u64,
         mask: u64,
@@ -162,7 +202,10 @@ impl Engine {
         token: Token,
     ) -> Option<OpId> {
         let receiver = &mut self.proto.receiver;
-        if receiver.store.has_tagged() || !receiver.posted.has_room() {
+        if (receiver.store.has_tagged() && (!LOOKS || receiver.store.has_match(tag, mask)))
+            || !receiver.posted.has_room()
+            || bytes.span.len() >= WORTH_OVERLAPPING
+        {
             return None;
         }
         Some(OpId(receiver.post(tag, mask, bytes.into(), token)))

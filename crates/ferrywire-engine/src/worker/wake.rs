@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::engine::Engine;
 use crate::os::clock::{self, Millis};
 use crate::os::poller::Signal;
-use crate::policy::tuning::{DOZE, TICK, TIDY};
+use crate::policy::tuning::{DOZE, SILENCE, TICK, TIDY};
 use crate::proto::Protocols;
 
 /// How often a sleeper looks whether an application's GPU stream has reached an operation.
@@ -68,7 +68,9 @@ impl Engine {
         streams.fetch_unwanted(io, receiver);
         let moved = self.proto.route() | self.do_work();
         self.proto.io.links.pace.in_progress = false;
-        if moved || !is_quiet || self.awaits_gpu() {
+        let calls_soon =
+            self.proto.io.movers.calls.next().is_some_and(|left| left <= SILENCE.start);
+        if moved || !is_quiet || self.awaits_gpu() || calls_soon {
             return false;
         }
         let duty = self.next_duty();
@@ -78,7 +80,7 @@ impl Engine {
 
     /// No event tells of a GPU's progress.
     pub(super) fn awaits_gpu(&self) -> bool {
-        self.proto.io.movers.gpu.lanes.is_busy() || self.proto.io.movers.gpu.gates.is_expecting()
+        self.is_copying() || self.proto.io.movers.gpu.gates.is_expecting()
     }
 
     /// How long the worker may sleep before time alone gives it something to do.
@@ -91,6 +93,7 @@ impl Engine {
             io.links.next_duty(),
             io.wireup.next_duty(&io.links),
             io.movers.gpu.gates.is_waiting().then_some(GPU_STREAM),
+            io.movers.calls.next().map(|left| left.as_millis() as Millis + 1),
             self.deadlines.next().map(|time| left(time) as Millis + 1),
             (undelivered || !endpoints.closing.is_empty()).then_some(TICK),
             (io.movers.needs_tidying(&io.links) || !streams.offering.is_empty()).then_some(TIDY),

@@ -61,6 +61,13 @@ const TCP: Path = Path {
     ..SHM
 };
 
+const BESIDE_TCP: Path = Path {
+    name: "beside_tcp",
+    settings: &[("UCX_TLS", "tcp,cma,cuda_ipc")],
+    allowed: &["tcp", "cma", "gpu_ipc", "gpu_bounce"],
+    ..SHM
+};
+
 /// Sends all but the shortest messages by rendezvous.
 pub const LOW_THRESHOLD: (&str, &str) = ("UCX_RNDV_THRESH", "64");
 
@@ -87,6 +94,23 @@ pub const PATHS: &[Path] = &[
         ..SHM
     },
     Path { name: "shm_two_gpus", options: &["--two-gpus"], on_rocm: Some(Cases::Bulk), ..SHM },
+    Path {
+        name: "shm_mps",
+        options: &["--gpu"],
+        settings: &[("FERRYWIRE_SIM_MPS", "1")],
+        cases: Cases::Bulk,
+        ..SHM
+    },
+    Path {
+        name: "shm_no_peer_access",
+        options: &["--two-gpus"],
+        settings: &[("FERRYWIRE_SIM_TOPOLOGY", "ab")],
+        cases: Cases::Bulk,
+        on_rocm: Some(Cases::Bulk),
+        allowed: &["shm", "cma", "mapped"],
+        device_bulk: "shm",
+        ..SHM
+    },
     Path { name: "shm_listener", options: &["--listen", "127.0.0.1"], ..SHM },
     Path { name: "shm_cma_absent", settings: &[("UCX_TLS", "^cma")], ..SHM_WITHOUT_CMA },
     Path {
@@ -131,14 +155,22 @@ pub const PATHS: &[Path] = &[
     Path { on_ucx: true, on_rocm: Some(Cases::Bulk), ..TCP },
     Path { name: "tcp_rndv", settings: &[("UCX_TLS", "tcp"), LOW_THRESHOLD], ..TCP },
     Path { name: "tcp_listener_ipv6", options: &["--listen", "::1"], ..TCP },
-    Path { name: "veth_ipv4", options: &["--namespaces", "4"], settings: &[], ..TCP },
+    Path { on_rocm: Some(Cases::Bulk), ..BESIDE_TCP },
     Path {
-        name: "veth_ipv6",
-        options: &["--namespaces", "6"],
+        name: "beside_tcp_listener",
+        options: &["--listen", "::1"],
+        cases: Cases::Bulk,
+        ..BESIDE_TCP
+    },
+    Path {
+        name: "beside_veth",
+        options: &["--namespaces", "4"],
         settings: &[],
         cases: Cases::Bulk,
-        ..TCP
+        ..BESIDE_TCP
     },
+    Path { name: "veth_ipv4", options: &["--namespaces", "4"], ..TCP },
+    Path { name: "veth_ipv6", options: &["--namespaces", "6"], cases: Cases::Bulk, ..TCP },
 ];
 
 impl Cases {

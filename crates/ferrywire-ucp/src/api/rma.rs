@@ -32,11 +32,8 @@ pub(super) extern "C" fn ucp_put_nbx(
         }
         let key = key.get()?;
         let put = |engine: &mut Engine, buffer, token| engine.put(id, buffer, remote, key, token);
-        let held = data.held(count, param, &worker.engine());
-        Ok(match held {
-            Some(buffer) => worker.transfer(Kind::Send, buffer, param, None, put),
-            None => worker.send((data, count), param, put),
-        })
+        let joined = worker.join_accesses(true, id, (data, count), (key, remote), param);
+        Ok(joined.unwrap_or_else(|| worker.send((data, count), param, put)))
     })
 }
 
@@ -58,11 +55,8 @@ pub(super) extern "C" fn ucp_get_nbx(
         let key = key.get()?;
         worker.may_wait(param)?;
         let get = |engine: &mut Engine, buffer, token| engine.get(id, buffer, remote, key, token);
-        let held = data.held(count, param, &worker.engine());
-        Ok(match held {
-            Some(buffer) => worker.transfer(Kind::Send, buffer, param, None, get),
-            None => worker.receive(Kind::Send, (data, count), param, get),
-        })
+        let joined = worker.join_accesses(false, id, (data, count), (key, remote), param);
+        Ok(joined.unwrap_or_else(|| worker.receive(Kind::Send, (data, count), param, get)))
     })
 }
 

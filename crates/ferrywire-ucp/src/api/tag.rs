@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use ferrywire_engine::{EndpointId, HostBytes, MessageId, Started};
 
 use crate::abi::*;
-use crate::datatype::Data;
+use crate::datatype::{Data, Datatype, Generic};
 use crate::pointer::{Handle, Out, Param};
 use crate::request::Kind;
 use crate::status::{Reply, Status, invalid};
@@ -57,7 +57,34 @@ extern "C" fn send_any(
     {
         return worker.answer(Kind::Send, param, Status::OK);
     }
+    if Datatype::of(param).class() == UCP_DATATYPE_GENERIC
+        && !param.has(UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+    {
+        return send_generic(worker, id, (data, count), tag, param);
+    }
     send(worker, id, (data, count), tag, false, param)
+}
+
+/// Collectives send many short messages of derived types, which need neither a request nor the heap.
+#[inline(never)]
+fn send_generic(
+    worker: &Worker,
+    id: EndpointId,
+    (data, count): (Data, usize),
+    tag: u64,
+    param: Param,
+) -> Reply {
+    let pending = Generic::of(Datatype::of(param)).and_then(|generic| {
+        let session = generic.start_pack(data, count)?;
+        let is_sent = worker.engine().try_send_packed(id, tag, session.size(), &session)?;
+        Ok((!is_sent).then(|| session.lend()))
+    });
+    match pending {
+        Ok(Some(source)) => worker.send_from(source, param, |engine, buffer, token| {
+            engine.send_tag(id, tag, buffer, false, token)
+        }),
+        sent => worker.answer(Kind::Send, param, sent.err().unwrap_or(Status::OK)),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -89,7 +116,7 @@ pub(super) extern "C" fn ucp_tag_recv_nbx(
     if param.has(u64::MAX) {
         return receive_with_options(worker, data, count, tag, mask, param);
     }
-    post(worker, data, count, tag, mask, Param::NONE)
+    post::<false>(worker, data, count, tag, mask, Param::NONE)
         .unwrap_or_else(|| receive_any(worker, data, count, tag, mask, Param::NONE))
 }
 
@@ -103,12 +130,12 @@ extern "C" fn receive_with_options(
     mask: u64,
     param: Param,
 ) -> Reply {
-    post(worker, data, count, tag, mask, param)
+    post::<true>(worker, data, count, tag, mask, param)
         .unwrap_or_else(|| receive_any(worker, data, count, tag, mask, param))
 }
 
 #[inline(always)]
-fn post(
+fn post<const LOOKS: bool>(
     worker: Handle<Worker>,
     data: Data,
     count: usize,
@@ -116,7 +143,7 @@ fn post(
     mask: u64,
     param: Param,
 ) -> Option<Reply> {
-    worker.peek()?.post_tag(tag, mask, data.evident(count, param, usize::MAX)?, param)
+    worker.peek()?.post_tag::<LOOKS>(tag, mask, data.short(count, param)?, param)
 }
 
 /// See [`send_any`].

@@ -1,15 +1,17 @@
 //! Datatypes that the application packs and unpacks itself.
 //!
-//! A message is packed whole before the engine sees it, and unpacked whole after the engine is done
-//! with it. So the application's functions run once, in order, and outside the engine.
+//! The engine packs and unpacks piece by piece, in order, and only inside the application's own calls.
 
+use std::cell::RefCell;
+use std::mem::MaybeUninit;
 use std::ptr;
+use std::sync::Arc;
 
-use ferrywire_engine::Buffer;
+use ferrywire_engine::{Buffer, Error, ErrorKind, Result};
 
-use super::{Data, Datatype};
+use super::{Data, Datatype, Lent};
 use crate::abi::*;
-use crate::status::{Outcome, Status, fail, invalid};
+use crate::status::{Outcome, Status, invalid};
 
 /// The application's functions. Operations keep a copy, so the datatype may be destroyed under
 /// them. Functions for a direction that is never used may be null.
@@ -38,7 +40,7 @@ impl Generic {
         }
     }
 
-    pub(super) fn of(datatype: Datatype) -> Outcome<Self> {
+    pub fn of(datatype: Datatype) -> Outcome<Self> {
         let generic = Self::pointer(datatype)
             .ok_or_else(|| invalid!("the datatype {:#x} is not valid here", datatype.0))?;
         // SAFETY: by UCP's contract a datatype in use is alive.
@@ -46,37 +48,23 @@ impl Generic {
     }
 
     pub(super) fn packed_size(self, data: Data, count: usize) -> usize {
-        self.start(self.ops.start_pack, data, count).packed_size()
+        self.start(self.ops.start_pack, data, count).size
     }
 
-    pub(super) fn pack(self, data: Data, count: usize) -> Outcome<Vec<u8>> {
-        let pack = self.ops.pack.ok_or_else(|| invalid!("the datatype has no pack function"))?;
-        let session = self.start(self.ops.start_pack, data, count);
-        let size = session.packed_size();
-        let mut packed = reserve(size)?;
-        while packed.len() < size {
-            let (offset, room) = (packed.len(), size - packed.len());
-            let end = packed.spare_capacity_mut().as_mut_ptr().cast();
-            let written = pack(session.state, offset, end, room);
-            if written == 0 || written > room {
-                return Err(invalid!("the datatype packed {written} bytes of the last {room}"));
-            }
-            // SAFETY: the application has initialised this much more, within the capacity.
-            unsafe { packed.set_len(offset + written) };
-        }
-        Ok(packed)
+    pub fn start_pack(self, data: Data, count: usize) -> Outcome<Session> {
+        self.ops.pack.ok_or_else(|| invalid!("the datatype has no pack function"))?;
+        Ok(self.start(self.ops.start_pack, data, count))
     }
 
-    pub(super) fn start_unpack(self, data: Data, count: usize) -> Outcome<Unpacker> {
-        let unpack = self.ops.unpack.ok_or_else(|| invalid!("the datatype cannot unpack"))?;
-        let session = self.start(self.ops.start_unpack, data, count);
-        let size = session.packed_size();
-        Ok(Unpacker { staging: reserve(size)?, size, unpack, session })
+    pub(super) fn start_unpack(self, data: Data, count: usize) -> Outcome<Session> {
+        self.ops.unpack.ok_or_else(|| invalid!("the datatype cannot unpack"))?;
+        Ok(self.start(self.ops.start_unpack, data, count))
     }
 
     fn start(self, start: Option<Start>, data: Data, count: usize) -> Session {
         let state = start.map_or(ptr::null_mut(), |start| start(self.context, data.0, count));
-        Session { ops: self.ops, state }
+        let size = self.ops.packed_size.map_or(0, |packed_size| packed_size(state));
+        Session { ops: self.ops, state, size, progress: RefCell::default() }
     }
 
     fn pointer(datatype: Datatype) -> Option<*mut Self> {
@@ -87,58 +75,97 @@ impl Generic {
     }
 }
 
-/// A receive into a generic datatype. Dropping it runs the application's `finish`.
-pub struct Unpacker {
-    /// Its spare capacity receives the packed bytes.
-    staging: Vec<u8>,
-    size: usize,
-    unpack: extern "C" fn(Pointer, usize, *const u8, usize) -> Status,
-    session: Session,
-}
-
-impl Unpacker {
-    /// # Safety
-    /// The unpacker outlives the operation that gets the buffer.
-    pub(super) unsafe fn buffer(&mut self) -> ferrywire_engine::Result<Buffer> {
-        // SAFETY: the caller's promise; the block stays put when the unpacker moves.
-        unsafe { Buffer::host(self.staging.as_mut_ptr(), self.size) }
-    }
-
-    /// Hands the application the part of a message of `len` bytes that fitted.
-    pub fn unpack(self, len: usize) -> Status {
-        match len.min(self.size) {
-            0 => Status::OK,
-            len => (self.unpack)(self.session.state, 0, self.staging.as_ptr(), len),
-        }
-    }
-}
-
 type Start = extern "C" fn(Pointer, Pointer, usize) -> Pointer;
 
-/// The application's state between a start function and `finish`.
-struct Session {
+/// The application's state, from a start function until dropping this runs `finish`. The request holds it for longer than the
+/// engine does, so that happens on the application's thread.
+pub struct Session {
     ops: ucp_generic_dt_ops_t,
     state: Pointer,
+    size: usize,
+    progress: RefCell<Progress>,
 }
 
+#[derive(Default)]
+struct Progress {
+    /// The bytes that the application has packed or unpacked, and those that have arrived since.
+    done: usize,
+    kept: Vec<u8>,
+    /// Whether it has turned a piece down. MPICH does that with one that ends inside an element, and takes the rest whole.
+    is_refusing: bool,
+}
+
+// SAFETY: the state only goes to the application's functions, which the service thread does not call.
+unsafe impl Send for Session {}
+// SAFETY: the engine uses it under its lock, and the request only once the engine has ended the operation.
+unsafe impl Sync for Session {}
+
 impl Session {
-    fn packed_size(&self) -> usize {
-        self.ops.packed_size.map_or(0, |packed_size| packed_size(self.state))
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn lend(self) -> Lent {
+        let session = Arc::new(self);
+        (Buffer::packed(session.size, session.clone()), Some(session))
+    }
+
+    /// Unpacks what has been kept.
+    pub fn unpack_rest(&self) -> Status {
+        let Progress { done, kept, .. } = &*self.progress.borrow();
+        self.call_unpack(*done, kept)
+    }
+
+    fn call_unpack(&self, offset: usize, bytes: &[u8]) -> Status {
+        let unpack = self.ops.unpack.filter(|_| !bytes.is_empty());
+        unpack.map_or(Status::OK, |unpack| unpack(self.state, offset, bytes.as_ptr(), bytes.len()))
     }
 }
+
+impl ferrywire_engine::Generic for Session {
+    fn pack(&self, room: &mut [MaybeUninit<u8>]) -> Result<usize> {
+        let done = &mut self.progress.borrow_mut().done;
+        let most = room.len().min(self.size - *done);
+        let written =
+            self.ops.pack.map_or(0, |pack| pack(self.state, *done, room.as_mut_ptr().cast(), most));
+        if written > most {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                "the datatype packs more bytes than there is room for",
+            ));
+        }
+        *done += written;
+        Ok(written)
+    }
+
+    fn unpack(&self, bytes: &[u8], keep: bool) -> Result<usize> {
+        let Progress { done, kept, is_refusing } = &mut *self.progress.borrow_mut();
+        let mut try_now = |bytes: &[u8]| {
+            let is_taken = !(keep || *is_refusing) && self.call_unpack(*done, bytes).0 >= UCS_OK;
+            (*done, *is_refusing) = if is_taken {
+                (*done + bytes.len(), false)
+            } else {
+                (*done, *is_refusing || !keep)
+            };
+            is_taken
+        };
+        if !(kept.is_empty() && try_now(bytes)) {
+            kept.try_reserve(bytes.len()).or(Err(NO_MEMORY))?;
+            kept.extend_from_slice(bytes);
+            if try_now(kept) {
+                kept.clear();
+            }
+        }
+        Ok(kept.len())
+    }
+}
+
+const NO_MEMORY: Error = Error::new(ErrorKind::Exhausted, "no memory for packed data");
 
 impl Drop for Session {
     fn drop(&mut self) {
         if let Some(finish) = self.ops.finish {
             finish(self.state);
         }
-    }
-}
-
-fn reserve(size: usize) -> Outcome<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match bytes.try_reserve_exact(size) {
-        Ok(()) => Ok(bytes),
-        Err(_) => Err(fail!(UCS_ERR_NO_MEMORY, "cannot allocate {size} bytes for packed data")),
     }
 }

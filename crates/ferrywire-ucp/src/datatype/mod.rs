@@ -3,13 +3,18 @@
 mod generic;
 pub mod sgl;
 
-use ferrywire_engine::{Buffer, Engine, HostBytes, MemoryKind};
-pub use generic::{Generic, Unpacker};
+use std::sync::Arc;
+
+use ferrywire_engine::{Buffer, HostBytes, MemoryKind, Unlocated};
+pub use generic::{Generic, Session};
 
 use crate::abi::*;
 use crate::memory::Memory;
 use crate::pointer::{Handle, Param, array, get};
 use crate::status::{Outcome, fail, invalid};
+
+/// A buffer, and for a generic datatype what must last until its operation has ended.
+pub type Lent = (Buffer, Option<Arc<Session>>);
 
 /// The application's memory for one operation, valid until that completes by UCP's contract.
 #[repr(transparent)]
@@ -97,8 +102,8 @@ impl Data {
         unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
-    /// The same for the paths that make no call, and so know no option but a callback and the datatype. A buffer
-    /// that is longer than `most` is turned down here, which spares it a futile attempt (shm_lat_256).
+    /// The same for the sends that make no call, and so complete at once. A buffer that is longer than `most` is turned down
+    /// here, which spares it a futile attempt (shm_lat_256).
     #[inline(always)]
     pub fn evident(self, count: usize, param: Param, most: usize) -> Option<HostBytes> {
         if param.has(
@@ -111,32 +116,29 @@ impl Data {
         unsafe { HostBytes::new(self.0.cast(), len, said_to_be_host(param)) }
     }
 
-    /// Contiguous memory in the GPU allocation that the engine's last put or get has used.
+    /// Contiguous memory of whatever kind.
     #[inline(always)]
-    pub fn held(self, count: usize, param: Param, engine: &Engine) -> Option<Buffer> {
-        let held =
-            engine.held_allocation().filter(|_| !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))?;
+    pub fn unlocated(self, count: usize, param: Param) -> Option<Unlocated> {
+        let len = Datatype::of(param).contiguous_len(count)?;
         // SAFETY: UCP's contract.
-        unsafe { held.buffer(self.0.cast(), Datatype::of(param).contiguous_len(count)?) }
+        Some(unsafe { Unlocated::new(self.0.cast(), len) })
     }
 
-    /// A buffer to send from. A generic datatype is packed here.
-    pub fn source(self, count: usize, param: Param) -> Outcome<Buffer> {
+    /// A buffer to send from.
+    pub fn source(self, count: usize, param: Param) -> Outcome<Lent> {
         match Datatype::of(param) {
             datatype if datatype.class() == UCP_DATATYPE_GENERIC => {
-                Ok(Buffer::owned(Generic::of(datatype)?.pack(self, count)?))
+                Ok(Generic::of(datatype)?.start_pack(self, count)?.lend())
             }
-            _ => self.in_place(count, param),
+            _ => Ok((self.in_place(count, param)?, None)),
         }
     }
 
-    /// A buffer to receive into, and for a generic datatype what moves the bytes on from there.
-    pub fn target(self, count: usize, param: Param) -> Outcome<(Buffer, Option<Unpacker>)> {
+    /// A buffer to receive into.
+    pub fn target(self, count: usize, param: Param) -> Outcome<Lent> {
         match Datatype::of(param) {
             datatype if datatype.class() == UCP_DATATYPE_GENERIC => {
-                let mut unpacker = Generic::of(datatype)?.start_unpack(self, count)?;
-                // SAFETY: the request keeps the unpacker until the operation has completed.
-                Ok((unsafe { unpacker.buffer() }?, Some(unpacker)))
+                Ok(Generic::of(datatype)?.start_unpack(self, count)?.lend())
             }
             _ => Ok((self.in_place(count, param)?, None)),
         }

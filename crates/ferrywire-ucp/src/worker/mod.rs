@@ -6,6 +6,7 @@
 mod endpoint;
 mod inbox;
 mod operation;
+mod posting;
 mod progress;
 mod wakeup;
 
@@ -20,6 +21,7 @@ pub use operation::{done, offer_info};
 pub use wakeup::EventSet;
 
 use self::inbox::Inbox;
+use self::posting::Posting;
 use self::wakeup::Wakeup;
 use crate::abi::*;
 use crate::context::Context;
@@ -43,6 +45,7 @@ pub struct Worker {
     wakeup: Wakeup,
     engine: ferrywire_engine::Worker,
     pub requests: Pool,
+    posting: Posting,
     /// Whether a copy made for `UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL` is still on its way.
     copy_in_flight: Cell<bool>,
     inbox: RefCell<Inbox>,
@@ -64,6 +67,7 @@ impl Worker {
             wakeup,
             engine,
             requests: Pool::new(context.client_area, options.thread_mode == UCS_THREAD_MODE_MULTI),
+            posting: Posting::default(),
             copy_in_flight: Cell::new(false),
             inbox: RefCell::default(),
             endpoints: RefCell::default(),

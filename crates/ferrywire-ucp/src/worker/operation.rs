@@ -3,12 +3,14 @@
 //! Only a tag receive without wildcards may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
-use ferrywire_engine::{Buffer, Completion, Engine, HostBytes, MemoryKind, Started, Tiny, Token};
+use ferrywire_engine::{
+    Buffer, Completion, EndpointId, Engine, HostBytes, MemoryKind, RemoteKey, Started, Tiny, Token,
+};
 
 use super::progress::{COPY_TOKEN, conclude};
 use super::{Endpoint, Worker};
 use crate::abi::*;
-use crate::datatype::{Data, Datatype};
+use crate::datatype::{Data, Datatype, Lent};
 use crate::pointer::{Out, Param, array, get};
 use crate::request::{Extra, Kind, NO_INFO, Origin, Request};
 use crate::status::{Outcome, Reply, Status};
@@ -35,18 +37,55 @@ pub fn offer_info(param: Param, done: &Completion) {
 }
 
 impl Worker {
-    /// Posts a tag receive, if that takes no call.
+    /// See [`Engine::post_tag`].
     #[inline(always)]
-    pub fn post_tag(&self, tag: u64, mask: u64, bytes: HostBytes, param: Param) -> Option<Reply> {
-        if param.has(UCP_OP_ATTR_FIELD_REQUEST) {
+    pub fn post_tag<const LOOKS: bool>(
+        &self,
+        tag: u64,
+        mask: u64,
+        bytes: HostBytes,
+        param: Param,
+    ) -> Option<Reply> {
+        let mut engine = self.unlocked_engine()?;
+        let (request, op) = match Request::supplied(param) {
+            Some(request) => {
+                (request.ok()?, engine.post_tag::<LOOKS>(tag, mask, bytes, request.ok()?.token())?)
+            }
+            None => self.requests.take_for(
+                #[inline(always)]
+                |request| engine.post_tag::<LOOKS>(tag, mask, bytes, request.token()),
+            )?,
+        };
+        request.begin(&self.requests, Origin::on_host(Kind::TagReceive, param), Some(op));
+        Some(Reply(request.handle()))
+    }
+
+    /// Adds a put or get to the engine's open lists, if it can be.
+    #[inline(always)]
+    pub fn join_accesses(
+        &self,
+        is_put: bool,
+        endpoint: EndpointId,
+        (data, count): (Data, usize),
+        remote: (&RemoteKey, u64),
+        param: Param,
+    ) -> Option<Reply> {
+        let mut engine = self.engine();
+        if !engine.gathers_accesses()
+            || param.has(UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+        {
             return None;
         }
-        let mut engine = self.unlocked_engine()?;
-        let (request, op) = self.requests.take_for(
-            #[inline(always)]
-            |request| engine.post_tag(tag, mask, bytes, request.token()),
-        )?;
-        request.begin(&self.requests, Origin::on_host(Kind::TagReceive, param), Some(op));
+        if self.requests.is_shared() {
+            self.posting.note();
+        }
+        let bytes = data.unlocated(count, param)?;
+        let join = |request: Request| {
+            engine.join_accesses(is_put, (endpoint, request.token()), bytes, remote)
+        };
+        let (request, (op, memory, vendor)) = self.requests.take_for(join)?;
+        let origin = Origin { memory, vendor: Some(vendor), ..Origin::on_host(Kind::Send, param) };
+        request.begin(&self.requests, origin, Some(op));
         Some(Reply(request.handle()))
     }
 
@@ -87,6 +126,22 @@ impl Worker {
             Some(buffer) => self.transfer(Kind::Send, buffer, param, None, launch),
             None => self.send_any(data, count, param, &mut launch),
         }
+    }
+
+    /// The same for a buffer that has been made.
+    pub fn send_from(
+        &self,
+        (buffer, session): Lent,
+        param: Param,
+        launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
+    ) -> Reply {
+        self.transfer(
+            Kind::Send,
+            buffer,
+            param,
+            session.map(|at| Box::new(Extra::Generic(at))),
+            launch,
+        )
     }
 
     /// Starts an operation that writes up to `count` elements at `data`.
@@ -205,7 +260,7 @@ impl Worker {
         }
         // The header was not touched, so a request that was freed earlier keeps its status.
         self.requests.put(request);
-        conclude(origin.kind, origin.extra, completion, Status::from).into()
+        conclude(origin.extra, completion, Status::from).into()
     }
 
     #[inline(never)]
@@ -220,7 +275,7 @@ impl Worker {
         if !wants_request {
             request.silence();
         }
-        let status = conclude(kind, request.take_extra(), completion, Status::from);
+        let status = conclude(request.take_extra(), completion, Status::from);
         let info = ucp_tag_recv_info_t { sender_tag: completion.tag, length: completion.len };
         request.complete(status, info);
         if wants_request { Reply(request.handle()) } else { status.into() }
@@ -238,9 +293,9 @@ impl Worker {
 
     #[inline(never)]
     fn send_any(&self, data: Data, count: usize, param: Param, launch: Launch) -> Reply {
-        let reply = data.source(count, param).and_then(|buffer| {
+        let reply = data.source(count, param).and_then(|(buffer, session)| {
             if !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-                return Ok(self.transfer(Kind::Send, buffer, param, None, launch));
+                return Ok(self.send_from((buffer, session), param, launch));
             }
             let on_host = matches!(buffer.kind(), MemoryKind::Host | MemoryKind::Pinned);
             let len = Datatype::of(param).contiguous_len(count);
@@ -274,11 +329,11 @@ impl Worker {
         param: Param,
         launch: Launch,
     ) -> Reply {
-        let (buffer, unpacker) = match data.target(count, param) {
+        let (buffer, session) = match data.target(count, param) {
             Ok(target) => target,
             Err(status) => return self.answer(kind, param, status),
         };
-        let extra = unpacker.map(|unpacker| Box::new(Extra::Unpack(unpacker)));
+        let extra = session.map(|session| Box::new(Extra::Generic(session)));
         let mut taken_back = false;
         let reply =
             self.transfer(kind, buffer, param, extra, |engine, buffer, token| {

@@ -7,7 +7,7 @@ use ferrywire_engine::{
 
 use super::Worker;
 use crate::abi::*;
-use crate::request::{Extra, Kind, Request};
+use crate::request::{Extra, Request};
 use crate::status::{Reply, Status};
 
 /// The token of an operation that has no request. No request can have this address.
@@ -20,6 +20,9 @@ impl Worker {
     /// Returns zero if nothing happened.
     #[inline(always)]
     pub fn progress(&self) -> u32 {
+        if self.requests.is_shared() {
+            self.posting.give_way();
+        }
         let _guard = self.lock();
         if self.wakeup.is_in_use() {
             self.turn_and_stay_armed()
@@ -100,24 +103,22 @@ impl Callbacks for &Worker {
     }
 }
 
-/// The final status of an operation. Unpacks a generic datatype, which runs the application's code.
+/// The final status of an operation. Ends a generic datatype's session, which runs the application's code.
 #[inline(always)]
 pub(super) fn conclude(
-    kind: Kind,
     extra: Option<Box<Extra>>,
     completion: Completion,
     report: fn(Error) -> Status,
 ) -> Status {
     let status = completion.result.map_or_else(report, |()| Status::OK);
-    extra.map_or(status, |extra| unpack(kind, *extra, completion.len, status))
+    extra.map_or(status, |extra| unpack(*extra, status))
 }
 
 #[cold]
-fn unpack(kind: Kind, extra: Extra, len: usize, status: Status) -> Status {
+fn unpack(extra: Extra, status: Status) -> Status {
     match extra {
-        Extra::Unpack(unpacker) if matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
-            // A get has no message length: it fills its buffer.
-            let unpacked = unpacker.unpack(if kind == Kind::Send { usize::MAX } else { len });
+        Extra::Generic(session) if matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
+            let unpacked = session.unpack_rest();
             if status == Status::OK && unpacked.0 < UCS_OK { unpacked } else { status }
         }
         _ => status,
@@ -133,11 +134,11 @@ fn conclude_part(
     completion: Completion,
 ) -> Option<Status> {
     let Some(Extra::Parts { pending, status }) = extra.as_deref_mut() else {
-        return Some(conclude(request.kind(), extra, completion, report_late));
+        return Some(conclude(extra, completion, report_late));
     };
     *pending -= 1;
     if *status == Status::OK {
-        *status = conclude(Kind::Send, None, completion, report_late);
+        *status = conclude(None, completion, report_late);
     }
     if *pending == 0 {
         return Some(*status);

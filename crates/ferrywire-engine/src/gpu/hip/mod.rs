@@ -7,14 +7,14 @@ mod runtime;
 
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::Mutex;
 
 use ferrywire_sys::hip::*;
 
-use super::driver::{Driver, Handle, Location, Piece, URGENT, words};
+use super::driver::{
+    Driver, Handle, HandleType, Location, NO_PEER_ACCESS, Piece, URGENT, bytes, words,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
-use crate::os::lock;
 use crate::span::Span;
 use crate::wire::DeviceId;
 use runtime::Runtime;
@@ -24,17 +24,6 @@ const NOT_STARTED: Error = Error::new(ErrorKind::NoDevice, "the HIP runtime has 
 #[derive(Default)]
 struct HipDriver {
     runtime: Runtime,
-    /// By ordinal, for the devices that have been used.
-    lives: Mutex<Vec<Option<Life>>>,
-}
-
-/// The time between two resets of a device. `hipDeviceReset` destroys our streams and tells nobody, but it also frees
-/// all the device's memory, so one byte of that shows whether it has been called.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Life {
-    number: u64,
-    /// The byte's address and buffer id. Absent if the device was full, when a reset goes unnoticed.
-    witness: Option<(usize, u64)>,
 }
 
 pub(super) fn open() -> Option<&'static dyn Driver> {
@@ -66,6 +55,13 @@ fn checked(hip: &Hip, call: &'static str, code: hipError_t) -> Result<()> {
     Err(Error::driver(kind, call, code))
 }
 
+fn unless_pending(answer: Result<()>) -> Result<bool> {
+    match answer {
+        Err(error) if error.driver_code() == Some(hipErrorNotReady) => Ok(false),
+        answer => answer.map(|()| true),
+    }
+}
+
 /// Handles count from 1, as a null one would mean none.
 fn context_of(ordinal: u32) -> Handle {
     Handle(ordinal as usize + 1)
@@ -94,21 +90,9 @@ impl HipDriver {
         Some(values)
     }
 
-    /// Zero for memory that the runtime does not know.
-    fn buffer_id(&self, address: usize) -> u64 {
-        self.attributes([HIP_POINTER_ATTRIBUTE_BUFFER_ID], address).map_or(0, |[id]| id)
-    }
-
     fn ordinal(&self) -> Result<c_int> {
         let mut ordinal = 0;
         call!(self, hipGetDevice(&mut ordinal)).map(|()| ordinal)
-    }
-
-    fn new_witness(&self, context: Handle) -> Option<(usize, u64)> {
-        let saved = self.enter(context).ok()?;
-        let address = self.allocate(MemoryKind::Device, 1, Handle(0));
-        self.leave(saved);
-        address.ok().map(|address| (address, self.buffer_id(address)))
     }
 }
 
@@ -152,12 +136,19 @@ impl Driver for HipDriver {
             size,
             id,
             // What other users of HSA allocate, such as OpenMP, appears as one allocation that fills the address space.
-            exportable: kind == MemoryKind::Device && size <= isize::MAX as usize,
+            handle_type: (kind == MemoryKind::Device && size <= isize::MAX as usize)
+                .then_some(HandleType::Ipc),
             blocks_copies: false,
         })
     }
 
-    fn is_virtual_piece(&self, location: &Location) -> bool {
+    fn buffer_id(&self, address: usize) -> Option<u64> {
+        self.attributes([HIP_POINTER_ATTRIBUTE_BUFFER_ID], address)
+            .map(|[id]| id)
+            .filter(|&id| id != 0)
+    }
+
+    fn is_virtual(&self, location: &Location) -> bool {
         let device =
             hipMemLocation { r#type: hipMemLocationTypeDevice, id: location.device as i32 };
         let mut access = 0;
@@ -199,25 +190,6 @@ impl Driver for HipDriver {
         u32::try_from(ordinal).map(context_of).map_err(|_| Error::argument("that is no HIP stream"))
     }
 
-    fn context_id(&self, context: Handle) -> Option<u64> {
-        let ordinal = ordinal_of(context);
-        let seen = lock(&self.lives).get(ordinal).copied().flatten();
-        let goes_on = |life: &Life| life.witness.is_none_or(|(at, id)| self.buffer_id(at) == id);
-        if let Some(life) = seen.filter(goes_on) {
-            return Some(life.number);
-        }
-        let mut lives = lock(&self.lives);
-        if lives.len() <= ordinal {
-            lives.resize(ordinal + 1, None);
-        }
-        // Another thread may have come first.
-        if lives[ordinal] == seen {
-            let number = seen.map_or(0, |life| life.number + 1);
-            lives[ordinal] = Some(Life { number, witness: self.new_witness(context) });
-        }
-        lives[ordinal].map(|life| life.number)
-    }
-
     /// The state is the capture mode in the low byte and, if the device had to change, the old one's handle above it.
     fn enter(&self, context: Handle) -> Result<u32> {
         let (old, new) = (self.ordinal()?, ordinal_of(context) as c_int);
@@ -244,8 +216,8 @@ impl Driver for HipDriver {
         Ok((ordinal as u32, DeviceId { vendor: Vendor::Rocm, uuid: words(&uuid.bytes) }))
     }
 
-    fn default_stream_is_idle(&self) -> bool {
-        call!(self, hipStreamQuery(null_mut())).is_ok()
+    fn is_idle(&self, stream: Handle) -> Result<bool> {
+        unless_pending(call!(self, hipStreamQuery(stream.raw())))
     }
 
     fn allocate(&self, kind: MemoryKind, len: usize, stream: Handle) -> Result<usize> {
@@ -282,6 +254,10 @@ impl Driver for HipDriver {
         call!(self, hipHostRegister(address, span.len(), hipHostRegisterPortable)).map(|()| true)
     }
 
+    fn unpin(&self, span: Span) {
+        let _ = call!(self, hipHostUnregister(pointer(span.address())));
+    }
+
     fn export(&self, base: usize) -> Result<[u64; 8]> {
         let mut handle = hipIpcMemHandle_t { reserved: [0; 64] };
         call!(self, hipIpcGetMemHandle(&mut handle, pointer(base)))
@@ -289,13 +265,15 @@ impl Driver for HipDriver {
     }
 
     fn import(&self, words: [u64; 8]) -> Result<usize> {
-        let (mut address, mut handle) = (null_mut(), hipIpcMemHandle_t { reserved: [0; 64] });
-        handle.reserved.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        let (mut address, handle) = (null_mut(), hipIpcMemHandle_t { reserved: bytes(words) });
         // A runtime accepts only its own value of the flag.
         let [present, old] = LAZY_PEER_ACCESS;
         let mut open = |flag| call!(self, hipIpcOpenMemHandle(&mut address, handle, flag));
         let refused = Error::driver(ErrorKind::Gpu, "hipIpcOpenMemHandle", hipErrorInvalidValue);
-        open(present).or_else(|error| if error == refused { open(old) } else { Err(error) })?;
+        let opened =
+            open(present).or_else(|error| if error == refused { open(old) } else { Err(error) });
+        let is_apart = |error: Error| error.driver_code() == Some(hipErrorPeerAccessUnsupported);
+        opened.map_err(|error| if is_apart(error) { NO_PEER_ACCESS } else { error })?;
         Ok(address as usize)
     }
 
@@ -303,9 +281,9 @@ impl Driver for HipDriver {
         let _ = call!(self, hipIpcCloseMemHandle(pointer(address)));
     }
 
-    fn create_stream(&self) -> Result<Handle> {
-        let mut stream = null_mut();
-        call!(self, hipStreamCreateWithPriority(&mut stream, hipStreamNonBlocking, URGENT))
+    fn create_stream(&self, blocking: bool) -> Result<Handle> {
+        let (mut stream, flags) = (null_mut(), if blocking { 0 } else { hipStreamNonBlocking });
+        call!(self, hipStreamCreateWithPriority(&mut stream, flags, URGENT))
             .map(|()| Handle::of(stream))
     }
 
@@ -354,11 +332,7 @@ impl Driver for HipDriver {
     }
 
     fn has_happened(&self, event: Handle) -> Result<bool> {
-        let pending = Error::driver(ErrorKind::Gpu, "hipEventQuery", hipErrorNotReady);
-        match call!(self, hipEventQuery(event.raw())) {
-            Err(error) if error == pending => Ok(false),
-            answer => answer.map(|()| true),
-        }
+        unless_pending(call!(self, hipEventQuery(event.raw())))
     }
 
     fn zero(&self, span: Span, stream: Handle) -> Result<()> {

@@ -1,75 +1,107 @@
 //! One GPU copy to or from the buffer of another worker on this machine.
 
-use super::local::{Gpu, Run, piece, queue_pieces};
+use super::local::{Gpu, piece, queue_pieces};
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::Foreign;
-use crate::ids::{PeerId, Token};
-use crate::kinds::{Access, Path};
-use crate::memory::{Buffer, Part, RemoteKey};
-use crate::mover::contract::{
-    AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
-};
-use crate::os::clock;
-use crate::policy::tuning::TAKEOVER;
+use crate::gpu::{Device, Extent, Foreign, Local};
+use crate::ids::PeerId;
+use crate::kinds::{Access, Direction, Path};
+use crate::memory::{Buffer, Part};
+use crate::mover::contract::{AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins};
 use crate::transport::{Links, Peer};
-use crate::wire::Exposure;
+use crate::wire::{Exposure, GpuExposure};
 
 /// Names `len` bytes at `offset` of a GPU buffer that `peer` has shown.
 fn foreign(peer: &Peer, shown: &Exposure, offset: usize, len: usize) -> Result<Foreign> {
-    match *shown {
-        Exposure::Gpu { address, device, export }
-            if export.is_some() || peer.is_in_this_process() =>
-        {
-            let export = export.filter(|_| !peer.is_in_this_process()).map(|at| (peer.worker, at));
-            let address = address.wrapping_add(offset as u64);
-            Ok(Foreign { vendor: device.vendor, export, address, len, key: None })
-        }
-        _ => Err(Error::protocol("the peer named memory that it has not exported")),
+    let is_here = peer.is_in_this_process();
+    let shown = shown.gpu().filter(|at| peer.is_local() && (at.export.is_some() || is_here));
+    let &GpuExposure { address, device, export, ready, .. } =
+        shown.ok_or(Error::protocol("the peer named memory that it has not exported"))?;
+    let export = export.filter(|_| !is_here).map(|at| (peer.worker, at));
+    Ok(Foreign {
+        device,
+        export,
+        pid: peer.pid().ok(),
+        address: address.wrapping_add(offset as u64),
+        len,
+        ready,
+        key: None,
+    })
+}
+
+fn local(buffer: &Buffer, direction: Direction) -> Local<'_> {
+    Local {
+        location: buffer.location(),
+        is_uniform: buffer.is_uniform(),
+        piece_len: buffer.piece_len(),
+        direction,
     }
 }
 
 impl Mover for Gpu {
-    fn expose(&mut self, links: &Links, id: PeerId, at: Part, _: Access, _: &mut Pins) -> Exposure {
+    fn expose(
+        &mut self,
+        links: &Links,
+        id: PeerId,
+        at: Part,
+        access: Access,
+        _: &mut Pins,
+    ) -> Exposure {
         let allowed = links.context.config().transports;
         let location = at.buffer.gpu().filter(|at| allowed.ipc_of(at.driver.vendor()));
-        let lane = location.and_then(|location| self.lanes.owning(location).ok());
-        let Some((location, lane)) = location.zip(lane) else { return Exposure::Hidden };
-        let (address, context, peer) = (at.shown_address(), lane.context(), &links[id]);
-        let wanted = address != 0 && !peer.is_in_this_process() && !self.pairs[id].is_foreign;
-        let export =
-            if wanted { self.exports.offer(context, location, at.len, id) } else { Ok(None) };
-        let export = export.inspect_err(|&error| peer.ledger.fall_back(Path::GpuIpc, error));
-        Exposure::Gpu { address, device: context.device, export: export.unwrap_or(None) }
+        let device = location.and_then(|location| Device::of(location).ok());
+        let Some((location, device)) = location.zip(device) else { return Exposure::Hidden };
+        let (address, peer) =
+            (if access == Access::NONE { 0 } else { at.shown_address() }, &links[id]);
+        let is_wanted = address != 0
+            && !peer.is_in_this_process()
+            && !self.pairs[id].is_foreign(device.id.vendor);
+        let extent =
+            is_wanted.then(|| Extent::of(location, address as usize, at.len).ok()).flatten();
+        let export = extent.and_then(|extent| {
+            let export = self.exports.offer(&extent, at.len, id);
+            export.inspect_err(|&error| peer.ledger.fall_back(Path::GpuIpc, error)).ok()?
+        });
+        Exposure::Gpu { at: GpuExposure::new(address, device.id, export) }
     }
 
     fn obstacle(&self, links: &Links, peer: PeerId, buffer: &Buffer) -> Option<String> {
-        let location = buffer.gpu().filter(|_| !links[peer].is_in_this_process())?;
-        self.exports.obstacle(location, buffer.len())
+        let (location, span) =
+            buffer.gpu().filter(|_| !links[peer].is_in_this_process()).zip(buffer.contiguous())?;
+        let extent = Extent::of(location, span.address(), span.len());
+        let obstacle =
+            extent.map_or_else(Some, |extent| self.exports.obstacle(&extent, span.len()));
+        obstacle.map(|error| error.to_string())
     }
 
     fn copy(&mut self, links: &mut Links, at: &Crossing, waiter: Later) -> Result<Copying> {
-        let Crossing { peer, local, remote, offset, direction } = *at;
-        let location =
-            local.buffer.location().filter(|_| remote.usable_by(local.buffer.vendor()) == *remote);
-        let location =
-            location.ok_or(Error::protocol("the peer asked for a copy that cannot be made"))?;
-        let foreign = foreign(&links[peer], remote, offset, local.len)?;
-        let (lane, remote, route) = self.lanes.reach(Some(location), &foreign, links.pace.now)?;
-        queue_pieces(lane, local.buffer, local.offset, remote, direction, route);
-        lane.then(waiter(), links.pace.in_progress);
+        let Crossing {
+            peer,
+            local: Part { buffer, offset: start, len },
+            remote,
+            offset,
+            direction,
+        } = *at;
+        if buffer.location().is_none() || remote.usable_by(buffer.vendor()) != *remote {
+            return Err(Error::protocol("the peer asked for a copy that cannot be made"));
+        }
+        let foreign = foreign(&links[peer], remote, offset, len)?;
+        let (remote, mut batch) =
+            self.lanes.reach(local(buffer, direction), &foreign, links.pace.now)?;
+        queue_pieces(&mut batch, (buffer, start), remote, direction, None)?;
+        batch.then(waiter(), links.pace.in_progress);
         Ok(Copying::Started)
     }
 
     fn access(&mut self, links: &mut Links, op: AccessOp, outputs: &mut Outputs) {
-        let (key, in_progress) = (&op.key, links.pace.in_progress);
+        let (key, direction) = (&op.key, op.kind.direction());
         let Some(in_use) = key.enter() else {
             return outputs.push_back(Output::Declined(op, None));
         };
         let whole = foreign(&links[op.peer], &key.key().exposure, 0, key.len());
         let reached = whole.and_then(|whole| {
-            self.lanes.reach(op.buffer.location(), &key.naming(whole), links.pace.now)
+            self.lanes.reach(local(&op.buffer, direction), &key.naming(whole), links.pace.now)
         });
-        let (lane, remote, route) = match reached {
+        let (remote, mut batch) = match reached {
             Ok(reached) => reached,
             Err(error) => {
                 // A process without a GPU context is no reason to warn.
@@ -77,13 +109,21 @@ impl Mover for Gpu {
                 return outputs.push_back(Output::Declined(op, cause));
             }
         };
-        let (peer, context) = (op.peer, *lane.context());
-        let local = op.buffer.held_allocation().filter(|_| !in_progress);
-        self.run = local
-            .map(|local| Box::new(Run { peer, key: key.clone(), local, remote, context, route }));
-        let remote = remote.part((op.address - key.address()) as usize, op.buffer.len());
-        queue_pieces(lane, &op.buffer, 0, remote, op.kind.direction(), route);
-        lane.then(op.into_waiter(Path::GpuIpc, Some(in_use)), in_progress);
+        let start = (op.address - key.address()) as usize;
+        for (offset, own) in op.places() {
+            batch.copy(piece(own, remote.part(start + offset, own.len()), direction), None);
+        }
+        if op.offsets.is_empty() {
+            // Only a peer's access has a buffer that can be revoked.
+            let _ = queue_pieces(
+                &mut batch,
+                (&op.buffer, 0),
+                remote.part(start, op.buffer.len()),
+                direction,
+                None,
+            );
+        }
+        batch.then(op.into_waiter(Path::GpuIpc, Some(in_use)), links.pace.in_progress);
     }
 
     fn poll(&mut self, _: &mut Links, outputs: &mut Outputs) {
@@ -93,38 +133,6 @@ impl Mover for Gpu {
     fn forget(&mut self, links: &mut Links, peer: PeerId, _: &mut Outputs) {
         self.lanes.retire(links[peer].worker, None);
         self.exports.forget_peer(peer);
-        self.bounce.take_back(peer, None);
-    }
-}
-
-impl Gpu {
-    /// Queues an access at `offset` of the key's memory, if it belongs to the run.
-    #[inline]
-    pub(crate) fn extend_run(
-        &mut self,
-        (peer, token): (PeerId, Token),
-        kind: AccessKind,
-        buffer: &Buffer,
-        (key, offset): (&RemoteKey, usize),
-    ) -> Option<()> {
-        let run = self.run.as_deref().filter(|run| run.peer == peer && run.key.is(key))?;
-        let (own, remote) = (run.local.part(buffer)?, run.remote.get(offset, buffer.len())?);
-        (key.is_live()? && !matches!(kind, AccessKind::Atomic(_))).then_some(())?;
-        let lane = self.lanes.in_context(&run.context)?;
-        // A batch ends as one, so its first access keeps the peer's memory for all.
-        let _kept = (None, if lane.has_open_batch() { None } else { Some(key.enter()?) });
-        lane.copy(piece(own, remote, kind.direction()), run.route, None);
-        let (path, memory, len) = (Path::GpuIpc, buffer.kind(), own.len());
-        lane.then(Waiter::Accessed { peer, token, path, memory, len, _kept }, true);
-        Some(())
-    }
-
-    /// Gives `peer` some time to start the copies that it is asked for.
-    pub(crate) fn delegate(&mut self, peer: PeerId) {
-        self.pairs[peer].takeover_at = Some(clock::precise() + TAKEOVER);
-    }
-
-    pub(crate) fn is_left_to(&self, peer: PeerId) -> bool {
-        self.pairs[peer].takeover_at.is_some_and(|time| clock::precise() < time)
+        self.ring.forget_peer(peer);
     }
 }

@@ -1,6 +1,9 @@
-//! Copies that a GPU makes: to and from a peer's own buffer, through bounce buffers, and through the host.
+//! Copies that a GPU makes: to and from a peer's own buffer, through the device ring, and through the host.
 
 mod ipc;
 mod local;
+mod pair;
+mod ring;
 
 pub(crate) use local::Gpu;
+pub(crate) use ring::StandIn;

@@ -18,3 +18,9 @@ pub(crate) fn now() -> Millis {
 pub(crate) fn precise() -> Instant {
     Instant::now()
 }
+
+/// The next multiple of `period`, on which all the processes of a machine agree. Ranks that wait for each other then lose
+/// the time of a chore once, and not once for each rank.
+pub(crate) fn beat(now: u64, period: u64) -> u64 {
+    (now + 1).next_multiple_of(period)
+}

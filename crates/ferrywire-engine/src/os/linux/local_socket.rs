@@ -1,4 +1,4 @@
-//! Sockets between workers on one machine. They pass shared memory, ring doorbells, and tell of a peer's death.
+//! Sockets between workers on one machine. They pass shared memory, and tell of a peer's death.
 //! Their names are abstract, so they vanish with the process and are seen only in its network namespace.
 
 use std::io::{IoSlice, IoSliceMut};
@@ -85,12 +85,6 @@ impl LocalSocket {
         }
         let sent = net::sendmsg(&self.0, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
         sent.map(drop).map_err(|errno| Error::os("writing to the peer's local socket", errno))
-    }
-
-    /// Has the peer read [`Packet::Closed`] behind what has been sent. Receiving goes on.
-    pub(crate) fn shut_down(&self) {
-        // It fails only if the connection has ended already.
-        let _ = net::shutdown(&self.0, net::Shutdown::Write);
     }
 
     pub(crate) fn receive(&self, into: &mut [u8]) -> Packet {

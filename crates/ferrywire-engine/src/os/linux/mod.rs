@@ -2,6 +2,7 @@
 //! modules.
 
 pub(crate) mod clock;
+pub(crate) mod doorbell;
 pub(crate) mod local_socket;
 pub(crate) mod poller;
 pub(crate) mod process;

@@ -176,11 +176,6 @@ impl<S: AsFd> Watched<S> {
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT);
     }
 
-    /// Ends the watch.
-    pub(crate) fn suspend(&self) {
-        let _ = epoll::delete(&self.epoll, &**self);
-    }
-
     pub(crate) fn into_inner(mut self) -> S {
         let _ = epoll::delete(&self.epoll, &*self);
         self.socket.take().expect("only this call takes the socket")

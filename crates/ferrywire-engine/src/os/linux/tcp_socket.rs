@@ -57,11 +57,11 @@ impl TcpSocket {
     }
 
     pub(crate) fn local_address(&self) -> Result<SocketAddr> {
-        let address = self
-            .0
-            .local_addr()
-            .and_then(|at| at.as_socket().ok_or(io::ErrorKind::InvalidData.into()));
-        address.map(canonical).map_err(|error| Error::os("reading a socket's address", error))
+        readable(self.0.local_addr())
+    }
+
+    pub(crate) fn peer_address(&self) -> Result<SocketAddr> {
+        readable(self.0.peer_addr())
     }
 
     /// Loopback cannot be congested, and a default such as BBR adds 6% to its latency (tcp_lat_8).
@@ -185,4 +185,9 @@ fn outcome(doing: &'static str, result: io::Result<usize>) -> Result<Option<usiz
         Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EINTR)) => Ok(None),
         Err(error) => Err(Error::os(doing, error)),
     }
+}
+
+fn readable(address: io::Result<socket2::SockAddr>) -> Result<SocketAddr> {
+    let address = address.and_then(|at| at.as_socket().ok_or(io::ErrorKind::InvalidData.into()));
+    address.map(canonical).map_err(|error| Error::os("reading a socket's address", error))
 }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub(crate) use crate::os::linux::clock::Millis;
+pub(crate) use crate::os::linux::clock::{Millis, beat};
 
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 

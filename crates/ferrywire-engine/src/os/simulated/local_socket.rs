@@ -58,10 +58,6 @@ impl LocalSocket {
         })
     }
 
-    pub(crate) fn shut_down(&self) {
-        self.with_peer(|own, peer| (own.is_shut, peer.has_ended) = (true, true));
-    }
-
     pub(crate) fn receive(&self, into: &mut [u8]) -> Packet {
         preempt();
         let is_short = is_short();

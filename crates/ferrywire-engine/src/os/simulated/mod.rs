@@ -4,6 +4,7 @@
 //! `fastrand`, so one seed repeats a run. Shared memory is real.
 
 pub(crate) mod clock;
+pub(crate) mod doorbell;
 pub(crate) mod local_socket;
 pub(crate) mod poller;
 pub(crate) mod process;

@@ -106,10 +106,6 @@ impl<S> Watched<S> {
         self.watch.change((None, false));
     }
 
-    pub(crate) fn suspend(&self) {
-        self.watch.watches.lock().remove(&self.watch.index);
-    }
-
     pub(crate) fn into_inner(self) -> S {
         self.socket
     }

@@ -10,7 +10,7 @@ use crate::span::Span;
 
 pub(super) struct Process {
     is_alive: bool,
-    /// Whether others may copy to and from its memory.
+    /// Whether others may copy to and from its memory. Half of the rest also hide their descriptors.
     is_attachable: bool,
 }
 
@@ -44,8 +44,11 @@ pub(crate) fn id() -> i32 {
 }
 
 pub(crate) fn descriptor_path(pid: i32, descriptor: u64) -> String {
-    let is_alive = with(|kernel| kernel.processes[pid as usize].is_alive);
-    linux::descriptor_path(if is_alive { linux::id() } else { 0 }, descriptor)
+    let is_open = with(|kernel| {
+        let Process { is_alive, is_attachable } = kernel.processes[pid as usize];
+        is_alive && (is_attachable || pid % 2 == 0)
+    });
+    linux::descriptor_path(if is_open { linux::id() } else { 0 }, descriptor)
 }
 
 pub(crate) fn copy(

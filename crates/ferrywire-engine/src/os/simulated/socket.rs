@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Name {
     Worker(u64),
+    Doorbell(u64),
     Port(u16),
 }
 

@@ -76,6 +76,11 @@ impl TcpSocket {
         Ok((Ipv4Addr::LOCALHOST, self.0.0 as u16).into())
     }
 
+    pub(crate) fn peer_address(&self) -> Result<SocketAddr> {
+        let peer = with(|kernel| kernel.sockets[self.0.0].peer).ok_or(Error::PEER_GONE)?;
+        Ok((Ipv4Addr::LOCALHOST, peer as u16).into())
+    }
+
     pub(crate) fn simplify_on_loopback(&self) {}
 
     pub(crate) fn keep_alive(&self, _: Duration) {}

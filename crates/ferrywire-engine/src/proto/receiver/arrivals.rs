@@ -9,12 +9,12 @@ use crate::memory::{Buffer, Region};
 use crate::mover::Waiter;
 use crate::policy::tuning::WORTH_PLACING;
 use crate::proto::credit::MAX_EAGER;
-use crate::proto::event::Event;
+use crate::proto::event::{Completion, Event};
 use crate::proto::io::{Io, Notify, Step};
 use crate::proto::store::{Body, Held};
 use crate::report;
 use crate::span::Span;
-use crate::wire::{Exposure, Frame};
+use crate::wire::Frame;
 
 const OVERRUN: Error = Error::protocol("the peer sent more bytes than it announced");
 const NO_MEMORY: Error =
@@ -110,22 +110,21 @@ impl Receiver {
         Some(held)
     }
 
-    /// Copies a waiting message out of the store, if that is all that receiving it takes. Returns its tag and length.
+    /// Copies a waiting message out of the store, if that is all that receiving it takes.
     #[inline(never)]
     pub(crate) fn take_whole(
         &mut self,
         io: &mut Io,
         id: MessageId,
-        into: Span,
-    ) -> Option<(u64, usize)> {
-        let held =
-            self.store.get_mut(id).filter(|held| held.send == 0 && held.len <= into.len())?;
-        into.write(held.whole()?);
+        into: &Buffer,
+    ) -> Option<Completion> {
+        let held = self.store.get_mut(id).filter(|held| held.send == 0)?;
+        let result = io.write_whole(into, held.whole()?)?;
         let Held { tag, len, body: Body::Eager(bytes), .. } = self.take_held(io, id)? else {
             return None;
         };
         self.store.recycle(bytes);
-        Some((tag, len))
+        Some(Completion { result, ..Completion::whole(tag, len) })
     }
 
     pub(crate) fn on_withdraw(&mut self, io: &mut Io, peer: PeerId, send: u64, ticket: u32) {
@@ -152,16 +151,59 @@ impl Receiver {
         let receive = &mut self.receives[id];
         (receive.peer, receive.sent, receive.send, receive.asked_by) = (peer, len, send, None);
         receive.len = len.min(receive.buffer.len() - receive.base);
-        let Some(&shown) = source else { return };
-        let (source, (tried, failed, shared, pins, pull)) =
-            (shown.usable_by(receive.buffer.vendor()), Default::default());
-        receive.transfer = Some(Box::new(Transfer { source, tried, failed, shared, pins, pull }));
+        io.name_gpu(peer, &receive.buffer);
+        let Some(&source) = source else { return };
+        let (tried, failed, shared, pins, pull) = Default::default();
+        let is_on_gpu = source.gpu().is_some() || receive.buffer.gpu().is_some();
+        self.transfers[usize::from(is_on_gpu)] += 1;
+        receive.transfer = Some(Box::new(Transfer {
+            source,
+            tried,
+            is_on_gpu,
+            failed,
+            shared,
+            pins,
+            pull,
+            ring: None,
+        }));
         io.steps.push_back(Step::Plan(id));
-        if matches!((shown, source), (Exposure::Gpu { .. }, Exposure::Hidden))
-            && !std::mem::replace(&mut io.movers.gpu.pairs[peer].is_foreign, true)
+    }
+
+    /// The payload of a brief offer that its sender has recalled.
+    pub(crate) fn on_recalled(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        (send, ticket): (u64, u32),
+        payload: Result<&[u8]>,
+    ) -> Result<()> {
+        io.links.ticket(peer, ticket).into_iter().for_each(|ticket| ticket.clear(send));
+        payload.into_iter().for_each(|bytes| self.owe(io, peer, 1, bytes.len()));
+        let is_whole =
+            |len| if payload.is_ok_and(|bytes| bytes.len() != len) { Err(OVERRUN) } else { Ok(()) };
+        if let Some(id) =
+            self.inboxes[peer].recalled.remove(&send).filter(|&id| self.receives.contains_key(id))
         {
-            io.answer(peer, Frame::Foreign);
+            let receive = &mut self.receives[id];
+            is_whole(receive.sent)?;
+            receive
+                .transfer
+                .take()
+                .into_iter()
+                .for_each(|at| self.transfers[usize::from(at.is_on_gpu)] -= 1);
+            match payload {
+                Ok(bytes) => self.land(io, id, bytes),
+                Err(error) => self.abort(io, id, Err(error)),
+            }
+        } else if let Some(id) = self.inboxes[peer].unanswered.remove(&send)
+            && let Some(held) = self.store.get_mut(id)
+        {
+            is_whole(held.len)?;
+            (held.body, held.send) =
+                (payload.map_or_else(Body::Lost, |bytes| Body::Eager(bytes.into())), 0);
+            self.store.charge(id, payload.map_or(0, <[u8]>::len));
         }
+        Ok(())
     }
 
     /// The name under which `peer` is to answer a get or atomic of `endpoint`'s.
@@ -189,6 +231,24 @@ impl Receiver {
         }
         self.meet(io, id, arrival);
         Ok(Sink::Receive(id))
+    }
+
+    /// The answer to an atomic.
+    pub(crate) fn on_fetched(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        word: u64,
+        old: u64,
+    ) -> Result<()> {
+        let Some(id) = self.named(peer, word) else { return Ok(()) };
+        let (receive, old) = (&mut self.receives[id], old.to_le_bytes());
+        let old = old.get(..receive.buffer.len()).filter(|_| receive.asked_by.take().is_some());
+        let old =
+            old.ok_or(Error::protocol("the peer answered an atomic that was not asked for"))?;
+        (receive.sent, receive.len) = (old.len(), old.len());
+        self.land(io, id, old);
+        Ok(())
     }
 
     /// Gives a waiting message to `receive`, however much of it has arrived.
@@ -287,10 +347,16 @@ impl Receiver {
     /// The end of a payload whose bytes are not the sender's.
     #[cold]
     pub(crate) fn on_void(&mut self, io: &mut Io, peer: PeerId, bytes: &[u8]) -> Result<()> {
-        if let Some((Sink::Receive(id), _)) = self.inboxes[peer].inbound {
-            self.abort(io, id, Err(Error::REVOKED));
+        let error = if bytes.is_empty() { Error::CANCELED } else { Error::REVOKED };
+        match self.inboxes[peer].inbound.take() {
+            Some((Sink::Receive(id), _)) => self.abort(io, id, Err(error)),
+            Some((Sink::Held(id, endpoint), _)) => {
+                self.store.get_mut(id).into_iter().for_each(|held| held.body = Body::Lost(error));
+                io.steps.extend(endpoint.map(Step::Stream));
+            }
+            _ => {}
         }
-        self.on_payload(io, peer, bytes)
+        Ok(())
     }
 
     pub(crate) fn is_amid_payload(&self, peer: PeerId) -> bool {
@@ -329,15 +395,24 @@ impl Receiver {
 
     /// Puts the next bytes of its message into a receive's buffer, as far as they fit.
     pub(crate) fn land(&mut self, io: &mut Io, id: ReceiveId, bytes: &[u8]) {
-        let Some(Receive { buffer, life, base, len, cursor, .. }) = self.open(id) else { return };
+        let Some(Receive { peer, buffer, life, base, len, cursor, .. }) =
+            self.receives.get_mut(id).filter(|at| !at.life.is_over())
+        else {
+            return;
+        };
         let fitting = &bytes[..bytes.len().min(len.saturating_sub(*cursor))];
         let offset = *base + *cursor.min(len);
-        let written = match buffer.gpu() {
-            Some(_) => io
+        let written = match (buffer.generic(), buffer.gpu()) {
+            // A frame's end is where a piece was packed, and a network link may have cut it anywhere.
+            (Some(generic), _) => {
+                let is_cut = matches!(self.inboxes[*peer].inbound, Some((Sink::Receive(at), 1..)) if at == id);
+                io.unpack(generic, fitting, is_cut && io.links[*peer].capabilities.is_remote())
+            }
+            (_, Some(_)) => io
                 .movers
                 .gpu
                 .upload(&io.links, (buffer, offset), fitting, || Waiter::Uploaded(id, life.lend())),
-            None => buffer.enter().map(|_entered| buffer.write(offset, fitting)),
+            _ => buffer.enter().map(|_entered| buffer.write(offset, fitting)),
         };
         match written {
             Ok(()) => self.landed(io, id, bytes.len()),

@@ -4,9 +4,10 @@ use hashbrown::HashMap;
 use slotmap::SlotMap;
 
 use crate::error::{Error, Result};
+use crate::gpu::Home;
 use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId, Token};
 use crate::kinds::Path;
-use crate::matching::Posted;
+use crate::matching::{Position, Posted};
 use crate::memory::{Buffer, Lease, Life};
 use crate::mover::{Pins, Tried};
 use crate::proto::credit::Debt;
@@ -25,6 +26,12 @@ pub(crate) struct Receiver {
     pub(super) inboxes: PerPeer<Inbox>,
     /// Transfers in which this side has copying to do.
     pub(crate) pulling: Vec<ReceiveId>,
+    /// How many transfers are in host memory, and how many involve a GPU. Their senders may be waiting for this side's next step.
+    pub(crate) transfers: [usize; 2],
+    /// The posted receives that are worth matching while the application is away, among some that have gone.
+    pub(super) awaited: Vec<Position>,
+    /// For how many more copies of host memory the worker counts as exchanging, because it has made one with sends in flight.
+    pub(super) exchanging: u8,
     /// Peers that were told that the store is full.
     pub(super) throttled: Vec<PeerId>,
 }
@@ -36,8 +43,8 @@ pub(super) struct Inbox {
     pub(super) inbound: Option<(Sink, usize)>,
     /// The peer's offers and synchronous messages that wait in the store, by its names for them.
     pub(super) unanswered: HashMap<u64, MessageId>,
-    /// Whether we had sends in flight when we last copied from its host memory.
-    pub(super) exchanging: bool,
+    /// The receives that have matched an offer too late, and await its payload.
+    pub(super) recalled: HashMap<u64, ReceiveId>,
 }
 
 /// A message's header, less its envelope.
@@ -99,12 +106,15 @@ pub(crate) struct Receive {
 pub(super) struct Transfer {
     pub(super) source: Exposure,
     pub(super) tried: Tried,
+    pub(super) is_on_gpu: bool,
     /// Whether this attempt has failed, so that another begins once both sides have stopped.
     pub(super) failed: bool,
     /// The sender's, while it may be writing to the buffer.
     pub(super) shared: Option<Lease>,
     pub(super) pins: Pins,
     pub(super) pull: Option<Pull>,
+    /// The sender's ring, if this attempt goes through one.
+    pub(super) ring: Option<Home>,
 }
 
 /// This side's part in a copy: the chunks that it can claim, or everything from `cursor` on if it has no share in a claim.
@@ -119,6 +129,10 @@ impl Receive {
     /// One that has not been told of its message, which is to begin at `base`.
     pub(crate) fn new(buffer: Buffer, base: usize, notify: Notify) -> Self {
         Self { buffer, base, notify, ..Self::default() }
+    }
+
+    pub(super) fn ring(&self) -> Option<Home> {
+        self.transfer.as_ref()?.ring
     }
 
     pub(super) fn is_shared(&self) -> bool {
@@ -167,15 +181,24 @@ impl Receiver {
     pub(crate) fn fail(&mut self, io: &mut Io, peer: PeerId, error: Error, drains: bool) {
         // A receive that only waits for its own GPU copies has all its bytes.
         // A put that comes through the link may be complete for its sender, and nobody here waits for it.
-        let goes_on =
-            |at: &Receive| drains && matches!(at.notify, Notify::Put) && at.path.is_none();
+        // So may a message that was recalled.
+        let is_recalled =
+            |at: &Receive| at.transfer.as_ref().is_some_and(|at| at.source.recall_ticket() != 0);
+        let goes_on = |at: &Receive| {
+            drains && (is_recalled(at) || (matches!(at.notify, Notify::Put) && at.path.is_none()))
+        };
         for id in self.from(peer, |at| at.is_shared() || !(at.life.is_over() || goes_on(at))) {
             // A NIC's writes have stopped with its rails.
             let end = if io.links[peer].may_write_here() { Self::end } else { Self::abort };
             end(self, io, id, Err(error));
         }
         for held in self.store.iter_mut().filter(|held| held.peer == peer) {
-            if !matches!(held.body, Body::Eager(_) if drains || held.whole().is_some()) {
+            let may_come = match &held.body {
+                Body::Eager(_) => drains || held.whole().is_some(),
+                Body::Offer(source) => drains && source.recall_ticket() != 0,
+                _ => false,
+            };
+            if !may_come {
                 held.body = Body::Lost(error);
             }
         }
@@ -212,7 +235,7 @@ impl Receiver {
         let Receive { peer, transfer, cursor, len, .. } = &mut self.receives[id];
         let pull = transfer.as_mut().and_then(|transfer| transfer.pull.as_mut());
         let Some((pull, peer)) = pull.zip(io.links.peers.get(*peer)) else { return };
-        let rest = peer.next_chunk(&mut pull.share, &mut pull.cursor, (*len, Path::Cma), End::All);
+        let rest = peer.next_chunk(&mut pull.share, &mut pull.cursor, (*len, *len), End::All);
         *cursor = (*len).min(*cursor + rest.map_or(0, |range| range.len()));
         if cursor == len {
             self.end_attempt(io, id);
@@ -246,13 +269,19 @@ impl Receiver {
                 return io.answer_then(receive.peer, &Frame::Done { send, result, path }, after);
             }
             if let (Notify::Access(_), Ok(())) = (receive.notify, result) {
-                peer.ledger.count(path, receive.buffer.kind(), receive.len);
+                peer.ledger.count_many(
+                    path,
+                    receive.buffer.kind(),
+                    (receive.buffer.operations(), receive.len),
+                );
             }
         }
-        let Some(Receive { peer, buffer, notify, tag, sent, len, .. }) = self.receives.remove(id)
+        let Some(Receive { peer, buffer, notify, tag, sent, len, transfer, .. }) =
+            self.receives.remove(id)
         else {
             return;
         };
+        transfer.into_iter().for_each(|at| self.transfers[usize::from(at.is_on_gpu)] -= 1);
         match notify {
             Notify::Stream(endpoint) => {
                 return io.steps.push_back(Step::StreamFilled(

@@ -3,14 +3,41 @@
 use super::receives::{Arrival, PostedReceive, Receive, Receiver, Sink};
 use crate::ids::{MessageId, PeerId, Token};
 use crate::memory::Buffer;
+use crate::policy::tuning::WORTH_OVERLAPPING;
 use crate::proto::event::{Completion, Op, Probed};
 use crate::proto::io::{Io, Notify};
 use crate::proto::store::{Body, Held};
+use crate::span::Span;
 
 impl Receiver {
     #[inline(always)]
     pub(crate) fn post(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Op {
         Op::Posted(self.posted.post(tag, mask, PostedReceive { buffer, token }))
+    }
+
+    /// The same for a buffer that may be long.
+    pub(crate) fn post_any(&mut self, tag: u64, mask: u64, buffer: Buffer, token: Token) -> Op {
+        let is_long = buffer.len() >= WORTH_OVERLAPPING;
+        let position = self.posted.post(tag, mask, PostedReceive { buffer, token });
+        if is_long {
+            // Those that have gone are swept out whenever the list is full.
+            if self.awaited.len() == self.awaited.capacity() {
+                self.awaited.retain(|&position| self.posted.get(position).is_some());
+                self.awaited.reserve(self.awaited.len());
+            }
+            self.awaited.push(position);
+        }
+        Op::Posted(position)
+    }
+
+    /// Whether a transfer is under way, or a long receive was still posted at the last [`Self::forget_matched`].
+    #[inline]
+    pub(crate) fn expects_payloads(&self) -> bool {
+        self.awaited.len() | self.transfers[0] | self.transfers[1] != 0
+    }
+
+    pub(crate) fn forget_matched(&mut self) {
+        while self.awaited.pop_if(|last| self.posted.get(*last).is_none()).is_some() {}
     }
 
     /// The oldest waiting message that fits and has not been taken back. If it is to be `claimed`, it no longer can be,
@@ -40,19 +67,21 @@ impl Receiver {
     pub(crate) fn on_tag(&mut self, io: &mut Io, peer: PeerId, tag: u64, payload: &[u8]) {
         let len = payload.len();
         self.owe(io, peer, 1, len);
-        if let Some((into, token)) = self.posted.take_if(tag, |receive| receive.place(len)) {
-            into.write(payload);
-            return io.events.complete(token, Completion::whole(tag, len));
-        }
-        match self.route_tag(io, &Arrival { peer, len, send: 0, source: None }, tag, 0) {
-            Sink::Receive(id) => self.land(io, id, payload),
-            Sink::Held(id, _) => {
-                if let Some(Held { body: Body::Eager(bytes), .. }) = self.store.get_mut(id) {
-                    bytes.extend_from_slice(payload);
-                }
-            }
-            _ => {}
-        }
+        let Some(PostedReceive { buffer, token }) =
+            self.posted.find(tag).and_then(|at| self.posted.remove(at))
+        else {
+            let mut bytes = self.store.buffer(len);
+            Span::refill(&mut bytes, payload);
+            let (send, ticket, position, body) = (0, 0, None, Body::Eager(bytes));
+            self.store.insert(Held { peer, tag, len, send, ticket, position, body }, true);
+            return;
+        };
+        let Some(result) = io.write_whole(&buffer, payload) else {
+            let receive = Receive { tag, ..Receive::new(buffer, 0, Notify::Application(token)) };
+            let id = self.begin(io, receive, &Arrival { peer, len, send: 0, source: None });
+            return self.land(io, id, payload);
+        };
+        io.events.complete(token, Completion { result, ..Completion::whole(tag, len) });
     }
 
     pub(crate) fn route_tag(

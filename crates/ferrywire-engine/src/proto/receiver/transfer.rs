@@ -3,12 +3,13 @@
 //! A plan that fails, even half way, costs only time: when both sides have stopped, the receiver starts again with the
 //! next. The last is to stream through the link, which works for any memory.
 
-use super::receives::{Pull, Receive, Receiver, Sink};
+use super::receives::{Pull, Receive, Receiver, Sink, Transfer};
 use crate::error::{Error, Result};
+use crate::gpu::Home;
 use crate::ids::{Id, PeerId, ReceiveId, SendId};
-use crate::kinds::{Access, Direction, Path};
+use crate::kinds::{Direction, Path};
 use crate::mover::{Copying, Crossing, Waiter};
-use crate::policy::tuning::BYTES_PER_TURN;
+use crate::policy::tuning::EXCHANGING;
 use crate::policy::{Plan, Reach, Situation, choose, chunk_of};
 use crate::proto::io::{Io, Step};
 use crate::proto::sender::Sender;
@@ -18,6 +19,9 @@ use crate::wire::{Exposure, Frame, Method};
 impl Receiver {
     /// Starts the best plan that has not failed.
     pub(crate) fn plan(&mut self, io: &mut Io, id: ReceiveId, sender: &mut Sender) {
+        if !self.redeem(io, id) {
+            return;
+        }
         let Some(receive) = self.open(id) else { return };
         let (peer, part) = (receive.peer, receive.buffer.part(receive.base, receive.len));
         let usable = io.links.sound(peer).and_then(|_| part.buffer.check(part.offset, part.len));
@@ -32,13 +36,32 @@ impl Receiver {
         }
         // The application is probably posting an exchange, and has not got to its sends. Copying at once would keep those
         // from the peer, and the two cores would take turns.
-        let expects_sends = self.inboxes[peer].exchanging && !io.links.pace.in_progress;
-        let (plan, path) = self.attempt(io, id, expects_sends || sender.len() != 0);
+        let expects_sends = self.exchanging != 0 && !io.links.pace.in_progress;
+        let (plan, path) = self.attempt(io, id, self.exchanging != 0 || sender.len() != 0);
         // A split waits until the frames behind this one are answered too, so that the sender is never short of work.
-        let waits = plan == Plan::Split || (path == Some(Path::Cma) && expects_sends);
-        if waits || self.pull(io, id, sender.len() != 0) {
+        let waits = plan == Plan::Split
+            || (path == Some(Path::Cma) && (expects_sends || io.links.pace.unattended));
+        if waits || self.pull(io, id, sender.len() != 0, &mut 0) {
             self.pulling.push(id);
         }
+    }
+
+    /// Keeps the sender from recalling an offer. False if it has, and the payload is on its way.
+    fn redeem(&mut self, io: &mut Io, id: ReceiveId) -> bool {
+        let Some(Receive { peer, send, buffer, transfer: Some(transfer), .. }) =
+            self.receives.get_mut(id)
+        else {
+            return true;
+        };
+        if let Exposure::Gpu { at } = &mut transfer.source {
+            if io.links.ticket(*peer, at.ticket).is_some_and(|ticket| !ticket.redeem(*send)) {
+                self.inboxes[*peer].recalled.insert(std::mem::take(send), id);
+                return false;
+            }
+            at.ticket = 0;
+        }
+        transfer.source = transfer.source.usable_by(buffer.vendor());
+        true
     }
 
     /// Chooses a plan, and asks the sender for its part.
@@ -47,13 +70,10 @@ impl Receiver {
         let transfer = receive.transfer.as_mut().expect("only an offer is planned");
         let (peer, len, part) =
             (receive.peer, receive.len, receive.buffer.part(receive.base, receive.len));
-        let sink = match transfer.source {
-            // Such a sender cannot copy into a GPU, and an export that is not used can still pin memory.
-            Exposure::Host { pinned: None, .. } if part.buffer.gpu().is_some() => Exposure::Hidden,
-            Exposure::Nic { .. } if transfer.tried.write => Exposure::Hidden,
-            Exposure::Hidden => Exposure::Hidden,
-            _ => io.expose(peer, part, (Access::WRITE, &mut transfer.pins)),
-        };
+        let access =
+            io.movers.access_for(&io.links, peer, &transfer.source, part.buffer, transfer.tried);
+        let sink = access
+            .map_or(Exposure::Hidden, |access| io.expose(peer, part, (access, &mut transfer.pins)));
         let at =
             io.movers.situation(&io.links, peer, (transfer.source, sink), part, transfer.tried);
         let choice = choose(&Situation { is_sending, ..at });
@@ -66,12 +86,13 @@ impl Receiver {
             plan = if share.is_some() { plan } else { Plan::Pull };
         }
         if plan == Plan::Delegate {
-            io.movers.gpu.delegate(peer);
+            io.movers.gpu.pairs[peer].delegate();
         }
         let method = match plan {
             Plan::Pull => None,
             Plan::Stream => Some(Method::Stream),
             Plan::Bounce => Some(Method::Bounce),
+            Plan::Stage => Some(Method::Stage),
             _ => Some(Method::Write { sink, claim: share.as_ref().map(|share| share.claim) }),
         };
         if let Some(method) = method {
@@ -80,8 +101,19 @@ impl Receiver {
         let pull = Pull { share, cursor: 0, delegated: plan == Plan::Delegate };
         transfer.pull = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate).then_some(pull);
         transfer.shared = matches!(method, Some(Method::Write { .. })).then(|| receive.life.lend());
+        transfer.ring = match plan {
+            Plan::Bounce => Some(Home::Device),
+            Plan::Stage => Some(Home::Host),
+            _ => None,
+        };
         (transfer.failed, receive.cursor, receive.path) = (false, 0, choice.path);
         if plan == Plan::Stream {
+            if let (Exposure::Host { pinned: None, .. }, Some(_)) =
+                (transfer.source, receive.buffer.gpu())
+            {
+                let cause = "the peer's buffer is pageable host memory, which no GPU can reach";
+                io.links[peer].ledger.pass_over(Path::GpuIpc, cause, receive.buffer.operations());
+            }
             // The sender completes when it has written the last byte, and needs no `Done`.
             receive.send = 0;
         }
@@ -90,25 +122,28 @@ impl Receiver {
 
     /// Gives each transfer in which this side has copying to do one turn.
     pub(crate) fn advance_pulls(&mut self, io: &mut Io, is_sending: bool) {
-        let mut pulling = std::mem::take(&mut self.pulling);
-        pulling.retain(|&id| self.pull(io, id, is_sending));
+        let (mut pulling, mut copied) = (std::mem::take(&mut self.pulling), 0);
+        pulling.retain(|&id| {
+            // The service thread gives way after each chunk.
+            copied *= usize::from(io.links.pace.unattended);
+            self.pull(io, id, is_sending, &mut copied)
+        });
         self.pulling = pulling;
     }
 
-    /// Copies for one turn. True if more may be left.
-    fn pull(&mut self, io: &mut Io, id: ReceiveId, is_sending: bool) -> bool {
-        let mut copied = 0;
-        while copied < BYTES_PER_TURN {
+    /// Copies for one turn, in which the processor has `copied` so many bytes. True if more may be left.
+    fn pull(&mut self, io: &mut Io, id: ReceiveId, is_sending: bool, copied: &mut usize) -> bool {
+        while *copied < io.links.pace.most_copied(Path::Cma) {
             let Some(receive) = self.open(id) else { return false };
             let Some(transfer) = receive.transfer.as_deref_mut() else { return false };
             let (peer, remote, Some(pull)) = (receive.peer, &transfer.source, &mut transfer.pull)
             else {
                 return false;
             };
-            if pull.delegated && io.movers.gpu.is_left_to(peer) {
+            if pull.delegated && io.movers.gpu.pairs[peer].is_left_to_peer() {
                 return true;
             }
-            let whole = (receive.len, remote.path());
+            let whole = (receive.len, io.links.pace.most_copied(remote.path()));
             let Some(range) =
                 io.links[peer].next_chunk(&mut pull.share, &mut pull.cursor, whole, End::Front)
             else {
@@ -120,10 +155,11 @@ impl Receiver {
             let waiter = &mut || Waiter::Pulled(id, range.len(), receive.life.lend());
             let copying = io.movers.copy(&mut io.links, &crossing, waiter);
             if copying != Ok(Copying::Started) {
-                self.inboxes[peer].exchanging = is_sending;
+                self.exchanging =
+                    if is_sending { EXCHANGING } else { self.exchanging.saturating_sub(1) };
                 self.on_pulled(io, id, range.len(), copying.map(drop));
             }
-            copied += range.len();
+            *copied += if copying == Ok(Copying::Started) { 0 } else { range.len() };
         }
         true
     }
@@ -158,19 +194,18 @@ impl Receiver {
     ) -> Result<()> {
         let id = self.named(peer, word).unwrap_or_default();
         match (*frame, self.receives.get(id).map(|at| (at, at.life.is_over()))) {
-            (Frame::Data { len, .. }, Some((at, false)))
-                if at.transfer.is_none() || at.path.is_some() || len > at.len - at.cursor =>
-            {
-                return Err(Error::protocol("the peer sent data that was not asked for"));
-            }
             (Frame::Data { len, .. }, _) => {
+                self.check_data(id, len)?;
                 self.begin_payload(io, peer, Sink::Receive(id), len, rest)?
             }
             (Frame::Wrote { len, written, .. }, Some(_)) => self.on_wrote(io, id, len, written)?,
             (Frame::Bounced { len, slot, buffer, .. }, Some((at, false)))
-                if at.path == Some(Path::GpuBounce) =>
+                if buffer
+                    .gpu()
+                    .and_then(|ring| ring.export)
+                    .is_some_and(|ring| at.ring() == Some(Home::of(&ring))) =>
             {
-                if len > at.len - at.cursor || buffer.path() != Path::GpuIpc {
+                if len > at.len - at.cursor {
                     return Err(Error::protocol("the peer bounced bytes that were not asked for"));
                 }
                 self.bounce_out(io, id, len, slot, &buffer);
@@ -184,6 +219,27 @@ impl Receiver {
         Ok(())
     }
 
+    pub(crate) fn on_piece(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        word: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let id = self.named(peer, word).unwrap_or_default();
+        self.check_data(id, bytes.len()).map(|()| self.land(io, id, bytes))
+    }
+
+    fn check_data(&mut self, id: ReceiveId, len: usize) -> Result<()> {
+        let is_streamed =
+            |at: &Receive| at.transfer.is_some() && at.path.is_none() && at.ring().is_none();
+        let is_asked_for =
+            self.open(id).is_none_or(|at| is_streamed(at) && len <= at.len - at.cursor);
+        is_asked_for
+            .then_some(())
+            .ok_or(Error::protocol("the peer sent data that was not asked for"))
+    }
+
     fn on_wrote(&mut self, io: &mut Io, id: ReceiveId, len: usize, written: bool) -> Result<()> {
         let receive = &mut self.receives[id];
         let transfer =
@@ -192,8 +248,8 @@ impl Receiver {
             io.movers.note_peer_failure(&io.links, receive.peer, receive.path);
         }
         if transfer.shared.is_none() {
-            if receive.path == Some(Path::GpuBounce) && !written {
-                transfer.tried.bounce = true;
+            if let (Some(ring), false) = (transfer.ring, written) {
+                transfer.tried.note_ring(ring);
                 io.steps.push_back(Step::Plan(id));
             }
             return Ok(());
@@ -228,7 +284,7 @@ impl Receiver {
         }
     }
 
-    /// The next `len` bytes wait in the sender's device buffer, because neither side's own can be exported.
+    /// The next `len` bytes wait in the sender's ring.
     fn bounce_out(&mut self, io: &mut Io, id: ReceiveId, len: usize, slot: u32, remote: &Exposure) {
         let Receive { peer, buffer, life, base, cursor, transfer, .. } = &mut self.receives[id];
         let (peer, local) = (*peer, buffer.part(*base + *cursor, len));
@@ -237,13 +293,15 @@ impl Receiver {
         let Err(error) = io.movers.copy(&mut io.links, &crossing, waiter) else {
             return self.landed(io, id, len);
         };
-        transfer.iter_mut().for_each(|transfer| transfer.tried.bounce = true);
-        io.movers.note_failure(&io.links, peer, Path::GpuBounce, error);
+        if let Some(Transfer { tried, ring: Some(ring), .. }) = transfer.as_deref_mut() {
+            tried.note_ring(*ring);
+            io.movers.note_ring_failure(&io.links, peer, *ring, error);
+        }
         io.answer(peer, Frame::Returned { slot });
         io.steps.push_back(Step::Plan(id));
     }
 
-    /// Gives a bounce buffer back, and answers whether its bytes were still good.
+    /// Gives a slot of the ring back, and answers whether its bytes were still good.
     pub(crate) fn on_bounced_out(&mut self, io: &mut Io, id: ReceiveId, slot: u32) -> Result<()> {
         let result = self.check_source(io, id);
         io.answer(self.receives[id].peer, Frame::Returned { slot });

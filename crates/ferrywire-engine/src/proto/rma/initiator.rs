@@ -6,23 +6,28 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use slotmap::SlotMap;
 
+use super::lists::{List, Listed, Lists};
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, FlushId, PeerId, PerPeer, Token};
+use crate::ids::{Asker, EndpointId, FlushId, ListId, PeerId, PerPeer, Token};
 use crate::kinds::MemoryKind;
 use crate::memory::Buffer;
 use crate::mover::{AccessKind, AccessOp, access_mapped};
 use crate::policy::Reach;
+use crate::policy::tuning::LONG_COPY;
 use crate::proto::event::Completion;
 use crate::proto::io::{After, Io, Notify};
 use crate::proto::receiver::{Receive, Receiver};
 use crate::proto::sender::{Message, Outgoing, Sender};
-use crate::wire::{Envelope, Frame};
+use crate::wire::{Envelope, Exposure, Frame, encode_places};
 
 #[derive(Default)]
 pub(crate) struct Initiator {
     peers: PerPeer<Accesses>,
     /// For each flush: the peers still to answer, the result so far, and whom to tell.
     flushes: SlotMap<FlushId, (usize, Result<()>, Token)>,
+    pub(crate) lists: Lists,
+    /// The calls of each list that has been issued.
+    listed: SlotMap<ListId, Vec<Token>>,
     /// Peers with accesses since the last fence.
     unfenced: Vec<PeerId>,
     /// Accesses and barriers that have not ended, to any peer.
@@ -43,6 +48,8 @@ struct Accesses {
     /// The first that failed since the last flush.
     error: Option<Error>,
     unfenced: bool,
+    /// Its service port, once it has had to make an access.
+    port: u64,
     /// Whether a close waits for the queue to empty.
     is_closing: bool,
 }
@@ -65,17 +72,72 @@ impl Initiator {
         self.peers[peer].outstanding != 0
     }
 
-    /// Counts an access that begins, and may be ended with [`Self::done`] once it has been issued.
+    /// Whether the peer owes an answer to an access, or to a flush of some.
+    pub(crate) fn awaits(&self, peer: PeerId) -> bool {
+        self.has_outstanding(peer) || self.peers[peer].awaits_flushed
+    }
+
+    /// Adds a call that has been checked, and that no barrier holds back, to a list if that is worth it. A lone access
+    /// starts at once.
+    pub(crate) fn gather(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        call: Listed,
+        buffer: &Buffer,
+    ) -> bool {
+        let Some(location) = buffer.location().filter(|at| at.covers(call.local)) else {
+            return false;
+        };
+        let capabilities = &io.links[peer].capabilities;
+        let is_worth_it = match call.key.key().exposure {
+            _ if matches!(call.kind, AccessKind::Atomic(_)) || call.local.len() > LONG_COPY => {
+                false
+            }
+            Exposure::Gpu { .. } if capabilities.is_near(true) => true,
+            _ if !location.kind.on_gpu() || capabilities.reach == Reach::Nic => false,
+            Exposure::Host { pinned: Some(_), .. } if capabilities.is_near(true) => true,
+            // Puts that must be staged anyway stream through the link with no round trip.
+            _ => call.kind == AccessKind::Get,
+        };
+        let gathers = is_worth_it && (self.has_outstanding(peer) || !self.lists.is_empty());
+        if gathers && let Some(due) = self.lists.add(call, peer, location) {
+            self.issue_list(io, due);
+        }
+        gathers
+    }
+
+    /// Starts what has been gathered. It comes before every barrier and every turn.
     #[inline]
-    pub(crate) fn count(&mut self, peer: PeerId, is_issued: bool) {
-        let accesses = &mut self.peers[peer];
-        self.unfenced.extend((!std::mem::replace(&mut accesses.unfenced, true)).then_some(peer));
-        accesses.outstanding += usize::from(is_issued);
-        self.in_hand += 1;
+    pub(crate) fn issue_lists(&mut self, io: &mut Io) {
+        if !self.lists.is_empty() {
+            self.lists.take().into_iter().for_each(|list| self.issue_list(io, list));
+        }
+    }
+
+    fn issue_list(&mut self, io: &mut Io, list: List) {
+        let List { kind, peer, endpoint, key, location, pieces, offsets, tokens, .. } = list;
+        let (buffer, asker) =
+            (Buffer::list(Some(location), pieces), Asker::List(self.listed.insert(tokens)));
+        self.start(
+            io,
+            AccessOp {
+                kind,
+                peer,
+                endpoint,
+                buffer,
+                address: key.address(),
+                offsets: offsets.into(),
+                key,
+                asker,
+            },
+        );
     }
 
     pub(crate) fn start(&mut self, io: &mut Io, op: AccessOp) {
-        self.count(op.peer, false);
+        let is_first = !std::mem::replace(&mut self.peers[op.peer].unfenced, true);
+        self.unfenced.extend(is_first.then_some(op.peer));
+        self.in_hand += 1;
         if self.is_clear(op.peer) {
             self.issue(io, op)
         } else {
@@ -97,7 +159,7 @@ impl Initiator {
         match revoked
             .or_else(|| access_mapped(&io.links[peer], op.kind, &op.buffer, (&op.key, offset)))
         {
-            Some(result) => self.done(io, peer, op.token, result),
+            Some(result) => self.done(io, peer, op.asker, result),
             None => io.movers.access(&mut io.links, op),
         }
     }
@@ -110,32 +172,40 @@ impl Initiator {
         receiver: &mut Receiver,
         op: AccessOp,
     ) {
-        let AccessOp { kind, peer, endpoint, buffer, address, key, token } = op;
+        let list = encode_places(op.places().map(|(offset, span)| (offset, span.len())));
+        let AccessOp { kind, peer, endpoint, buffer, address, key, asker, .. } = op;
         if let Err(error) = io.links.sound(peer) {
-            return self.done(io, peer, token, Err(error));
+            return self.done(io, peer, asker, Err(error));
         }
         let (target, (len, _), notify) =
-            (key.target(address), kind.needs(&buffer), Notify::Access(token));
+            (key.target(address), kind.needs(&buffer), Notify::Access(asker));
         self.peers[peer].unconfirmed |= kind == AccessKind::Put || buffer.is_empty();
+        let on_gpu = buffer.gpu().is_some() || !matches!(key.key().exposure, Exposure::Host { .. });
+        let capabilities = &io.links[peer].capabilities;
+        if capabilities.reach == Reach::Host || (on_gpu && capabilities.is_near(true)) {
+            self.peers[peer].port = key.key().port;
+            io.movers.calls.expect(&mut io.links, peer, key.key().port);
+        }
         let mut reply =
             |buffer| receiver.await_reply(peer, endpoint, Receive::new(buffer, 0, notify));
         let frame = match kind {
             AccessKind::Put => {
-                let message =
-                    Message::new(peer, Some(endpoint), Envelope::Put { target }, buffer, notify);
-                let error = sender.start(io, message, &[]).err();
-                return error.into_iter().for_each(|error| self.done(io, peer, token, Err(error)));
+                let message = Message::new(
+                    peer,
+                    Some(endpoint),
+                    Envelope::Put { target, list_len: list.len() as u32 },
+                    buffer,
+                    notify,
+                );
+                let error = sender.start(io, message, &list).err();
+                return error.into_iter().for_each(|error| self.done(io, peer, asker, Err(error)));
             }
             AccessKind::Get => Frame::Get { target, len, receive: reply(buffer) },
             AccessKind::Atomic(atomic) if !buffer.is_empty() => {
                 Frame::Atomic { target, atomic, receive: reply(buffer) }
             }
             AccessKind::Atomic(atomic) => {
-                sender.enqueue(
-                    io,
-                    peer,
-                    Outgoing::Frame(Box::new(Frame::Atomic { target, atomic, receive: 0 })),
-                );
+                sender.send_frame(io, peer, Frame::Atomic { target, atomic, receive: 0 }, list);
                 // It completes as a put does: when it is on its way for good.
                 let after = After::Whole {
                     notify,
@@ -146,18 +216,29 @@ impl Initiator {
                 return sender.enqueue(io, peer, Outgoing::Mark(Box::new(after)));
             }
         };
-        sender.enqueue(io, peer, Outgoing::Frame(Box::new(frame)));
+        sender.send_frame(io, peer, frame, list);
     }
 
-    pub(crate) fn done(&mut self, io: &mut Io, peer: PeerId, token: Token, result: Result<()>) {
-        io.events.complete(token, Completion::of(result));
+    pub(crate) fn done(&mut self, io: &mut Io, peer: PeerId, asker: Asker, result: Result<()>) {
+        // A list is issued inside some other call than its own, which cannot report for it.
+        let is_late = io.links.pace.in_progress || matches!(asker, Asker::List(_));
+        self.complete(io, asker, result);
         self.in_hand -= 1;
         let Some(accesses) = self.peers.get_mut(peer) else { return };
         accesses.outstanding -= 1;
         // A program that frees its requests at once hears of a failure only through its next flush.
-        accesses.error = accesses.error.or(result.err().filter(|_| io.links.pace.in_progress));
+        accesses.error = accesses.error.or(result.err().filter(|_| is_late));
         if !accesses.queue.is_empty() {
             io.links.mark_busy(peer);
+        }
+    }
+
+    #[inline]
+    fn complete(&mut self, io: &mut Io, asker: Asker, result: Result<()>) {
+        let mut complete = |token| io.events.complete(token, Completion::of(result));
+        match asker {
+            Asker::One(token) => complete(token),
+            Asker::List(id) => self.listed.remove(id).into_iter().flatten().for_each(complete),
         }
     }
 
@@ -224,7 +305,8 @@ impl Initiator {
                 _ if at.barrier_sent || at.outstanding != 0 => break,
                 _ if at.unconfirmed => {
                     (at.unconfirmed, at.barrier_sent, at.awaits_flushed) = (false, true, true);
-                    sender.enqueue(io, peer, Outgoing::Frame(Box::new(Frame::Flush)));
+                    io.movers.calls.expect(&mut io.links, peer, at.port);
+                    sender.send_frame(io, peer, Frame::Flush, Vec::new());
                 }
                 Queued::Flush(_) if !sender.has_sent_all(io, peer) => {
                     at.barrier_sent = true;
@@ -300,7 +382,7 @@ impl Initiator {
         for queued in std::mem::take(&mut self.peers[peer].queue) {
             match queued {
                 Queued::Access(op) if endpoint.is_none_or(|named| named == op.endpoint) => {
-                    io.events.complete(op.token, Completion::of(Err(error)))
+                    self.complete(io, op.asker, Err(error))
                 }
                 Queued::Flush(id) if endpoint.is_none() => self.tell(io, id, Err(error)),
                 Queued::Fence if endpoint.is_none() => {}

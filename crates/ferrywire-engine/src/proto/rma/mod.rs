@@ -4,7 +4,9 @@
 //! travels as a message. Accesses are unordered among themselves; only fences and flushes order them.
 
 mod initiator;
+mod lists;
 mod target;
 
 pub(super) use initiator::Initiator;
+pub(crate) use lists::Listed;
 pub(super) use target::Target;

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Atomic};
 use crate::memory::{Buffer, Region};
 use crate::proto::io::{Io, Notify};
 use crate::proto::receiver::{Arrival, Receive, Receiver, Sink};
-use crate::proto::sender::{Message, Protocol, Sender};
+use crate::proto::sender::{Message, Sender};
 use crate::span::Span;
-use crate::wire::{Envelope, Frame, Target as Place};
+use crate::wire::{Envelope, Frame, Target as Place, decode_places};
 
 #[derive(Default)]
 pub(crate) struct Target {
@@ -44,12 +44,12 @@ impl Target {
         io: &mut Io,
         receiver: &mut Receiver,
         arrival: &Arrival,
-        at: Place,
+        (at, list): (Place, &[u8]),
     ) -> Sink {
         self.peers[arrival.peer].landing += 1;
-        match open(io, at, arrival.len, Access::WRITE) {
-            Ok((span, region)) => {
-                let receive = Receive::new(Buffer::registered(span, region), 0, Notify::Put);
+        match open_buffer(io, (at, list), arrival.len, Access::WRITE) {
+            Ok(buffer) => {
+                let receive = Receive::new(buffer, 0, Notify::Put);
                 Sink::Receive(receiver.begin(io, receive, arrival))
             }
             Err(error) => {
@@ -76,27 +76,33 @@ impl Target {
     }
 
     /// Answers a get, or makes an atomic.
-    pub(crate) fn serve(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, frame: &Frame) {
-        let (receive, protocol, answer) = match *frame {
+    pub(crate) fn serve(
+        &mut self,
+        io: &mut Io,
+        sender: &mut Sender,
+        peer: PeerId,
+        frame: &Frame,
+        list: &[u8],
+    ) {
+        let (receive, sent) = match *frame {
             Frame::Get { target, len, receive } => {
-                let opened = open(io, target, len, Access::READ);
-                (receive, Protocol::Auto, opened.map(|(span, at)| Buffer::registered(span, at)))
+                let reply = |buffer| {
+                    Message::new(peer, None, Envelope::Reply { receive }, buffer, Notify::Nobody)
+                };
+                let buffer = open_buffer(io, (target, list), len, Access::READ);
+                (receive, buffer.and_then(|buffer| sender.start(io, reply(buffer), &[]).map(drop)))
             }
             Frame::Atomic { target, atomic, receive: 0 } => {
                 let refused = update(io, target, atomic).err();
                 return self.peers[peer].refused = self.peers[peer].refused.or(refused);
             }
-            Frame::Atomic { target, atomic, receive } => {
-                let old = update(io, target, atomic).map(u64::to_le_bytes);
-                (receive, Protocol::Eager, old.map(|old| Buffer::owned(old[..atomic.width].into())))
-            }
+            Frame::Atomic { target, atomic, receive } => (
+                receive,
+                update(io, target, atomic)
+                    .map(|old| io.answer(peer, Frame::Fetched { receive, old })),
+            ),
             _ => return,
         };
-        let sent = answer.and_then(|buffer| {
-            let reply =
-                Message::new(peer, None, Envelope::Reply { receive }, buffer, Notify::Nobody);
-            sender.start(io, Message { protocol, ..reply }, &[])
-        });
         if let Err(error) = sent {
             io.answer(peer, Frame::Abort { receive, result: Err(error) });
         }
@@ -106,6 +112,28 @@ impl Target {
 fn open(io: &Io, at: Place, len: usize, wanted: Access) -> Result<(Span, Arc<Region>)> {
     let region = io.links.context.registry.find(at.slot).ok_or(Error::REVOKED)?;
     Ok((region.open(at, len, wanted)?, region))
+}
+
+/// The `len` bytes at `at`, or if there is a list, at its places.
+fn open_buffer(io: &Io, (at, list): (Place, &[u8]), len: usize, wanted: Access) -> Result<Buffer> {
+    if list.is_empty() {
+        return open(io, at, len, wanted).map(|(span, region)| Buffer::registered(span, region));
+    }
+    let ((_, region), mut total) = (open(io, at, 0, wanted)?, 0);
+    let pieces = decode_places(list).filter(|&(_, len)| len != 0).map(|(offset, len)| {
+        let span =
+            region.open(Place { address: at.address.wrapping_add(offset), ..at }, len, wanted)?;
+        total += len;
+        Ok((total - len, span))
+    });
+    let pieces = pieces.collect::<Result<_>>()?;
+    if total != len {
+        return Err(Error::new(
+            ErrorKind::OutOfRange,
+            "the peer's list does not add up to its length",
+        ));
+    }
+    Ok(Buffer::registered_list(pieces, region))
 }
 
 /// Returns the word's old value.

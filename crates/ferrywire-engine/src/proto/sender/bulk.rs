@@ -2,14 +2,15 @@
 
 use super::sends::{Phase, Send, Sender};
 use crate::error::{Error, Result};
+use crate::gpu::Home;
 use crate::ids::{Id, PeerId, ReceiveId, SendId};
 use crate::kinds::{Direction, Path};
 use crate::memory::{Life, Part};
 use crate::mover::{Copying, Crossing, Waiter};
 use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_DATA, SENDS_AHEAD, STAGE, STAGES_AHEAD};
 use crate::proto::io::{After, Io};
-use crate::transport::{End, Share};
-use crate::wire::{Frame, Method};
+use crate::transport::{End, Outbound, Share};
+use crate::wire::{Exposure, Frame, Kind, Method};
 
 impl Sender {
     /// Acts on a receiver's answer. It may name a send that has ended, but never another peer's.
@@ -39,23 +40,28 @@ impl Sender {
 
     fn on_accept(&mut self, io: &mut Io, id: SendId, len: usize, method: Method) -> Result<()> {
         let (peer, send) = (self.sends[id].message.peer, &mut self.sends[id]);
+        // Nothing would tell such a peer that our writes have stopped.
+        let is_unsafe = matches!(method, Method::Write { sink, .. } if sink.path() != Path::VerbsRdma)
+            && io.links[peer].capabilities.is_remote();
         let is_wild = matches!(method, Method::Write { sink, claim: Some(claim) } if claim.chunk > 1 << 30 && sink.path() != Path::GpuIpc);
         if len == 0
             || len > send.message.buffer.len()
             || is_wild
-            || matches!(send.phase, Phase::Streaming)
+            || is_unsafe
+            || matches!(send.phase, Phase::Streaming | Phase::Recalled)
         {
             return Err(Error::protocol("the peer asked for bytes that were not on offer"));
         }
         (send.len, send.cursor) = (len, 0);
         let phase = match method {
             Method::Stream => Phase::Streaming,
-            Method::Bounce => Phase::Bouncing,
+            Method::Bounce => Phase::Bouncing(Home::Device),
+            Method::Stage => Phase::Bouncing(Home::Host),
             Method::Write { sink, claim } => {
                 Phase::Writing(Box::new(sink), claim.map(|claim| Share::in_claim(claim, len)))
             }
         };
-        if let Phase::Bouncing = std::mem::replace(&mut send.phase, phase) {
+        if let Phase::Bouncing(_) = std::mem::replace(&mut send.phase, phase) {
             self.outboxes[peer].bulk.retain(|&other| other != id);
         }
         if let Method::Write { .. } = method {
@@ -77,6 +83,14 @@ impl Sender {
     fn is_helping(&self, id: SendId) -> bool {
         let phase = self.sends.get(id).map(|send| &send.phase);
         matches!(phase, Some(Phase::Writing(sink, Some(_))) if sink.path() == Path::Cma)
+    }
+
+    /// Whether [`Self::advance_pushes`] has copying to do in this turn.
+    pub(crate) fn has_pushes(&self, io: &Io) -> bool {
+        let is_shared = |&id: &_| {
+            matches!(self.sends.get(id), Some(Send { phase: Phase::Writing(_, Some(_)), .. }))
+        };
+        self.pushing.iter().any(|id| !(io.links.pace.unattended && is_shared(id)))
     }
 
     /// Gives each transfer in which this side has copying to do one turn. The receiver starts with the oldest and this
@@ -105,15 +119,20 @@ impl Sender {
             else {
                 return false;
             };
-            let (peer, pace) = (message.peer, &io.links.pace);
+            let peer = message.peer;
             // Chunks that this side leaves are the receiver's. The service thread would take its share from the time that
-            // the application computes in.
+            // the application computes in, so that waits for the application.
             if share.is_some()
-                && (pace.unattended || !io.movers.allows(&io.links, peer, remote.path()))
+                && (io.links.pace.unattended || !io.movers.allows(&io.links, peer, remote.path()))
             {
-                return false;
+                return io.links.pace.unattended;
             }
-            let next = io.links[peer].next_chunk(share, cursor, (*len, remote.path()), End::Back);
+            let next = io.links[peer].next_chunk(
+                share,
+                cursor,
+                (*len, io.links.pace.most_copied(remote.path())),
+                End::Back,
+            );
             let Some(range) = next else { return false };
             let (local, direction) =
                 (message.buffer.part(range.start, range.len()), Direction::Write);
@@ -145,7 +164,7 @@ impl Sender {
     }
 
     /// Copies a send of this worker's own into `part` of its receive, or starts to. `None` between two vendors' GPUs, which no
-    /// driver can copy between.
+    /// driver can copy between, and for a generic datatype.
     pub(crate) fn loop_back(
         &mut self,
         io: &mut Io,
@@ -154,10 +173,12 @@ impl Sender {
         life: &mut Life,
     ) -> Option<Result<()>> {
         let Some(send) = self.sends.get_mut(id) else { return Some(Err(Error::CANCELED)) };
-        let from = Some(&send.message.buffer).filter(|from| !from.is_foreign_to(part.buffer))?;
-        Some(io.movers.gpu.copy_here(part, from).map(|lane| {
-            if let Some(lane) = lane {
-                lane.then(
+        let from = Some(&send.message.buffer).filter(|from| {
+            !from.is_foreign_to(part.buffer) && from.generic().or(part.buffer.generic()).is_none()
+        })?;
+        Some(io.movers.gpu.copy_here(part, from).map(|batch| {
+            if let Some(batch) = batch {
+                batch.then(
                     Waiter::Looped(id, send.life.lend(), receive, life.lend()),
                     io.links.pace.in_progress,
                 );
@@ -174,17 +195,20 @@ impl Sender {
         })
     }
 
-    /// Moves the oldest bulk transfer on by one frame or one bounce buffer. False if it is stuck.
+    /// Moves the oldest bulk transfer on by one frame or one chunk of the ring. False if it is stuck.
     pub(super) fn write_bulk(&mut self, io: &mut Io, peer: PeerId) -> bool {
+        if io.links.pace.unattended && !self.pass_over_packing(io, peer) {
+            return false;
+        }
         let Some(&id) = self.outboxes[peer].bulk.front() else { return false };
         let Some(send) = self.open(id).filter(|send| send.cursor < send.len) else {
             self.outboxes[peer].bulk.pop_front();
             return true;
         };
-        if let Send { phase: Phase::Bouncing, message, life, cursor, len, .. } = send {
+        if let Send { phase: Phase::Bouncing(home), message, life, cursor, len, .. } = send {
             let rest = message.buffer.part(*cursor, *len - *cursor);
             let waiter = |place| Waiter::BouncedIn(id, place, life.lend());
-            match io.movers.gpu.bounce_in(&io.links, peer, rest, waiter) {
+            match io.movers.gpu.bounce_in(&io.links, (peer, *home), rest, waiter) {
                 Ok(Some(taken)) => *cursor += taken,
                 Ok(None) => return false,
                 Err(error) => self.give_up_bouncing(io, id, error),
@@ -197,9 +221,14 @@ impl Sender {
 
     fn give_up_bouncing(&mut self, io: &mut Io, id: SendId, error: Error) {
         let Send { message, phase, receive, .. } = &mut self.sends[id];
-        *phase = Phase::Sent;
         self.outboxes[message.peer].bulk.retain(|&other| other != id);
-        io.links[message.peer].ledger.fall_back(Path::GpuBounce, error);
+        match std::mem::replace(phase, Phase::Sent) {
+            _ if error == Error::REVOKED => {}
+            Phase::Bouncing(Home::Host) => {
+                io.movers.note_ring_failure(&io.links, message.peer, Home::Host, error)
+            }
+            _ => io.links[message.peer].ledger.fall_back(Path::GpuBounce, error),
+        }
         io.answer(message.peer, Frame::Wrote { receive: *receive, len: 0, written: false });
     }
 
@@ -211,12 +240,14 @@ impl Sender {
         result: Result<()>,
     ) {
         let Send { ref message, ref phase, ref life, receive, .. } = self.sends[id];
-        let is_wanted = matches!(phase, Phase::Bouncing) && !life.is_over();
-        if is_wanted && result.is_ok() {
-            let buffer = io.movers.gpu.bounce.exposure(slot);
+        let (ring, asked_for) =
+            (&io.movers.gpu.ring, |home| matches!(*phase, Phase::Bouncing(asked) if asked == home));
+        let is_wanted = ring.home_of(slot).is_some_and(asked_for) && !life.is_over();
+        if let (true, Ok(()), Some(at)) = (is_wanted, result, ring.exposure(slot)) {
+            let buffer = Exposure::Gpu { at };
             return io.answer(message.peer, Frame::Bounced { receive, len, slot, buffer });
         }
-        io.movers.gpu.bounce.take_back(message.peer, Some(slot));
+        io.movers.gpu.ring.take_back(Some(message.peer), slot);
         if let (true, Err(error)) = (is_wanted, result) {
             self.give_up_bouncing(io, id, error);
         }
@@ -237,32 +268,53 @@ impl Sender {
         }
     }
 
-    fn write_data(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
+    /// Gives the link the next bytes of a buffer or of its downloads, and answers how many. `None` if it is stuck.
+    fn write_part(&mut self, io: &mut Io, id: SendId) -> Result<Option<usize>> {
         let send = &mut self.sends[id];
         let (buffer, start, end) = match send.staged.front() {
-            Some(staged) if !staged.ready => return Ok(false),
+            Some(staged) if !staged.ready => return Ok(None),
             Some(staged) => (&staged.buffer, staged.offset, staged.offset + staged.buffer.len()),
             None => (&send.message.buffer, 0, send.len),
         };
         let (to, peer) = (send.message.peer, &mut io.links[send.message.peer]);
-        let len = (end - send.cursor).min(LONGEST_DATA).min(peer.capabilities.max_payload);
+        let len = (end - send.cursor).min(LONGEST_DATA).min(peer.longest_payload());
         let part = buffer.part(send.cursor - start, len);
         let entered = buffer.check(part.offset, len).and_then(|()| buffer.enter())?;
         if !peer.write(&Frame::Data { receive: send.receive, len }, &[], Some(part)) {
-            return Ok(false);
+            return Ok(None);
         }
         drop(entered);
-        send.cursor += len;
-        let (is_last, is_own) = (send.cursor == send.len, send.message.endpoint.is_some());
-        let ((_, mark), after) = (peer.link.marks(), After::Send(id, send.life.lend()));
-        if is_last {
-            send.life.end(Ok(()));
+        if let Some(staged) = send.staged.pop_front_if(|_| send.cursor + len == end) {
+            io.once_written(to, After::Drop { _buffer: staged.buffer });
         }
+        Ok(Some(len))
+    }
+
+    fn write_data(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
+        let send = &mut self.sends[id];
+        let is_packed = send.message.buffer.generic().is_some();
+        let written = if is_packed {
+            let head = Frame::Piece { receive: send.receive }.header();
+            let frame =
+                Outbound { kind: Kind::Frame, head: head.bytes(), extra: &[], payload: None };
+            send.write_packed(&mut io.links[send.message.peer], &frame)
+        } else {
+            self.write_part(io, id)
+        };
+        let (Some(len), send) = (written?, &mut self.sends[id]) else { return Ok(false) };
+        send.cursor += len;
+        let (to, is_last, is_own) =
+            (send.message.peer, send.cursor == send.len, send.message.endpoint.is_some());
+        let (_, mark) = io.links[to].link.marks();
         if is_own {
             self.outboxes[to].last_payload = mark;
         }
-        if let Some(staged) = send.staged.pop_front_if(|_| send.cursor == end) {
-            io.once_written(to, After::Drop { _buffer: staged.buffer });
+        if is_packed && !is_last {
+            return Ok(true);
+        }
+        let after = After::Send(id, send.life.lend());
+        if is_last {
+            send.life.end(Ok(()));
         }
         // A flush does not wait for an offer to be accepted, so the send makes good that flush's promise.
         if is_last && is_own && send.flushes != self.flushes {

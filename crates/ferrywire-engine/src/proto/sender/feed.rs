@@ -9,7 +9,7 @@ use crate::policy::tuning::{FRAGMENT, FRAMES_WRITTEN};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::io::{After, Io, Step};
 use crate::transport::{Links, Outbound, Peer};
-use crate::wire::{Envelope, Exposure, Frame, Kind, MAX_PAYLOAD};
+use crate::wire::{Envelope, Frame, Kind};
 
 impl Message {
     /// Writes the frame that begins an eager message, with its first `len` bytes. `send` awaits a `Done`, unless it is 0.
@@ -33,6 +33,48 @@ impl Message {
     }
 }
 
+impl Send {
+    /// Writes the next bytes of an eager message, and answers how many. `None` if the link has no room.
+    fn write_fragment(
+        &mut self,
+        peer: &mut Peer,
+        id: SendId,
+        is_alone: bool,
+    ) -> Result<Option<usize>> {
+        let (is_first, whole, message) = (self.cursor == 0, self.len, &mut self.message);
+        let send = if message.synchronous { id.word() } else { 0 };
+        if is_first && message.synchronous {
+            message.take_ticket(peer);
+        }
+        const MORE: Outbound<'_> =
+            Outbound { kind: Kind::More, head: &[], extra: &[], payload: None };
+        if message.buffer.generic().is_some() && whole != 0 {
+            let (head, extra) = (
+                Frame::Message { envelope: message.envelope, len: whole, send }.header(),
+                self.extra.clone(),
+            );
+            let first =
+                Outbound { kind: Kind::Frame, head: head.bytes(), extra: &extra, payload: None };
+            return self.write_packed(peer, if is_first { &first } else { &MORE });
+        }
+        let len = (whole - self.cursor).min(match is_alone {
+            _ if message.endpoint.is_none() => peer.capabilities.max_payload,
+            true if !peer.capabilities.is_remote() => {
+                (whole / 4).clamp(FRAGMENT, peer.longest_payload())
+            }
+            // On a ring the reader is then behind, so the copies overlap anyway.
+            _ => peer.longest_payload(),
+        });
+        let is_written = if is_first {
+            message.write_first(peer, &self.extra, len, send)
+        } else {
+            peer.link
+                .write(&Outbound { payload: Some(message.buffer.part(self.cursor, len)), ..MORE })
+        };
+        Ok(is_written.then_some(len))
+    }
+}
+
 impl Sender {
     /// Whether a message whose header has `extra` bytes of the application's goes without an offer.
     pub(crate) fn is_eager(&self, links: &Links, message: &Message, extra: usize) -> bool {
@@ -46,8 +88,8 @@ impl Sender {
             // Registered memory can be revoked between two fragments, and only an offer can be given up half way.
             _ if message.endpoint.is_none() && len > links[peer].capabilities.max_payload => false,
             _ => {
-                len <= MAX_EAGER
-                    && extra + len < Self::eager_limit(links, peer, message.buffer.part(0, len))
+                let (part, is_access) = (message.buffer.part(0, len), message.envelope.is_access());
+                len <= MAX_EAGER && extra + len < Self::eager_limit(links, peer, part, is_access)
             }
         }
     }
@@ -65,8 +107,18 @@ impl Sender {
         }
     }
 
+    /// The same for a frame with the bytes that follow its header.
+    pub(crate) fn send_frame(&mut self, io: &mut Io, id: PeerId, frame: Frame, rest: Vec<u8>) {
+        let is_next = self.outboxes[id].backlog.len() | self.outboxes[id].brief == 0;
+        if is_next && io.write_answers(id) && io.links[id].write(&frame, &rest, None) {
+            return io.send_off(id);
+        }
+        self.enqueue(io, id, Outgoing::Frame(Box::new((frame, rest))));
+    }
+
     pub(crate) fn has_frames(&self, id: PeerId) -> bool {
-        self.outboxes[id].backlog.len() | self.outboxes[id].bulk.len() != 0
+        let outbox = &self.outboxes[id];
+        outbox.backlog.len() | outbox.bulk.len() | outbox.recalled.len() != 0
     }
 
     /// True if the link took anything.
@@ -93,6 +145,10 @@ impl Sender {
 
     /// False if nothing can be written.
     fn write_next(&mut self, io: &mut Io, peer: PeerId) -> bool {
+        let is_brief = self.outboxes[peer].brief != 0;
+        if self.write_recalled(io, peer) {
+            return true;
+        }
         let is_written = match self.outboxes[peer].backlog.front() {
             None => return self.write_bulk(io, peer),
             Some(&Outgoing::Send(id))
@@ -103,7 +159,11 @@ impl Sender {
                 return moved.inspect_err(|&error| self.abort(io, id, error)).unwrap_or(true)
                     || (self.sends[id].cursor == 0 && self.write_bulk(io, peer));
             }
-            Some(Outgoing::Frame(frame)) => io.links[peer].write(frame, &[], None),
+            // A flush or a close vouches for the short messages before it.
+            Some(Outgoing::Frame(_) | Outgoing::Mark(_)) if is_brief => {
+                return self.write_bulk(io, peer);
+            }
+            Some(Outgoing::Frame(frame)) => io.links[peer].write(&frame.0, &frame.1, None),
             Some(_) => true,
         };
         let outbox = &mut self.outboxes[peer];
@@ -121,15 +181,15 @@ impl Sender {
     fn write_message(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
         let send = &mut self.sends[id];
         if send.cursor != 0 {
-            return Ok(self.write_fragment(io, id));
+            return self.write_fragment(io, id);
         }
         send.message.buffer.check(0, send.len)?;
         if !send.staged.is_empty() {
             let staged = send.staged.pop_front_if(|staged| staged.ready);
             return Ok(staged.map(|staged| send.message.buffer = staged.buffer).is_some());
         }
-        let Send { message, extra, len, .. } = &self.sends[id];
-        if !self.is_eager(&io.links, message, extra.len()) {
+        let send @ Send { message, extra, len, .. } = &self.sends[id];
+        if send.is_brief() || !self.is_eager(&io.links, message, extra.len()) {
             return Ok(self.write_offer(io, id));
         }
         if message.buffer.gpu().is_some() {
@@ -137,64 +197,59 @@ impl Sender {
         }
         let region = message.buffer.region().cloned();
         let _entered = region.as_deref().map(Region::enter).transpose()?;
-        Ok(self.write_fragment(io, id))
+        self.write_fragment(io, id)
     }
 
     fn write_offer(&mut self, io: &mut Io, id: SendId) -> bool {
-        let Send { message, extra, pins, shown, phase, len, .. } = &mut self.sends[id];
-        let source = io.expose(message.peer, message.buffer.part(0, *len), (Access::READ, pins));
-        if matches!(source, Exposure::Gpu { .. }) {
-            io.movers.gpu.pairs[message.peer].offered_at = io.links.pace.now;
+        let Send { message, pins, len, .. } = &mut self.sends[id];
+        let mut source =
+            io.expose(message.peer, message.buffer.part(0, *len), (Access::READ, pins));
+        match source.gpu().map(|&shown| self.complete_offer(io, id, shown)) {
+            Some(Some(completed)) => source = completed,
+            None if !self.sends[id].is_brief() => {}
+            // It goes eagerly after all.
+            _ => {
+                self.sends[id].gpu.iter_mut().for_each(|offer| offer.brief = None);
+                return true;
+            }
         }
+        let is_brief = self.sends[id].is_brief();
+        let Send { message, extra, shown, phase, len, .. } = &mut self.sends[id];
         let peer = &mut io.links[message.peer];
-        message.take_ticket(peer);
+        if !is_brief {
+            message.take_ticket(peer);
+        }
         let offer = Frame::Offer { envelope: message.envelope, len: *len, send: id.word(), source };
         let is_written = peer.write(&offer, extra, None);
         if is_written {
             (*shown, *phase) = (source.is_reachable(), Phase::Sent);
             self.outboxes[message.peer].backlog.pop_front();
+            self.on_offered(io, id);
         }
         is_written
     }
 
-    fn write_fragment(&mut self, io: &mut Io, id: SendId) -> bool {
-        let Send { message, extra, life, phase, cursor, .. } = &mut self.sends[id];
-        let (peer, outbox) = (&mut io.links[message.peer], &mut self.outboxes[message.peer]);
-        let (whole, window) = (message.buffer.len(), peer.capabilities.window);
-        let len = (whole - *cursor).min(match outbox.backlog.len() {
-            1 if !peer.capabilities.is_remote() && message.endpoint.is_some() => {
-                (whole / 4).clamp(FRAGMENT, MAX_PAYLOAD)
-            }
-            // On a ring the reader is then behind, so the copies overlap anyway.
-            _ => peer.capabilities.max_payload,
-        });
-        let needs_credit = *cursor == 0 && message.envelope.needs_credit();
-        let is_written = if *cursor != 0 {
-            let payload = Some(message.buffer.part(*cursor, len));
-            peer.link.write(&Outbound { kind: Kind::More, head: &[], extra: &[], payload })
-        } else {
-            if message.synchronous {
-                message.take_ticket(peer);
-            }
-            (!needs_credit || outbox.credit.is_within(window))
-                && message.write_first(
-                    peer,
-                    extra,
-                    len,
-                    if message.synchronous { id.word() } else { 0 },
-                )
-        };
-        if !is_written {
-            return false;
+    fn write_fragment(&mut self, io: &mut Io, id: SendId) -> Result<bool> {
+        let send = &mut self.sends[id];
+        let is_put_off = send.is_put_off(io);
+        let (peer, outbox) =
+            (&mut io.links[send.message.peer], &mut self.outboxes[send.message.peer]);
+        let needs_credit = send.cursor == 0 && send.message.envelope.needs_credit();
+        if is_put_off || (needs_credit && !outbox.credit.is_within(peer.capabilities.window)) {
+            return Ok(false);
         }
+        let Some(len) = send.write_fragment(peer, id, outbox.backlog.len() == 1)? else {
+            return Ok(false);
+        };
+        let Send { message, life, phase, cursor, len: whole, .. } = send;
         if needs_credit {
-            outbox.credit.spend(whole);
+            outbox.credit.spend(*whole);
         }
         if message.endpoint.is_some() {
             outbox.last_payload = peer.link.marks().1;
         }
         *cursor += len;
-        if *cursor == whole {
+        if cursor == whole {
             outbox.backlog.pop_front();
             *phase = Phase::Sent;
             io.once_written(message.peer, After::Send(id, life.lend()));
@@ -202,7 +257,7 @@ impl Sender {
                 life.end(Ok(()));
             }
         }
-        true
+        Ok(true)
     }
 
     /// Fails everything that waits its turn.
@@ -210,7 +265,9 @@ impl Sender {
         for outgoing in std::mem::take(&mut self.outboxes[id].backlog) {
             match outgoing {
                 Outgoing::Send(send) => self.end(io, send, Err(error)),
-                Outgoing::Frame(frame) => io.steps.push_back(Step::Unsent(id, frame, error)),
+                Outgoing::Frame(frame) => {
+                    io.steps.push_back(Step::Unsent(id, Box::new(frame.0), error))
+                }
                 Outgoing::Mark(after) => io.steps.push_back(Step::Written(id, *after, Err(error))),
             }
         }

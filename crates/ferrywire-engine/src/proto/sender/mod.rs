@@ -2,6 +2,8 @@
 
 mod bulk;
 mod feed;
+mod gpu;
+mod packing;
 mod sends;
 mod start;
 

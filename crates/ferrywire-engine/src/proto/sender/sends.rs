@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use slotmap::SlotMap;
 
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, PeerId, PerPeer, Records, SendId};
+use crate::gpu::Home;
+use crate::ids::{EndpointId, Id, PeerId, PerPeer, Records, SendId};
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, Lease, Life, Part};
-use crate::mover::{Movers, Pins, Waiter};
-use crate::policy::tuning::FRAGMENT;
+use crate::mover::{Movers, Pins, StandIn, Waiter};
+use crate::policy::tuning::{FRAGMENT, RENDEZVOUS_PACKED};
 use crate::proto::credit::Credit;
 use crate::proto::event::Completion;
 use crate::proto::io::{After, Io, Notify};
@@ -45,6 +46,8 @@ pub(crate) struct Sender {
     pub(super) by_endpoint: Records<EndpointId, Vec<SendId>>,
     /// Transfers in which this side has copying to do.
     pub(crate) pushing: Vec<SendId>,
+    /// The brief offers that may have to be recalled, each with the microsecond at which that is due.
+    pub(crate) brief: VecDeque<(SendId, u64)>,
     /// How many flushes and orderly closes there have been.
     pub(crate) flushes: u32,
     /// The shortest payload that is not sent whole.
@@ -58,7 +61,10 @@ pub(crate) struct Outbox {
     /// For each fence that has yet to pass, the application's messages behind it.
     pub(super) fenced: VecDeque<Vec<Outgoing>>,
     pub(crate) credit: Credit,
-    /// Accepted offers whose payloads go through the link or through bounce buffers.
+    /// How many brief offers have not ended, and those that have been recalled.
+    pub(super) brief: usize,
+    pub(super) recalled: VecDeque<SendId>,
+    /// Accepted offers whose payloads go through the link or through the device ring.
     pub(super) bulk: VecDeque<SendId>,
     /// The mark behind the last payload of the application's.
     pub(super) last_payload: u64,
@@ -81,9 +87,16 @@ impl Outbox {
 /// Something that must reach the peer in the order of the application's calls.
 pub(crate) enum Outgoing {
     Send(SendId),
-    Frame(Box<Frame>),
+    /// With the bytes that follow its header.
+    Frame(Box<(Frame, Vec<u8>)>),
     /// Waits until everything before it is written, and a barrier until that is delivered too.
     Mark(Box<After>),
+}
+
+impl Outgoing {
+    pub(crate) fn frame(frame: Frame) -> Self {
+        Self::Frame(Box::new((frame, Vec::new())))
+    }
 }
 
 pub(crate) struct Message {
@@ -121,7 +134,7 @@ impl Message {
 
 pub(super) struct Send {
     pub(super) message: Message,
-    /// An active message's header.
+    /// An active message's header, or a put's list.
     pub(super) extra: Vec<u8>,
     pub(super) memory: MemoryKind,
     pub(super) life: Life,
@@ -129,6 +142,10 @@ pub(super) struct Send {
     /// Whether its offer let the peer copy from the buffer.
     pub(super) shown: bool,
     pub(super) pins: Pins,
+    /// Present for a GPU buffer that is offered, or is to be.
+    pub(super) gpu: Option<GpuOffer>,
+    /// How many of the application's calls it stands for.
+    pub(super) operations: u32,
     pub(super) path: Option<Path>,
     /// The peer's name for the receive, and how much it wants.
     pub(super) receive: u64,
@@ -137,10 +154,27 @@ pub(super) struct Send {
     pub(super) cursor: usize,
     /// Downloads from the GPU, in order, that the link has not taken.
     pub(super) staged: VecDeque<Staged>,
+    /// The same for bytes that have been packed ahead.
+    pub(super) packed: VecDeque<u8>,
     /// Why the peer was asked to give it back.
     pub(super) withdrawn: Option<Error>,
     /// The worker's count of flushes when it started.
     pub(super) flushes: u32,
+}
+
+#[derive(Default)]
+pub(super) struct GpuOffer {
+    /// For a brief offer: the ticket with which it can be recalled, which is 0 until it has been written.
+    pub(super) brief: Option<u32>,
+    pub(super) stand_in: Option<StandIn>,
+    /// If there is to be a report, why the direct paths could not be taken when the offer was made.
+    pub(super) obstacles: Vec<Option<String>>,
+}
+
+impl Send {
+    pub(super) fn is_brief(&self) -> bool {
+        self.gpu.as_ref().is_some_and(|offer| offer.brief.is_some())
+    }
 }
 
 pub(super) enum Phase {
@@ -148,8 +182,11 @@ pub(super) enum Phase {
     Queued,
     /// Waiting for the receiver.
     Sent,
+    /// A brief offer whose payload follows after all.
+    Recalled,
     Streaming,
-    Bouncing,
+    /// Copying into the ring.
+    Bouncing(Home),
     /// Copying into the peer's buffer: the chunks that it can claim, or everything if it has no share in a claim.
     Writing(Box<Exposure>, Option<Share>),
 }
@@ -175,12 +212,25 @@ impl Sender {
         self.sends.contains_key(id)
     }
 
-    /// The length from which a payload like this one goes by rendezvous.
-    pub(crate) fn eager_limit(links: &Links, peer: PeerId, part: Part<'_>) -> usize {
-        links.context.config().rendezvous_threshold.unwrap_or_else(|| {
+    /// The length from which a payload like this one goes by rendezvous. The setting never raises that for a put or get, whose
+    /// speed would then depend on a choice made for messages: NIXL turns rendezvous off.
+    pub(crate) fn eager_limit(
+        links: &Links,
+        peer: PeerId,
+        part: Part<'_>,
+        is_access: bool,
+    ) -> usize {
+        let own = || {
             let is_registered = Movers::is_registered(links, peer, part);
-            links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered)
-        })
+            let limit =
+                links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered);
+            let limit = part.buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED));
+            links[peer].link.rings().map_or(limit, |_| limit.min(links.local.eager_share()))
+        };
+        match links.context.config().rendezvous_threshold {
+            Some(set) if is_access => set.min(own()),
+            set => set.unwrap_or_else(own),
+        }
     }
 
     /// The send, unless it has its outcome.
@@ -219,7 +269,14 @@ impl Sender {
 
     /// Ends a send whose own side has failed, and tells a receive that awaits it.
     pub(super) fn abort(&mut self, io: &mut Io, id: SendId, error: Error) {
-        let Some(Send { message, receive, .. }) = self.sends.get(id) else { return };
+        let Some(Send { message, receive, phase, gpu, .. }) = self.sends.get(id) else { return };
+        if let (Phase::Recalled, Some(ticket)) = (phase, gpu.as_ref().and_then(|offer| offer.brief))
+        {
+            io.answer(
+                message.peer,
+                Frame::Recalled { send: id.word(), ticket, result: Err(error) },
+            );
+        }
         let receive =
             if let Envelope::Reply { receive } = message.envelope { receive } else { *receive };
         if receive != 0 {
@@ -244,17 +301,28 @@ impl Sender {
     /// The one place where a send with a record completes.
     fn settle(&mut self, io: &mut Io, id: SendId) {
         let Some(result) = self.sends[id].life.settled() else { return };
-        let Some(Send { message, memory, phase, shown, path, .. }) = self.sends.remove(id) else {
+        let Some(Send { message, memory, phase, shown, path, gpu, operations, .. }) =
+            self.sends.remove(id)
+        else {
             return;
         };
+        if let Some(offer) = gpu {
+            let past_the_host = path.filter(|_| !matches!(phase, Phase::Bouncing(Home::Host)));
+            self.end_gpu_offer(io, &message, offer, result.ok().map(|()| past_the_host));
+        }
         if let Some(peer) = io.links.peers.get_mut(message.peer) {
             if message.endpoint.is_none() {
                 self.outboxes[message.peer].replies -= 1;
             } else if result.is_ok() {
-                peer.ledger.count(path.unwrap_or(peer.path()), memory, message.buffer.len());
-                if shown {
+                peer.ledger.count_many(
+                    path.unwrap_or(peer.path()),
+                    memory,
+                    (operations.into(), message.buffer.len()),
+                );
+                if (shown || path == Some(Path::GpuBounce)) && !matches!(phase, Phase::Recalled) {
                     let declined = &mut io.movers.refusals[message.peer].declined;
-                    declined[usize::from(memory.on_gpu())] = matches!(phase, Phase::Streaming);
+                    declined[usize::from(memory.on_gpu())] =
+                        matches!(phase, Phase::Streaming | Phase::Bouncing(Home::Host));
                 }
             }
             if let (ticket @ 1.., Some(rings)) = (message.envelope.ticket(), peer.link.rings_mut())

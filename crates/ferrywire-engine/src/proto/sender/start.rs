@@ -2,20 +2,21 @@
 
 use std::collections::VecDeque;
 
-use super::sends::{Message, Outgoing, Phase, Protocol, Send, Sender};
+use super::sends::{GpuOffer, Message, Outgoing, Phase, Protocol, Send, Sender};
 use crate::error::{Error, Result};
 use crate::ids::{EndpointId, Id, PeerId, SendId};
-use crate::memory::Life;
-use crate::policy::tuning::STAGED_AHEAD;
+use crate::memory::{Buffer, Life};
+use crate::policy::tuning::{FRAGMENT, STAGED_AHEAD};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::event::Op;
 use crate::proto::io::{After, Io, Notify};
+use crate::span::Span;
 use crate::wire::{Frame, MAX_AM_HEADER};
 
 impl Sender {
-    /// `extra` is an active message's header, which is copied before this returns.
+    /// `extra` is an active message's header or a put's list, which is copied before this returns.
     #[inline(always)]
-    pub(crate) fn start(&mut self, io: &mut Io, message: Message, extra: &[u8]) -> Result<Op> {
+    pub(crate) fn start(&mut self, io: &mut Io, mut message: Message, extra: &[u8]) -> Result<Op> {
         let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
         if extra.len() > MAX_AM_HEADER {
             return Err(Error::argument("an active message's header holds at most 8,100 bytes"));
@@ -24,6 +25,14 @@ impl Sender {
             return Err(Error::argument("an eager active message holds at most 1 GiB"));
         }
         io.links.sound(peer)?;
+        if let Some(generic) =
+            message.buffer.generic().filter(|_| len <= FRAGMENT && !io.links.pace.unattended)
+        {
+            // One piece gains nothing from a pipeline, and then needs no record.
+            let mut packed = vec![0; len];
+            generic.fill(Span::of_vec(&mut packed))?;
+            message.buffer = Buffer::owned(packed);
+        }
         if self.write_whole(io, &message, extra) {
             let Message { notify, buffer, .. } = message;
             io.once_written(peer, After::Whole { notify, memory, len, _buffer: buffer });
@@ -36,10 +45,17 @@ impl Sender {
     fn start_with_record(&mut self, io: &mut Io, message: Message, extra: &[u8]) -> Result<Op> {
         let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
         message.buffer.check(0, len)?;
-        let stages = message.buffer.gpu().is_some()
-            && self.outboxes[peer].backlog.len() < STAGED_AHEAD
-            && self.is_eager(&io.links, &message, extra.len());
+        io.name_gpu(peer, &message.buffer);
+        let is_short =
+            message.buffer.gpu().is_some() && self.is_eager(&io.links, &message, extra.len());
+        let is_brief = is_short && Self::offers_briefly(io, &message);
+        if is_short && !is_brief {
+            io.movers.gpu.pairs[peer].note_staged();
+        }
+        let stages = is_short && !is_brief && self.outboxes[peer].backlog.len() < STAGED_AHEAD;
+        let operations = message.buffer.operations() as u32;
         let Message { endpoint, notify, .. } = message;
+        let is_packed = message.buffer.generic().is_some();
         let id = self.sends.insert(Send {
             message,
             extra: extra.to_vec(),
@@ -48,11 +64,14 @@ impl Sender {
             phase: Phase::Queued,
             shown: false,
             pins: None,
+            gpu: is_brief.then(|| GpuOffer { brief: Some(0), ..GpuOffer::default() }),
+            operations,
             path: None,
             receive: 0,
             len,
             cursor: 0,
             staged: VecDeque::new(),
+            packed: VecDeque::new(),
             withdrawn: None,
             flushes: self.flushes,
         });
@@ -75,6 +94,9 @@ impl Sender {
             // An access has passed its barriers already, and the answer to a get has none.
             _ => self.enqueue(io, peer, Outgoing::Send(id)),
         }
+        if is_packed {
+            self.pack_ahead(io, id);
+        }
         Ok(Op::Send(id))
     }
 
@@ -87,6 +109,7 @@ impl Sender {
         let is_written = extra.len() + len < self.whole_limit
             && message.endpoint.is_some()
             && message.buffer.gpu().is_none()
+            && message.buffer.generic().is_none()
             && !(message.synchronous || message.protocol == Protocol::Rendezvous)
             && outbox.is_clear(&io.links[id], needs_credit)
             && io.write_answers(id)
@@ -123,7 +146,7 @@ impl Sender {
 
     /// The same, and nothing else is to be written.
     pub(crate) fn has_sent_all(&self, io: &mut Io, id: PeerId) -> bool {
-        self.outboxes[id].backlog.is_empty()
+        self.outboxes[id].backlog.len() | self.outboxes[id].brief == 0
             && io.links[id].unwritten() == 0
             && self.has_delivered(io, id)
     }
@@ -133,7 +156,8 @@ impl Sender {
         let Some(send) = self.open(id) else { return };
         match send.phase {
             Phase::Queued if send.cursor == 0 => self.end(io, id, Err(reason)),
-            Phase::Sent if send.withdrawn.is_none() => {
+            // A brief offer is as good as sent.
+            Phase::Sent if send.withdrawn.is_none() && !send.is_brief() => {
                 send.withdrawn = Some(reason);
                 let (peer, ticket) = (send.message.peer, send.message.envelope.ticket());
                 let own = io.links[peer].link.rings().and_then(|rings| rings.own_ticket(ticket));
@@ -179,6 +203,7 @@ impl Sender {
         self.fail_backlog(io, peer, error);
         self.outboxes[peer].fenced.clear();
         self.outboxes[peer].bulk.clear();
+        self.outboxes[peer].recalled.clear();
         let open =
             self.sends.iter().filter(|(_, at)| at.message.peer == peer && !at.life.is_over());
         for id in open.map(|(id, _)| id).collect::<Vec<_>>() {

@@ -12,7 +12,7 @@ use crate::os::word::Word;
 use crate::wire::Claim;
 
 /// The words of a ring's header that hold claims.
-const SLOTS: Range<u32> = 64..512;
+const SLOTS: Range<u32> = 64..192;
 const CHUNK_BITS: u32 = 20;
 const CHUNKS: u64 = 1 << CHUNK_BITS;
 

@@ -1,8 +1,7 @@
 //! Takes frames from the inbound ring.
 
-use std::sync::atomic::AtomicU64;
-
-use super::ring::{self, LINE, Record, SHORT};
+use super::connection::Connection;
+use super::ring::{LINE, Record, SHORT};
 use super::rings::Rings;
 use crate::error::Result;
 use crate::os::hint::rarely;
@@ -65,6 +64,14 @@ impl Rings {
         }
     }
 
+    /// Starts to fetch what follows `frame`, which is part of a burst.
+    #[inline(always)]
+    pub(crate) fn read_ahead(&self, frame: Span) {
+        for line in 1..RUN_AHEAD / LINE + 1 {
+            frame.prefetch(frame.len() + line * LINE);
+        }
+    }
+
     /// Moves past the frame that [`Self::poll`] gave, whose bytes have been dealt with.
     #[inline(always)]
     pub(crate) fn pass(&mut self, frame: Span) {
@@ -107,27 +114,29 @@ impl Rings {
 
     #[inline(always)]
     pub(crate) fn release(&mut self) {
-        if self.consumer.owes_room::<[AtomicU64; ring::SIZE / 8]>() {
+        if self.consumer.owes_room() {
             self.give_room();
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn give_room(&mut self) {
+    pub(super) fn give_room(&mut self) {
         if self.inbound.as_ref().is_some_and(|ring| self.consumer.release(ring.words())) {
             self.ring_doorbell();
         }
     }
 
-    /// See [`ring::Consumer::keep_polling`].
+    /// See [`super::ring::Consumer::keep_polling`].
     pub(crate) fn keep_polling(&self) {
         self.inbound.iter().for_each(|ring| self.consumer.keep_polling(ring.words()));
     }
 
-    /// Whether a ring is still worth polling. One that `may_go` is told a tick ahead, and is polled once more after that.
+    /// Whether a ring is still worth polling. One that `may_go` is told a call ahead, and is polled once more after that.
     pub(in crate::transport) fn stays_hot(&mut self, may_go: bool, needs_doorbell: bool) -> bool {
-        let goes = may_go && !(self.is_ready() || self.is_loopback());
+        let goes = may_go
+            && !(self.is_ready() || self.is_loopback())
+            && self.connections.iter().all(Connection::peer_has_mailbox);
         let was_told = self.is_cooling;
         self.is_cooling = goes && !was_told;
         if !(goes || needs_doorbell) {
@@ -137,7 +146,7 @@ impl Rings {
         !(goes && self.look_away() && was_told && !self.is_ready())
     }
 
-    /// See [`ring::Consumer::look_away`].
+    /// See [`super::ring::Consumer::look_away`].
     pub(crate) fn look_away(&self) -> bool {
         self.is_loopback()
             || self.inbound.as_ref().is_none_or(|ring| self.consumer.look_away(ring.words()))

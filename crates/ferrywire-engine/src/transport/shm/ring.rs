@@ -4,6 +4,9 @@
 //! that word, so a short message costs one line. Nothing is cleared between laps, and the consumer's cursor is
 //! published only now and then. Neither side trusts what the other writes: at worst it gets an error.
 //!
+//! A lap need not go to the end: the producer leaves the rest out with a filler, and those pages then take no memory. If the
+//! next lap catches up with the consumer, another filler takes it past the unread records into that unused part.
+//!
 //! This file holds positions and orderings only. The caller moves the payload.
 #![forbid(unsafe_code)]
 
@@ -21,11 +24,12 @@ const HALF_LINE: usize = LINE / 2;
 pub(super) const LOOK_AHEAD: u64 = 2 * LINE as u64;
 /// The longest record for which that pays.
 pub(super) const SHORT: usize = LOOK_AHEAD as usize - 8;
-/// Bytes of records. 63 local peers then cost a rank 16 MiB, and a ring stays in a core's own cache.
+/// The longest lap, which still stays in a core's own cache.
 pub(super) const CAPACITY: usize = 256 << 10;
-/// Bytes before the records. The words below come first, and the rest is for the ring's owner.
-const HEADER: usize = 8192;
-pub(super) const SIZE: usize = HEADER + CAPACITY;
+/// Bytes before the records. The words below come first, and the rest is for the ring's owner. With two of the longest
+/// fragments they fill five pages.
+pub(super) const HEADER: usize = 3584;
+pub(super) const SIZE: usize = (HEADER + CAPACITY).next_multiple_of(4096);
 
 /// How far the consumer has read.
 const CURSOR: usize = 0;
@@ -43,7 +47,7 @@ const POLLING: u64 = 1;
 /// The consumer has looked away, and the next record must ring its doorbell.
 const AWAY: u64 = 2;
 
-/// The kind of the filler at the end of a lap.
+/// The kind of a filler.
 const PADDING: u8 = 0;
 const LEN_BITS: u32 = 20;
 const STAMP_SHIFT: u32 = LEN_BITS + 8;
@@ -82,8 +86,11 @@ pub(super) struct Producer {
     position: u64,
     /// The consumer's cursor when last read.
     cursor: u64,
-    /// Below this position a tiny record has room, and ends before the lap does.
+    /// Records may end up to here with no other check, and tiny ones may begin below the second.
+    until: u64,
     tiny_until: u64,
+    /// How many of the ring's bytes the last lap has used.
+    last_lap: usize,
 }
 
 impl Producer {
@@ -94,37 +101,66 @@ impl Producer {
         std::mem::replace(&mut self.cursor, cursor) != cursor
     }
 
-    /// The offset at which to put a record's `len` bytes, if there was room at the last `refresh`.
+    /// The offset at which to put a record's `len` bytes, if [`Self::find_room`] has found enough.
     #[inline(always)]
-    pub(super) fn reserve<W: Words>(&mut self, words: &W, len: usize) -> Option<usize> {
-        let (size, left) = (
-            size_of_record(self.position, len),
-            W::CAPACITY - self.position as usize % W::CAPACITY,
-        );
-        let padding = if size > left { left } else { 0 };
-        // One line more, for `publish` to look at.
-        let end = self.position + (padding + size + LINE) as u64;
-        if end > self.cursor + W::CAPACITY as u64 {
-            return None;
-        }
-        if padding != 0 {
-            self.publish(words, PADDING, padding - 8);
-        }
-        Some(words.offset_of(self.position) + 8)
+    pub(super) fn reserve(&self, words: &impl Words, len: usize) -> Option<usize> {
+        let end = self.position + size_of_record(self.position, len) as u64;
+        (end <= self.until).then(|| words.offset_of(self.position) + 8)
     }
 
-    /// The same for a record of at most [`TINY`] bytes, if [`Self::plan_tiny`] has found room for it.
+    /// The same for a record of at most [`TINY`] bytes.
     #[inline(always)]
     pub(super) fn reserve_tiny(&self, words: &impl Words) -> Option<usize> {
         (self.position < self.tiny_until).then(|| words.offset_of(self.position) + 8)
     }
 
-    /// Works out how far tiny records can go with no other check.
-    #[inline(always)]
-    pub(super) fn plan_tiny<W: Words>(&mut self, _: &W) {
-        let capacity = W::CAPACITY as u64;
-        let room = (self.cursor + capacity).saturating_sub(LOOK_AHEAD + LINE as u64);
-        self.tiny_until = room.min(self.position | (capacity - 1)).saturating_sub(TINY_ROOM);
+    /// Reserves `len` bytes within the ring's first `lap`, if there was room at the last `refresh`. There will be once the
+    /// consumer has caught up, unless `lap` is under [`shortest_lap`].
+    pub(super) fn find_room<W: Words>(
+        &mut self,
+        words: &W,
+        len: usize,
+        lap: usize,
+    ) -> Option<usize> {
+        let (capacity, room) = (W::CAPACITY as u64, (size_of_record(0, len) + LINE) as u64);
+        let start = self.position / capacity * capacity;
+        let (unused, end) = (start + self.last_lap as u64, start + lap as u64);
+        if self.cursor < start && self.position < unused {
+            self.allow(end.min(self.cursor + capacity));
+            // A small part is not worth ending the lap for.
+            if self.reserve(words, len).is_some() || unused + room.max(lap as u64 / 4) > end {
+                return self.reserve(words, len);
+            }
+            self.skip_to(words, unused);
+        }
+        self.allow(end);
+        if self.reserve(words, len).is_none() && self.cursor >= start + room {
+            self.last_lap = (self.position - start + 8).next_multiple_of(LINE as u64) as usize;
+            self.skip_to(words, start + capacity);
+            self.allow(end.min(self.cursor) + capacity);
+        }
+        self.reserve(words, len)
+    }
+
+    /// A line is kept for the filler that may follow, and for `publish` to look at.
+    fn allow(&mut self, end: u64) {
+        self.until = end.saturating_sub(LINE as u64);
+        self.tiny_until = self.until.saturating_sub(LOOK_AHEAD + TINY_ROOM);
+    }
+
+    fn skip_to(&mut self, words: &impl Words, position: u64) {
+        self.publish(words, PADDING, (position - self.position) as usize - 8);
+    }
+
+    pub(super) fn laps(&self) -> u64 {
+        self.position / CAPACITY as u64
+    }
+
+    /// Whether the consumer has said that it has read everything. The next record then asks for room again.
+    pub(super) fn pause(&mut self, words: &impl Words) -> bool {
+        self.allow(0);
+        self.refresh(words);
+        self.cursor == self.position
     }
 
     /// Publishes the reserved record. True if the consumer's doorbell must be rung.
@@ -166,9 +202,9 @@ impl Producer {
 
     /// Where a line some records ahead lies, if the consumer has finished with it.
     #[inline(always)]
-    pub(super) fn ahead<W: Words>(&self, words: &W) -> Option<usize> {
+    pub(super) fn ahead(&self, words: &impl Words) -> Option<usize> {
         let position = self.position + LOOK_AHEAD;
-        (position < self.cursor + W::CAPACITY as u64).then(|| words.offset_of(position))
+        (position < self.until).then(|| words.offset_of(position))
     }
 
     /// Where the next record will begin.
@@ -184,7 +220,7 @@ impl Producer {
         }
     }
 
-    /// Asks for the doorbell when room is made. The caller tries `reserve` once more before it sleeps.
+    /// Asks for the doorbell when room is made. The caller tries once more before it sleeps.
     pub(super) fn ask_for_room<W: Words>(&self, words: &W) {
         words[WANTS_ROOM].store(1, Relaxed);
         // Pairs with the fence in `Consumer::release`.
@@ -195,7 +231,9 @@ impl Producer {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Consumer {
     position: u64,
-    published: u64,
+    /// Where the records begin whose room has not been given back, fillers aside, and from where on that is due.
+    held: u64,
+    release_at: u64,
 }
 
 impl Consumer {
@@ -228,8 +266,8 @@ impl Consumer {
     /// The next record. Its bytes stay in place until `release`.
     #[inline(always)]
     pub(super) fn next<W: Words>(&mut self, words: &W) -> Result<Option<Record>> {
-        // A lap has one filler at most.
-        for _ in 0..2 {
+        // No more than two fillers follow each other.
+        for _ in 0..3 {
             let Some(record) = self.peek(words) else { return Ok(None) };
             if record.offset + record.len > W::HEADER + W::CAPACITY {
                 break;
@@ -238,20 +276,24 @@ impl Consumer {
             if record.kind != PADDING {
                 return Ok(Some(record));
             }
+            (self.held, self.release_at) = (self.position, 0);
         }
         Err(Error::protocol("the peer's shared-memory ring is corrupt"))
     }
 
-    /// Whether [`Self::release`] has anything to do.
+    /// Whether it is time for [`Self::release`].
     #[inline(always)]
-    pub(super) fn owes_room<W: Words>(&self) -> bool {
-        // What is held back, a filler and the longest record together stay under the capacity.
-        self.position - self.published >= W::CAPACITY as u64 / 8
+    pub(super) fn owes_room(&self) -> bool {
+        self.position > self.release_at
+    }
+
+    pub(super) fn holds_room(&self) -> bool {
+        self.position != self.held
     }
 
     /// See [`Producer::ask_to_lose_lines`].
     fn take_lines(&self, words: &impl Words) {
-        for line in self.published.div_ceil(LINE as u64)..self.position / LINE as u64 {
+        for line in self.held.div_ceil(LINE as u64)..self.position / LINE as u64 {
             words[words.offset_of(line * LINE as u64) / 8].store(0, Relaxed);
         }
     }
@@ -259,13 +301,11 @@ impl Consumer {
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline(always)]
     pub(super) fn release<W: Words>(&mut self, words: &W) -> bool {
-        if !self.owes_room::<W>() {
-            return false;
-        }
         if words[LOSES_LINES].load(Relaxed) != 0 {
             self.take_lines(words);
         }
-        self.published = self.position;
+        let held = held_back::<W>(self.position as usize % W::CAPACITY);
+        (self.held, self.release_at) = (self.position, self.position + held as u64);
         words[CURSOR].store(self.position, Release);
         W::Output::fence();
         words[WANTS_ROOM].load(Relaxed) != 0 && words[WANTS_ROOM].swap(0) != 0
@@ -273,16 +313,30 @@ impl Consumer {
 
     /// Spares the producer its fence, for as long as this side does not look away.
     pub(super) fn keep_polling(&self, words: &impl Words) {
-        words[ATTENTION].store(POLLING, Relaxed);
+        // A store would take the line from the producer.
+        if words[ATTENTION].load(Relaxed) != POLLING {
+            words[ATTENTION].store(POLLING, Relaxed);
+        }
     }
 
     /// Asks for the doorbell at the next record. The caller checks `is_ready` afterwards. That check is conclusive if
-    /// this returns true. If not, the producer was not fencing, and the caller checks again a millisecond later.
+    /// this returns true. If not, the producer was not fencing, and the caller checks again once its stores must have drained.
     pub(super) fn look_away<W: Words>(&self, words: &W) -> bool {
         let before = words[ATTENTION].swap(AWAY);
         W::Output::fence();
         before != POLLING
     }
+}
+
+/// How much a consumer reads from `offset` on before it gives room back. It does not know the lap, but that is at least so long.
+fn held_back<W: Words>(offset: usize) -> usize {
+    (offset / 4).clamp(W::CAPACITY / 256, W::CAPACITY / 8)
+}
+
+/// A lap that has room for a record of `len` bytes, either behind the last or before what the consumer holds back.
+pub(super) fn shortest_lap<W: Words>(_: &W, len: usize) -> usize {
+    let room = size_of_record(0, len) + LINE;
+    2 * room + LINE + held_back::<W>(room)
 }
 
 /// The shortest records take half a line, which halves the lines that a burst of them moves. A longer one ends on a

@@ -1,42 +1,41 @@
-//! The two rings of a link, their sockets, and the words beside them that both sides share.
+//! The two rings of a link, their connections, and the words beside them that both sides share.
 
 use std::cell::Cell;
 use std::ops::Range;
 
 use super::claims::{End, Share, Slots};
+use super::connection::{Change, Connection, Inbound, Ring};
 use super::distance::Distance;
+use super::lap::{Budget, Lap};
+use super::mailbox::Bell;
 use super::numbers::Numbers;
 use super::ring::{self, Consumer, Producer};
 use super::tickets::{TICKETS, Ticket};
 use crate::error::{Error, Result};
-use crate::os::clock::{self, Millis};
+use crate::os::clock::Millis;
 use crate::os::cma::{self, Guard, GuardWord};
-use crate::os::local_socket::{LocalSocket, Packet};
-use crate::os::mapping::{Mapping, SharedFile, WordArray};
-use crate::os::poller::Watched;
+use crate::os::mapping::Mapping;
 use crate::os::{process, revocable};
+use crate::policy::tuning::FIRST_LAP;
 use crate::wire::{Claim, MAX_FRAME};
 
-const _: () = assert!(ring::CAPACITY / 8 + 2 * MAX_FRAME < ring::CAPACITY);
+const _: () = assert!(ring::CAPACITY / 4 + 2 * MAX_FRAME < ring::CAPACITY);
 
 /// The word of a ring's header in which its writer says that it has taken its buffers back.
 const WITHDRAWN: usize = 32;
 
-pub(super) type Ring = WordArray<{ ring::SIZE / 8 }>;
-
-#[derive(Default)]
 pub(crate) struct Rings {
     pub(super) outbound: Option<Ring>,
     pub(super) producer: Producer,
+    pub(super) lap: Lap,
     pub(super) inbound: Option<Ring>,
     pub(super) consumer: Consumer,
     pub(super) distance: Distance,
     /// Whether the writer was told at the last tick that we look away.
     pub(super) is_cooling: bool,
     /// Two if both sides dialled, and none for a worker's link to itself.
-    pub(crate) sockets: Vec<Watched<LocalSocket>>,
-    /// A bit for each of them that has ended.
-    ended: u32,
+    pub(super) connections: Vec<Connection>,
+    bell: Option<Bell>,
     /// The peer's process, if this one can name it.
     pub(crate) pid: Option<i32>,
     pub(crate) same_process: bool,
@@ -51,18 +50,34 @@ pub(crate) struct Rings {
     pub(crate) tickets: Numbers,
 }
 
-/// A fresh ring, to be posted to a peer.
-pub(crate) fn ring_file() -> Result<(SharedFile, Mapping)> {
-    let file = SharedFile::create("ferrywire-ring", ring::SIZE)?;
-    let mapping = file.map_uninherited()?;
-    Ok((file, mapping))
-}
-
 impl Rings {
+    /// A link to process `pid` that has no connection yet.
+    pub(crate) fn new(pid: Option<i32>, bell: Option<Bell>, budget: Budget) -> Self {
+        Self {
+            outbound: None,
+            producer: Producer::default(),
+            lap: Lap::new(budget),
+            inbound: None,
+            consumer: Consumer::default(),
+            distance: Distance::default(),
+            is_cooling: false,
+            connections: Vec::new(),
+            bell,
+            pid,
+            same_process: pid == Some(process::id()),
+            peer_guard: None,
+            own_guard: None,
+            name: 0,
+            verified: Cell::new(None),
+            slots: Slots::default(),
+            tickets: Numbers::default(),
+        }
+    }
+
     /// One ring that a worker both writes and reads.
     pub(crate) fn loopback() -> Result<Self> {
         let ring = Ring::new(Mapping::private(ring::SIZE)?);
-        let mut link = Self::default();
+        let mut link = Self::new(None, None, Budget::default());
         (link.outbound, link.inbound) = (ring.clone(), ring);
         link.keep_polling();
         Ok(link)
@@ -70,54 +85,78 @@ impl Rings {
 
     #[inline(always)]
     pub(crate) fn is_loopback(&self) -> bool {
-        self.sockets.is_empty()
+        self.connections.is_empty()
+    }
+
+    /// Whether this side has dialled, and has not had the peer's ring.
+    pub(crate) fn awaits_ring(&self) -> bool {
+        self.inbound.is_none() && self.connections.len() == 1
     }
 
     pub(crate) fn can_read(&self) -> bool {
         self.inbound.is_some()
     }
 
-    pub(crate) fn add_socket(&mut self, socket: Watched<LocalSocket>) {
-        self.pid = socket.peer_pid();
-        self.same_process = self.pid == Some(process::id());
-        self.sockets.push(socket);
+    pub(crate) fn add_connection(&mut self, connection: Connection) {
+        connection.say_has_mailbox(self.bell.as_ref().is_some_and(Bell::is_mapped));
+        self.connections.push(connection);
     }
 
-    /// The next packet on one of the sockets. Its end is told once.
-    pub(crate) fn receive_packet(&mut self, index: usize, into: &mut [u8]) -> Packet {
-        if self.ended & 1 << index != 0 {
-            return Packet::Nothing;
-        }
-        let packet = self.sockets[index].receive(into);
-        if matches!(packet, Packet::Closed) {
-            self.sockets[index].suspend();
-            self.ended |= 1 << index;
-        }
-        packet
+    /// The next thing that the peer has done on a connection.
+    pub(crate) fn next_change(&mut self) -> Option<Change> {
+        self.connections.iter_mut().find_map(Connection::next_change)
     }
 
-    /// Whether the peer writes no more, be it frames or into our buffers. One socket's end does not show that: if the peer
-    /// had given its link up before it accepted our socket, it has made another around that.
+    pub(crate) fn check_lifelines(&mut self) {
+        self.connections.iter_mut().for_each(Connection::check_lifeline);
+    }
+
+    pub(crate) fn drop_lifelines(&mut self) {
+        self.connections.iter_mut().for_each(Connection::let_go);
+    }
+
+    /// Whether only a probe would find the peer's death.
+    pub(crate) fn needs_probing(&self) -> bool {
+        !(self.has_hung_up() || self.connections.iter().any(Connection::is_watched))
+    }
+
+    pub(crate) fn note_death(&mut self) {
+        self.connections.iter_mut().for_each(Connection::note_death);
+    }
+
+    /// Whether the peer writes no more, be it frames or into our buffers. One connection's end does not show that: if the
+    /// peer had given its link up before it accepted ours, it has made another around that.
     pub(crate) fn has_hung_up(&self) -> bool {
-        self.ended.count_ones() as usize == self.sockets.len()
+        self.connections.iter().all(Connection::has_ended)
     }
 
-    pub(crate) fn set_outbound(&mut self, ring: Mapping, guard: GuardWord) {
+    /// Begins to write through the first connection, and tells the peer.
+    pub(crate) fn begin_writing(&mut self, guard: GuardWord) {
         self.name = guard.guard().value;
-        (self.outbound, self.own_guard) = (Ring::new(ring), Some(guard));
+        self.outbound = self.connections[0].begin_writing(guard.guard()).inspect(touch);
+        self.own_guard = Some(guard);
+        match &self.bell {
+            Some(bell) if self.inbound.is_none() => bell.knock(),
+            _ => self.ring_doorbell(),
+        }
     }
 
-    pub(crate) fn set_inbound(&mut self, file: &SharedFile, guard: Guard) -> Result<()> {
-        let ring = Ring::new(file.map_uninherited()?);
-        if ring.is_none() {
-            return Err(Error::protocol("the peer sent a ring of the wrong size"));
-        }
-        (self.inbound, self.consumer, self.peer_guard) = (ring, Consumer::default(), Some(guard));
-        Ok(())
+    pub(crate) fn set_inbound(&mut self, Inbound { ring, guard }: Inbound) {
+        touch(&ring);
+        (self.inbound, self.consumer, self.peer_guard) =
+            (Some(ring), Consumer::default(), Some(guard));
+    }
+
+    /// Takes back the buffers that the peer was shown, and tells it that no more will come.
+    pub(super) fn hang_up(&mut self) {
+        self.withdraw_buffers();
+        self.outbound = None;
+        self.connections.iter().for_each(Connection::hang_up);
+        self.ring_doorbell();
     }
 
     /// Takes back every buffer that has been shown to the peer.
-    pub(super) fn withdraw_buffers(&mut self) {
+    fn withdraw_buffers(&mut self) {
         self.own_guard = None;
         self.outbound.iter().for_each(|ring| revocable::revoke(&ring.words()[WITHDRAWN], 1));
     }
@@ -135,21 +174,13 @@ impl Rings {
 
     #[cold]
     pub(super) fn ring_doorbell(&self) {
-        // The peer may not have accepted both sockets yet. One that is full has rung already, and one that is closed
-        // is noticed when it is read.
-        self.sockets.iter().for_each(|socket| _ = socket.send(&[0], None));
+        self.bell.iter().for_each(Bell::ring);
     }
 
-    /// Checks that `pid` is still the peer. A process id is not reused within one tick of the clock.
+    /// Checks that `pid` is still the peer.
     pub(crate) fn verify_peer(&self) -> Result<()> {
-        let now = Some(clock::now());
-        if let Some((pid, guard)) =
-            self.pid.zip(self.peer_guard).filter(|_| self.verified.get() != now)
-        {
-            cma::check(pid, guard)?;
-            self.verified.set(now);
-        }
-        Ok(())
+        let known = self.pid.zip(self.peer_guard);
+        known.map_or(Ok(()), |(pid, guard)| cma::check_once_a_tick(pid, guard, &self.verified))
     }
 
     /// Opens a claim on `len` bytes that the peer has offered.
@@ -189,8 +220,15 @@ impl Rings {
 
 impl Drop for Rings {
     fn drop(&mut self) {
-        self.withdraw_buffers();
+        self.hang_up();
     }
+}
+
+/// Takes the page faults of a ring's first lap now, and not one in every few messages.
+fn touch(ring: &Ring) {
+    let pages = ring.words()[ring::HEADER / 8..][..FIRST_LAP / 8].iter().step_by(4096 / 8);
+    pages
+        .for_each(|word| _ = std::hint::black_box(word.load(std::sync::atomic::Ordering::Relaxed)));
 }
 
 #[cfg(any(test, feature = "fuzz"))]

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::os::word::Word;
 
 /// The words of a ring's header that serve as tickets. 0 stands for having none.
-pub(super) const TICKETS: Range<u32> = 512..1024;
+pub(super) const TICKETS: Range<u32> = 192..448;
 /// Marks a name as taken back. The receiver clears it on reading the `Withdraw`, which comes before the ticket's next
 /// message. So a mark that it finds at a match is this message's, or that of a later one, which implies this one's.
 const REVOKED: u64 = 1 << 31;

@@ -1,12 +1,13 @@
 //! Puts frames in the outbound ring.
 
-use super::ring::{LOOK_AHEAD, SHORT, TINY};
+use super::ring::{HEADER, LINE, LOOK_AHEAD, SHORT, TINY, shortest_lap};
 use super::rings::Rings;
+use crate::os::clock::{self, Millis};
 use crate::os::process;
-use crate::policy::tuning::{LOST_FAR, LOST_NEAR, WORTH_STREAMING};
+use crate::policy::tuning::{FRAGMENT, LOST_FAR, LOST_NEAR, WORTH_STREAMING};
 use crate::span::Span;
-use crate::transport::contract::{Outbound, Transport};
-use crate::wire::Kind;
+use crate::transport::contract::{Fill, Outbound, Transport};
+use crate::wire::{Kind, MAX_PAYLOAD};
 
 impl Transport for Rings {
     fn can_write(&self) -> bool {
@@ -15,7 +16,15 @@ impl Transport for Rings {
 
     fn write(&mut self, frame: &Outbound<'_>) -> bool {
         let streams = self.streams(frame.payload.map_or(0, |payload| payload.len));
-        self.write_with(frame.kind, frame.len(), |space| frame.copy_to(space, streams))
+        self.write_with(frame.len(), !streams, |space| {
+            frame.copy_to(space, streams);
+            (frame.kind, space.len())
+        })
+    }
+
+    fn write_in_place(&mut self, frame: &Outbound<'_>, most: usize, fill: Fill<'_>) -> bool {
+        // Fetching so many lines would keep the core from the memory that `fill` reads (mpi/strided).
+        self.write_with(frame.len() + most, false, |space| frame.fill_in(space, fill))
     }
 
     fn ask_for_room(&mut self) {
@@ -24,9 +33,7 @@ impl Transport for Rings {
 
     fn shut_down(&mut self) -> bool {
         if !self.is_loopback() {
-            self.withdraw_buffers();
-            self.outbound = None;
-            self.sockets.iter().for_each(|socket| socket.shut_down());
+            self.hang_up();
         }
         !self.is_loopback()
     }
@@ -44,8 +51,8 @@ impl Rings {
     ) -> bool {
         let (headers, streams) = (8 + extra.len(), self.streams(payload.len()));
         self.write_with(
-            kind,
             headers + payload.len(),
+            !streams,
             #[inline(always)]
             |space| {
                 let place = space.part(headers, payload.len());
@@ -56,8 +63,27 @@ impl Rings {
                 }
                 space.part(8, extra.len()).write(extra);
                 space.write(&word.to_le_bytes());
+                (kind, space.len())
             },
         )
+    }
+
+    /// The same for `len` bytes that `fill` makes where they lie.
+    #[inline]
+    pub(crate) fn write_made(
+        &mut self,
+        kind: Kind,
+        word: u64,
+        len: usize,
+        fill: impl FnOnce(Span) -> bool,
+    ) -> bool {
+        let mut is_made = false;
+        self.write_with(8 + len, true, |space| {
+            is_made = fill(space.part(8, len));
+            space.write(&word.to_le_bytes());
+            if is_made { (kind, 8 + len) } else { (Kind::Void, 0) }
+        });
+        is_made
     }
 
     /// The same for a payload of up to 64 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
@@ -86,7 +112,7 @@ impl Rings {
         len >= WORTH_STREAMING && self.distance.is_far()
     }
 
-    /// Once a lap, unless the ring is full.
+    /// Once or twice a lap, unless the ring is full.
     #[cold]
     fn reserve_again(&mut self, len: usize) -> Option<usize> {
         let (adapts, words) =
@@ -98,27 +124,65 @@ impl Rings {
         } else {
             self.producer.refresh(words);
         }
-        self.producer.reserve(words, len)
+        self.lap.fit(shortest_lap(words, len));
+        let laps = self.producer.laps();
+        let mut offset = self.producer.find_room(words, len, self.lap.len());
+        while offset.is_none() && self.lap.grow() {
+            offset = self.producer.find_room(words, len, self.lap.len());
+        }
+        if self.producer.laps() != laps {
+            self.lap.note_end(clock::now());
+        }
+        offset
     }
 
+    /// The longest payload for one frame that leaves the lap as it is.
+    pub(in crate::transport) fn longest_payload(&self) -> usize {
+        (self.lap.len() / 4).clamp(FRAGMENT, MAX_PAYLOAD) / FRAGMENT * FRAGMENT
+    }
+
+    /// Gives back the memory of a long lap that is not being used, and lets the peer do the same.
+    pub(in crate::transport) fn trim(&mut self, now: Millis) {
+        if self.consumer.holds_room() {
+            self.give_room();
+        }
+        if let Some(ring) = self.outbound.as_ref().filter(|_| self.lap.is_wasted(now))
+            && self.producer.pause(ring.words())
+        {
+            self.lap.shrink(now);
+            ring.discard(HEADER + self.lap.len());
+        }
+    }
+
+    /// `fill` answers what it has made of the `len` bytes, and how many it has used.
     #[inline(always)]
-    fn write_with(&mut self, kind: Kind, len: usize, fill: impl FnOnce(Span)) -> bool {
+    fn write_with(
+        &mut self,
+        len: usize,
+        fetches_lines: bool,
+        fill: impl FnOnce(Span) -> (Kind, usize),
+    ) -> bool {
         let Some(ring) = &self.outbound else { return false };
         let reserved = self.producer.reserve(ring.words(), len);
         let Some(offset) = reserved.or_else(|| self.reserve_again(len)) else { return false };
         let Some(ring) = &self.outbound else { return false };
+        // Stores would take the lines from the reader a few at a time. The first is the one that it polls (mpi/strided).
+        let mut line = LINE;
+        while len > SHORT && line < len && fetches_lines {
+            ring.span().prefetch_to_write(offset + line);
+            line += LINE;
+        }
         // `commit` looks at the line after the record, and should not have to wait for it. Behind a shorter record, the reader
         // would take it back at once.
         if len > 512 + 8 {
             ring.span().prefetch_to_write(offset + len + 63);
         }
-        fill(ring.span().part(offset, len));
+        let (kind, len) = fill(ring.span().part(offset, len));
         let rings = self.producer.commit(ring.words(), kind as u8, len);
         // Behind a long record, the reader would take the line back before it is written.
         if let Some(ahead) = self.producer.ahead(ring.words()).filter(|_| len <= SHORT) {
             ring.span().prefetch_to_write(ahead);
         }
-        self.producer.plan_tiny(ring.words());
         if rings {
             self.ring_doorbell();
         }

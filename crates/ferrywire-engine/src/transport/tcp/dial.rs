@@ -43,6 +43,10 @@ struct Attempt {
 }
 
 /// How a dial stands.
+#[cfg_attr(
+    feature = "simulation",
+    expect(clippy::large_enum_variant, reason = "it is only returned")
+)]
 pub(crate) enum Dialled {
     Pending,
     Answered(Greeter, Greeting),

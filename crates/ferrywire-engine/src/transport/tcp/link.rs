@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
-use crate::transport::contract::{Outbound, Transport};
+use crate::transport::contract::{Fill, Outbound, Transport};
 use crate::wire::Kind;
 
 pub(crate) struct TcpLink {
@@ -67,6 +67,10 @@ impl Transport for TcpLink {
 
     fn write(&mut self, frame: &Outbound<'_>) -> bool {
         !self.is_shut && self.outbox.push(frame)
+    }
+
+    fn write_in_place(&mut self, frame: &Outbound<'_>, most: usize, fill: Fill<'_>) -> bool {
+        !self.is_shut && self.outbox.push_in_place(frame, most, fill)
     }
 
     fn marks(&self) -> (u64, u64) {

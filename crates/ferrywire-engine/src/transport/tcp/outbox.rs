@@ -13,7 +13,7 @@ use crate::memory::Region;
 use crate::os::tcp_socket::TcpSocket;
 use crate::policy::tuning::COPIED_FOR_SOCKET;
 use crate::span::Span;
-use crate::transport::contract::Outbound;
+use crate::transport::contract::{Fill, Outbound};
 use crate::wire::Kind;
 
 /// No frame is taken while this much waits, so that an urgent one is never far from the front.
@@ -65,6 +65,25 @@ impl Outbox {
         true
     }
 
+    pub(super) fn push_in_place(
+        &mut self,
+        frame: &Outbound<'_>,
+        most: usize,
+        fill: Fill<'_>,
+    ) -> bool {
+        if self.queued - self.written >= LIMIT {
+            return false;
+        }
+        let (end, room) = (self.bytes.len(), frame.len() + most);
+        self.bytes.resize(end + 8 + room, 0);
+        let space = Span::of_vec(&mut self.bytes).part(end, 8 + room);
+        let (kind, len) = frame.fill_in(space.part(8, room), fill);
+        space.write(&header(kind, len));
+        self.bytes.truncate(end + 8 + len);
+        self.count_own(8 + len);
+        true
+    }
+
     fn lend(&mut self, payload: Part<'_>) {
         self.append(8).write(&header(Kind::More, payload.len));
         for span in payload.buffer.spans(payload.offset, payload.len) {
@@ -110,12 +129,16 @@ impl Outbox {
     fn append(&mut self, len: usize) -> Span {
         let end = self.bytes.len();
         self.bytes.resize(end + len, 0);
+        self.count_own(len);
+        Span::of_vec(&mut self.bytes).part(end, len)
+    }
+
+    fn count_own(&mut self, len: usize) {
         self.queued += len as u64;
         match self.runs.back_mut() {
             Some(Run::Own(run)) => *run += len,
             _ => self.runs.push_back(Run::Own(len)),
         }
-        Span::of_vec(&mut self.bytes).part(end, len)
     }
 
     pub(super) fn transmit(&mut self, socket: &TcpSocket) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::os::clock::Millis;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
-use crate::transport::contract::{Outbound, Transport};
+use crate::transport::contract::{Fill, Outbound, Transport};
 use crate::verbs::{CHAIN, Operation, QueuePair, Request};
 
 pub(crate) struct VerbsLink {
@@ -161,6 +161,10 @@ impl Transport for VerbsLink {
 
     fn write(&mut self, frame: &Outbound<'_>) -> bool {
         !self.is_shut && self.outbox.push(frame)
+    }
+
+    fn write_in_place(&mut self, frame: &Outbound<'_>, most: usize, fill: Fill<'_>) -> bool {
+        !self.is_shut && self.outbox.push_in_place(frame, most, fill)
     }
 
     fn marks(&self) -> (u64, u64) {

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use crate::error::{Error, Result};
 use crate::memory::Part;
 use crate::span::Span;
-use crate::transport::contract::Outbound;
+use crate::transport::contract::{Fill, Outbound};
 use crate::wire::{Kind, MAX_FRAME, MAX_PAYLOAD};
 
 const HEADER: usize = 4;
@@ -74,6 +74,24 @@ impl Outbox {
             self.append(&head, span);
             head = MORE;
         }
+        true
+    }
+
+    pub(super) fn push_in_place(
+        &mut self,
+        frame: &Outbound<'_>,
+        most: usize,
+        fill: Fill<'_>,
+    ) -> bool {
+        if self.waiting() as u64 >= LIMIT {
+            return false;
+        }
+        let (end, room) = (self.bytes.len(), (frame.len() + most).min(SEGMENT - HEADER));
+        self.bytes.resize(end + room, 0);
+        let (kind, own) = frame.fill_in(Span::of_vec(&mut self.bytes).part(end, room), fill);
+        self.bytes.truncate(end + own);
+        self.records.push_back(Record { kind, own, lent: Span::EMPTY });
+        self.queued += (HEADER + own) as u64;
         true
     }
 

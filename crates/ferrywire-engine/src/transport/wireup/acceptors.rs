@@ -11,7 +11,7 @@ use crate::os::local_socket::LocalSocket;
 use crate::os::tcp_socket::TcpSocket;
 use crate::report::warn_slower;
 use crate::transport::links::Links;
-use crate::transport::shm::ring_file;
+use crate::transport::shm::Connection;
 use crate::transport::tcp::Greeter;
 use crate::wire::Address;
 
@@ -64,10 +64,11 @@ impl Wireup {
 
     fn open_local_acceptor(&mut self, links: &mut Links) -> Result<()> {
         // Peers are told of shared memory only if this process can make its half of it.
-        ring_file()?;
-        let socket = LocalSocket::listen(links.address.worker_id())?;
-        self.add_acceptor(links, socket, Acceptor::Local)?;
-        links.address.identity.local = true;
+        Connection::create()?;
+        let worker = links.address.worker_id();
+        let mailbox = links.local.open(worker, &links.poller, Source::Doorbell.label())?;
+        self.add_acceptor(links, LocalSocket::listen(worker)?, Acceptor::Local)?;
+        links.address.identity.mailbox = Some(mailbox);
         Ok(())
     }
 
@@ -179,7 +180,7 @@ impl Wireup {
     /// Drops the pending connections that have been silent for too long, and answers those that no longer need to wait.
     pub(crate) fn tend_pending(&mut self, links: &mut Links) {
         while let Some(source) = self.muted.pop() {
-            self.set_muted(links, source, false);
+            self.set_muted(source, false);
         }
         for id in self.pending.keys().collect::<Vec<_>>() {
             // Heard first, since the silence may have been ours.

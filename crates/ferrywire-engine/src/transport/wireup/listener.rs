@@ -101,8 +101,8 @@ impl Links {
             "the client is on another host, and UCX_TLS leaves out tcp",
         );
         // Any failure leaves the socket to do the job.
-        if self.address.identity.local
-            && request.client.local
+        if self.address.identity.is_local()
+            && request.client.is_local()
             && let Err(error) = self.dial_local(id, &request.client, request.channel)
             && error.kind() == ErrorKind::Exhausted
         {
@@ -114,8 +114,9 @@ impl Links {
             return Err(obstacle);
         }
         // A client that has its ring may have hung up already, and one that has died is noticed on the link.
-        let Identity { worker, nic, .. } = self.address.identity;
-        let _ = greeter.write(&Greeting::Welcome { worker, local, nic });
+        let Identity { worker, nic, processes, .. } = self.address.identity;
+        let _ = greeter.write(&Greeting::Welcome { worker, local, nic, processes });
+        self.place(id, request.client.processes);
         if !local {
             self.link_network(id, greeter, request.client.nic, false);
         }

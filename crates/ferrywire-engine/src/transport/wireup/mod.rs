@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod acceptors;
+mod changes;
 mod listener;
 mod local;
 mod network;

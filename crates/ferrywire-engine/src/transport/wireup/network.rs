@@ -11,6 +11,7 @@ use crate::kinds::Path;
 use crate::os::clock;
 use crate::transport::link::Link;
 use crate::transport::links::Links;
+use crate::transport::neighbour::Ends;
 use crate::transport::tcp::{Greeter, TcpLink};
 use crate::transport::verbs::{Paired, Pairing, Site};
 use crate::verbs::LOCK_LIMIT;
@@ -18,6 +19,9 @@ use crate::verbs::LOCK_LIMIT;
 impl Links {
     /// Makes the best link through a connection that both sides have accepted. The one that dialled `leads`.
     pub(super) fn link_network(&mut self, id: PeerId, greeter: Greeter, nic: bool, leads: bool) {
+        if self.address.identity.processes != 0 {
+            self[id].neighbour.get_or_insert_default().ends = Ends::of(&greeter.socket);
+        }
         match self.network_path(nic) {
             Some(Path::Verbs) => {}
             Some(_) => return self.link_socket(id, greeter),

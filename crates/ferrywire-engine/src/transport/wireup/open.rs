@@ -22,7 +22,7 @@ impl Wireup {
         let peer = &links[id];
         match (&peer.link, peer.path(), peer.address.clone()) {
             _ if peer.failure.is_some() => Ok(()),
-            (Link::Shm(_), ..) => self.post_when_possible(|| links.post_ring(id)),
+            (Link::Shm(_), ..) => links.answer_dial(id),
             (Link::Down, Path::Loopback, _) => {
                 Rings::loopback().map(|rings| links.set_link(id, Path::Loopback, Link::Shm(rings)))
             }
@@ -63,9 +63,10 @@ impl Wireup {
         match Source::from_label(label) {
             Source::Acceptor(acceptor) => return self.on_acceptor(links, acceptor),
             Source::PendingConnection(connection) => self.on_pending(links, connection),
+            Source::Doorbell => self.on_doorbell(links),
             Source::Peer(id) => match links.peers.get(id).map(|peer| &peer.link) {
                 Some(Link::Dialling(_)) => self.advance_dial(links, id),
-                Some(Link::Shm(_)) => self.read_local_sockets(links, id),
+                Some(Link::Shm(_)) => self.check_connections(links, id),
                 Some(Link::Tcp(_)) if links[id].hot => links.woken.push(id),
                 Some(Link::Tcp(_)) => links.heat(id),
                 Some(Link::Verbs(link)) => links.doom_on(id, link.check_socket()),

@@ -8,7 +8,7 @@ use crate::kinds::Path;
 use crate::policy::Capabilities;
 use crate::transport::link::capabilities;
 use crate::transport::links::Links;
-use crate::wire::Address;
+use crate::wire::{Address, Introduction};
 
 pub(super) const NO_PATH: Error = Error::new(
     ErrorKind::Unreachable,
@@ -22,7 +22,7 @@ impl Links {
         let path = if own.worker == theirs.worker {
             // Whatever the settings say: it is the only sensible way, and costs nothing to have.
             Path::Loopback
-        } else if own.local && theirs.local && self.may_be_local(address) {
+        } else if own.is_local() && theirs.is_local() && self.may_be_local(address) {
             Path::Shm
         } else {
             let has_sockets = !self.sockets_of(address).is_empty();
@@ -30,7 +30,34 @@ impl Links {
         };
         let id = self.peer_named(theirs.worker, path);
         self[id].address.get_or_insert_with(|| address.clone());
+        self.place(id, address.identity.processes);
         Ok(id)
+    }
+
+    /// Notes what a peer says of its PID namespace.
+    pub(super) fn place(&mut self, id: PeerId, processes: u64) {
+        if processes != 0 && processes == self.address.identity.processes {
+            let (near, peer) = (self.context.near(), &mut self.peers[id]);
+            peer.near = near;
+            peer.expect(peer.path());
+        }
+    }
+
+    /// A peer says that it is a process of this machine.
+    pub(crate) fn on_introduction(&mut self, id: PeerId, introduction: Introduction) {
+        self.place(id, self.address.identity.processes);
+        self.mark_busy(id);
+        let peer = &mut self.peers[id];
+        let neighbour = peer.neighbour.as_mut().filter(|_| peer.capabilities.near != [false; 2]);
+        if let Some(Err(error)) = neighbour.map(|neighbour| neighbour.meet(introduction)) {
+            // Its page is gone if the peer is.
+            let level = if error.errno() == Some(libc::ENOENT) {
+                log::Level::Debug
+            } else {
+                log::Level::Warn
+            };
+            log::log!(level, "no direct copies with peer {:016x}: {error}", peer.worker);
+        }
     }
 
     /// Whether the peer is in this network namespace, or that cannot be told.
@@ -65,11 +92,11 @@ impl Links {
         let (cause, address) = (|path| peer.ledger.cause_against(path), peer.address.as_ref());
         let against_shm = match address {
             _ if !allowed.shm => "UCX_TLS leaves it out",
-            _ if !self.address.identity.local => "this worker could not open a local socket",
+            _ if !self.address.identity.is_local() => "this worker could not open a local socket",
             Some(address) if !self.may_be_local(address) => {
                 "the peer is on another host, or in another network namespace"
             }
-            Some(address) if !address.identity.local => "the peer's settings leave it out",
+            Some(address) if !address.identity.is_local() => "the peer's settings leave it out",
             _ => "the peer is on another host or in another network namespace, or leaves it out",
         };
         let against_verbs = if !allowed.verbs {

@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use slotmap::SlotMap;
 
 use crate::error::{Error, Result};
 use crate::ids::{Id, ListenerId, PeerId, PendingId};
 use crate::os::clock::{self, Millis};
-use crate::os::cma::Guard;
 use crate::os::local_socket::LocalSocket;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::transport::links::Links;
+use crate::transport::shm::Inbound;
 use crate::transport::tcp::Greeter;
 use crate::wire::Identity;
 use crate::wire::greeting::Greeting;
@@ -33,7 +33,7 @@ pub(crate) struct Wireup {
     /// Until when no ring is posted, because the kernel holds too many that nobody has taken yet, and since when.
     pub(super) crowded: Option<(Millis, Millis)>,
     /// Rings from peers whose earlier rings have yet to be read out.
-    pub(super) successors: VecDeque<(PeerId, OwnedFd, Guard)>,
+    pub(super) successors: VecDeque<(PeerId, Inbound)>,
     pub(crate) news: VecDeque<News>,
 }
 
@@ -114,6 +114,7 @@ pub(super) enum Source {
     Acceptor(ListenerId),
     PendingConnection(PendingId),
     Peer(PeerId),
+    Doorbell,
 }
 
 /// The sort goes in the top bits of an id's index, which is its low half.
@@ -125,6 +126,7 @@ impl Source {
             Self::Acceptor(id) => id.word(),
             Self::PendingConnection(id) => id.word() | 1 << SORT_SHIFT,
             Self::Peer(id) => id.word() | 2 << SORT_SHIFT,
+            Self::Doorbell => 3 << SORT_SHIFT,
         }
     }
 
@@ -133,7 +135,8 @@ impl Source {
         match (label >> SORT_SHIFT) & 3 {
             0 => Self::Acceptor(Id::from_word(word)),
             1 => Self::PendingConnection(Id::from_word(word)),
-            _ => Self::Peer(Id::from_word(word)),
+            2 => Self::Peer(Id::from_word(word)),
+            _ => Self::Doorbell,
         }
     }
 }
@@ -182,11 +185,11 @@ impl Wireup {
     pub(super) fn starve(&mut self, links: &Links, source: Source) {
         crate::report::warn_starved();
         self.drop_oldest_stranger(links.pace.now.saturating_sub(SILENCE_LIMIT / 10));
-        self.set_muted(links, source, true);
+        self.set_muted(source, true);
         self.muted.push(source);
     }
 
-    pub(super) fn set_muted(&self, links: &Links, source: Source, muted: bool) {
+    pub(super) fn set_muted(&self, source: Source, muted: bool) {
         fn set<S: AsFd>(socket: &Watched<S>, source: Source, muted: bool) {
             if muted { socket.mute() } else { socket.relabel(source.label(), false) }
         }
@@ -203,11 +206,7 @@ impl Wireup {
                     set(socket, source, muted);
                 }
             }
-            Source::Peer(id) => {
-                if let Some(link) = links.peers.get(id).and_then(|peer| peer.link.rings()) {
-                    link.sockets.iter().for_each(|socket| set(socket, source, muted));
-                }
-            }
+            Source::Peer(_) | Source::Doorbell => {}
         }
     }
 }

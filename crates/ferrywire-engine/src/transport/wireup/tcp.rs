@@ -100,8 +100,9 @@ impl Wireup {
                     Err(error) => (error, String::new()),
                 }
             }
-            Dialled::Answered(greeter, Greeting::Welcome { worker, local, nic }) => {
+            Dialled::Answered(greeter, Greeting::Welcome { worker, local, nic, processes }) => {
                 links[id].name(worker);
+                links.place(id, processes);
                 if !local {
                     return links.link_network(id, greeter, nic, true);
                 }

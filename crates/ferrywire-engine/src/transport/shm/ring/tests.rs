@@ -7,9 +7,21 @@ fn memory() -> Box<[AtomicU64; SIZE / 8]> {
 }
 
 /// Sends `payload` if there is room, and says whether the doorbell is due.
-fn send(producer: &mut Producer, words: &impl Words, payload: &[u64]) -> Option<bool> {
-    producer.refresh(words);
-    let offset = producer.reserve(words, payload.len() * 8)?;
+fn send<W: Words>(producer: &mut Producer, words: &W, payload: &[u64]) -> Option<bool> {
+    send_within(producer, words, payload, W::CAPACITY)
+}
+
+fn send_within(
+    producer: &mut Producer,
+    words: &impl Words,
+    payload: &[u64],
+    lap: usize,
+) -> Option<bool> {
+    let len = payload.len() * 8;
+    let offset = producer.reserve(words, len).or_else(|| {
+        producer.refresh(words);
+        producer.find_room(words, len, lap)
+    })?;
     (offset / 8..).zip(payload).for_each(|(index, &value)| words[index].store(value, Relaxed));
     Some(producer.commit(words, 1, payload.len() * 8))
 }
@@ -51,11 +63,10 @@ fn tiny_records_stay_inside_the_lap_and_off_unread_ones() {
             producer.publish(&*words, 1, values.len() * 8);
             (sent, tiny) = (sent + 1, tiny + 1);
         } else if send(&mut producer, &*words, &values).is_some() {
-            producer.plan_tiny(&*words);
             sent += 1;
         } else {
             assert_eq!(receive(&mut consumer, &*words), Some(payload(received)));
-            consumer.release(&*words);
+            consumer.owes_room().then(|| consumer.release(&*words));
             received += 1;
         }
     }
@@ -74,12 +85,60 @@ fn a_consumer_that_takes_lines_spares_those_that_it_has_not_read() {
         }
         assert_eq!(receive(&mut consumer, &*words), Some(payload(received)));
         received += 1;
-        if consumer.owes_room::<[AtomicU64; SIZE / 8]>() {
+        if consumer.owes_room() && consumer.position >= consumer.held + 2 * LINE as u64 {
             consumer.release(&*words);
             let last_line = consumer.position / LINE as u64 * LINE as u64 - LINE as u64;
             assert_eq!(words[words.offset_of(last_line) / 8].load(Relaxed), 0);
         }
     }
+}
+
+/// The lap grows and shrinks as a link's does. A send is refused only while there is something to read.
+#[test]
+fn records_stay_within_a_changing_lap_and_never_get_stuck() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (words, mut producer, mut consumer) =
+            (memory(), Producer::default(), Consumer::default());
+        producer.ask_to_lose_lines(&*words, seed % 2 == 0);
+        let (mut unread, mut lap) = (std::collections::VecDeque::new(), 0);
+        for step in 1..4000 {
+            let bits = random.u32(..=[3, 7, 10, 12][seed as usize % 4]);
+            let payload = vec![step; random.usize(..=1 << bits)];
+            match random.u32(..100) {
+                0 if producer.pause(&*words) => lap = 0,
+                1 if seed % 3 == 0 => lap = CAPACITY.min(2 * lap),
+                2 => _ = consumer.release(&*words),
+                ..50 => {
+                    assert_eq!(receive(&mut consumer, &*words), unread.pop_front());
+                    consumer.owes_room().then(|| consumer.release(&*words));
+                }
+                _ => {
+                    lap = lap.max(shortest_lap(&*words, payload.len() * 8));
+                    if send_within(&mut producer, &*words, &payload, lap).is_some() {
+                        assert!(producer.position as usize % CAPACITY < lap);
+                        unread.push_back(payload);
+                    } else {
+                        assert!(!unread.is_empty(), "seed {seed} is stuck at step {step}");
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lap_that_grows_after_it_has_ended_holds_as_much_as_ever() {
+    let (words, mut producer, mut consumer) = (memory(), Producer::default(), Consumer::default());
+    while producer.laps() == 0 {
+        while receive(&mut consumer, &*words).is_some() {}
+        consumer.release(&*words);
+        send_within(&mut producer, &*words, &[0; 127], 12 << 10).unwrap();
+    }
+    let sent = (1..).take_while(|&nth| send(&mut producer, &*words, &[nth; 127]).is_some()).count();
+    assert!(sent >= CAPACITY / 1024 - 4, "{sent}");
+    (0..=sent as u64)
+        .for_each(|nth| assert_eq!(receive(&mut consumer, &*words), Some(vec![nth; 127])));
 }
 
 #[test]
@@ -172,12 +231,12 @@ mod loom_models {
             let shared = words.clone();
             let receiver = thread::spawn(move || {
                 let mut consumer = Consumer::default();
-                receive(&mut consumer, &*shared).unwrap();
+                while receive(&mut consumer, &*shared).is_some() {}
                 consumer.release(&*shared)
             });
             producer.ask_for_room(&*words);
             producer.refresh(&*words);
-            let found = producer.reserve(&*words, 8).is_some();
+            let found = producer.find_room(&*words, 8, Model::CAPACITY).is_some();
             assert!(receiver.join().unwrap() || found);
         });
     }

@@ -6,47 +6,24 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::LazyLock;
 
+use ferrywire_sys::copy_kernel::{self, Launch};
 use ferrywire_sys::cuda::*;
 
-use super::driver::{Driver, Handle, KERNEL_PIECES, Location, NO_SETTING, Piece, URGENT, words};
+use super::sharing;
+use super::table::{CudaDriver, call, checked, unless_apart};
 use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::driver::{
+    Driver, Handle, HandleType, Location, NO_SETTING, Piece, Sharing, URGENT, bytes, words,
+};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::span::Span;
 use crate::wire::DeviceId;
 
 const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");
-const THREADS: usize = 256;
-
-struct CudaDriver(Cuda);
-
-pub(super) fn open() -> Option<&'static dyn Driver> {
-    let table = Cuda::open().inspect_err(|error| log::debug!("no CUDA: {error}")).ok()?;
-    Some(Box::leak(Box::new(CudaDriver(table))))
-}
-
-/// Calls the driver, and names the call in the error.
-macro_rules! call {
-    ($driver:expr, $name:ident($($argument:expr),*)) => {
-        // SAFETY: pointer arguments are references to locals of the declared types, handles come from this driver
-        // and are used only while their context lives, and the memory behind spans and pieces is valid by their rule.
-        checked(stringify!($name), unsafe { ($driver.0.$name)($($argument),*) })
-    };
-}
-
-fn checked(call: &'static str, code: CUresult) -> Result<()> {
-    match code {
-        CUDA_SUCCESS => Ok(()),
-        CUDA_ERROR_OUT_OF_MEMORY => Err(Error::driver(ErrorKind::Exhausted, call, code)),
-        CUDA_ERROR_NO_DEVICE | CUDA_ERROR_INVALID_DEVICE | CUDA_ERROR_STUB_LIBRARY => {
-            Err(Error::driver(ErrorKind::NoDevice, call, code))
-        }
-        _ => Err(Error::driver(ErrorKind::Gpu, call, code)),
-    }
-}
 
 impl CudaDriver {
     /// The driver writes 4 or 8 bytes for each attribute, so a zeroed little-endian word suits them all.
-    fn attributes<const N: usize>(
+    pub(super) fn attributes<const N: usize>(
         &self,
         mut names: [CUpointer_attribute; N],
         address: usize,
@@ -71,12 +48,16 @@ impl CudaDriver {
         call!(self, cuCtxGetFlags(&mut flags)).map(|()| flags)
     }
 
+    /// Reading and writing, by the current context's device.
+    pub(super) fn access(&self) -> Result<CUmemAccessDesc> {
+        let location =
+            CUmemLocation { r#type: CU_MEM_LOCATION_TYPE_DEVICE, id: self.device()?.0 as i32 };
+        Ok(CUmemAccessDesc { location, flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE })
+    }
+
     fn allocate_virtual(&self, len: usize) -> Result<u64> {
         let (properties, size) = self.virtual_layout(len)?;
-        let access = CUmemAccessDesc {
-            location: properties.location,
-            flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
-        };
+        let access = self.access()?;
         let (mut address, mut physical) = (0, 0);
         call!(self, cuMemAddressReserve(&mut address, size, 0, 0, 0))?;
         let mapped = call!(self, cuMemCreate(&mut physical, size, &properties, 0)).and_then(|()| {
@@ -94,8 +75,7 @@ impl CudaDriver {
     }
 
     fn virtual_layout(&self, len: usize) -> Result<(CUmemAllocationProp, usize)> {
-        let location =
-            CUmemLocation { r#type: CU_MEM_LOCATION_TYPE_DEVICE, id: self.device()?.0 as i32 };
+        let location = self.access()?.location;
         let properties = CUmemAllocationProp {
             r#type: CU_MEM_ALLOCATION_TYPE_PINNED,
             location,
@@ -120,6 +100,10 @@ impl Driver for CudaDriver {
 
     fn has_shortcuts(&self) -> bool {
         true
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
     }
 
     /// A stream takes a free hardware queue if there is one, and otherwise waits behind another stream.
@@ -156,17 +140,35 @@ impl Driver for CudaDriver {
             _ if context == 0 => MemoryKind::Virtual,
             _ => MemoryKind::Device,
         };
+        let (mut range, mut handle_type) =
+            ([base, size], (exportable != 0).then_some(HandleType::Ipc));
+        if matches!(kind, MemoryKind::Pool | MemoryKind::Virtual) {
+            let names = [
+                CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+                CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR,
+                CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+            ];
+            let [allowed, block @ ..] = self.attributes(names, address)?;
+            handle_type = sharing::best_of(allowed as u32);
+            range = if kind == MemoryKind::Virtual { block } else { range };
+        }
         Some(Location {
             driver: self,
             kind,
             device: (device as i32).max(0) as u32,
             context: (context != 0).then_some(Handle(context as usize)),
-            base: base as usize,
-            size: size as usize,
+            base: range[0] as usize,
+            size: range[1] as usize,
             id,
-            exportable: exportable != 0,
+            handle_type,
             blocks_copies: synchronous != 0,
         })
+    }
+
+    fn buffer_id(&self, address: usize) -> Option<u64> {
+        self.attributes([CU_POINTER_ATTRIBUTE_BUFFER_ID], address)
+            .map(|[id]| id)
+            .filter(|&id| id != 0)
     }
 
     fn start(&self) -> Result<Vec<String>> {
@@ -205,17 +207,13 @@ impl Driver for CudaDriver {
     fn current_context(&self) -> Option<Handle> {
         let mut context = null_mut();
         call!(self, cuCtxGetCurrent(&mut context)).ok()?;
-        (!context.is_null()).then(|| Handle::of(context))
+        // It fails for a context that has been destroyed under this thread.
+        call!(self, cuCtxGetDevice(&mut 0)).ok().map(|()| Handle::of(context))
     }
 
     fn stream_context(&self, stream: Handle) -> Result<Handle> {
         let mut context = null_mut();
         call!(self, cuStreamGetCtx(stream.raw(), &mut context)).map(|()| Handle::of(context))
-    }
-
-    fn context_id(&self, context: Handle) -> Option<u64> {
-        let mut id = 0;
-        call!(self, cuCtxGetId(context.raw(), &mut id)).ok().map(|()| id)
     }
 
     fn enter(&self, context: Handle) -> Result<u32> {
@@ -237,8 +235,25 @@ impl Driver for CudaDriver {
         Ok((device as u32, DeviceId { vendor: Vendor::Cuda, uuid: words(&uuid.bytes) }))
     }
 
-    fn default_stream_is_idle(&self) -> bool {
-        call!(self, cuStreamQuery(null_mut())).is_ok()
+    /// Drivers before 12.3 do not say whether MPS is in use.
+    fn takes_turns(&self) -> bool {
+        let (mut device, mut is_on) = (0, 0);
+        let _ = call!(self, cuCtxGetDevice(&mut device));
+        let _ =
+            call!(self, cuDeviceGetAttribute(&mut is_on, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device));
+        is_on == 0
+    }
+
+    fn reaches(&self, address: usize) -> bool {
+        self.attributes([CU_POINTER_ATTRIBUTE_DEVICE_POINTER], address) == Some([address as u64])
+    }
+
+    fn is_idle(&self, stream: Handle) -> Result<bool> {
+        // SAFETY: as in `call!`.
+        match unsafe { (self.0.cuStreamQuery)(stream.raw()) } {
+            CUDA_ERROR_NOT_READY => Ok(false),
+            code => checked("cuStreamQuery", code).map(|()| true),
+        }
     }
 
     fn copies_block(&self) -> bool {
@@ -294,8 +309,11 @@ impl Driver for CudaDriver {
     fn pin(&self, span: Span) -> Result<bool> {
         let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
         call!(self, cuMemHostRegister(span.address() as *mut c_void, span.len(), flags))?;
-        Ok(self.attributes([CU_POINTER_ATTRIBUTE_DEVICE_POINTER], span.address())
-            == Some([span.address() as u64]))
+        Ok(self.reaches(span.address()))
+    }
+
+    fn unpin(&self, span: Span) {
+        let _ = call!(self, cuMemHostUnregister(span.address() as *mut c_void));
     }
 
     fn export(&self, base: usize) -> Result<[u64; 8]> {
@@ -316,9 +334,11 @@ impl Driver for CudaDriver {
     }
 
     fn import(&self, words: [u64; 8]) -> Result<usize> {
-        let (mut address, mut handle) = (0, CUipcMemHandle::default());
-        handle.reserved.copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
-        call!(self, cuIpcOpenMemHandle(&mut address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))?;
+        let (mut address, handle) = (0, CUipcMemHandle { reserved: bytes(words) });
+        unless_apart(call!(
+            self,
+            cuIpcOpenMemHandle(&mut address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+        ))?;
         Ok(address as usize)
     }
 
@@ -326,9 +346,10 @@ impl Driver for CudaDriver {
         let _ = call!(self, cuIpcCloseMemHandle(address as u64));
     }
 
-    fn create_stream(&self) -> Result<Handle> {
-        let mut stream = null_mut();
-        call!(self, cuStreamCreateWithPriority(&mut stream, CU_STREAM_NON_BLOCKING, URGENT))
+    fn create_stream(&self, blocking: bool) -> Result<Handle> {
+        let (mut stream, flags) =
+            (null_mut(), if blocking { CU_STREAM_DEFAULT } else { CU_STREAM_NON_BLOCKING });
+        call!(self, cuStreamCreateWithPriority(&mut stream, flags, URGENT))
             .map(|()| Handle::of(stream))
     }
 
@@ -386,6 +407,20 @@ impl Driver for CudaDriver {
         call!(self, cuMemcpyAsync(piece.to as u64, piece.from as u64, piece.len, stream.raw()))
     }
 
+    fn copy_between(&self, piece: Piece, [to, from]: [Handle; 2], stream: Handle) -> Result<()> {
+        let (dst, src) = (piece.to as u64, piece.from as u64);
+        call!(self, cuMemcpyPeerAsync(dst, to.raw(), src, from.raw(), piece.len, stream.raw()))
+    }
+
+    fn write_word(&self, word: Span, value: u64, stream: Handle) -> Result<()> {
+        match (word.address() as u64, word.len()) {
+            (address, 4) => {
+                call!(self, cuStreamWriteValue32(stream.raw(), address, value as u32, 0))
+            }
+            (address, _) => call!(self, cuStreamWriteValue64(stream.raw(), address, value, 0)),
+        }
+    }
+
     fn upload_two_rows(&self, row: Piece, pitch: usize, stream: Handle) -> Result<()> {
         let rows = CUDA_MEMCPY2D {
             srcMemoryType: CU_MEMORYTYPE_HOST,
@@ -427,31 +462,33 @@ impl Driver for CudaDriver {
     fn load_kernel(&self) -> Result<Handle> {
         let (mut module, mut function) = (null_mut(), null_mut());
         call!(self, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
-        call!(self, cuModuleGetFunction(&mut function, module, c"ferrywire_copy_pieces".as_ptr()))?;
+        call!(self, cuModuleGetFunction(&mut function, module, copy_kernel::NAME.as_ptr()))?;
         Ok(Handle::of(function))
     }
 
-    fn launch(&self, kernel: Handle, pieces: &[Piece], stream: Handle) -> Result<()> {
-        let mut list = [Piece::default(); KERNEL_PIECES];
-        list[..pieces.len()].copy_from_slice(pieces);
-        // One 16-byte move a thread was the fastest shape on an H200, up to a grid that fills it many times over.
-        let longest = pieces.iter().map(|piece| piece.len).max().unwrap_or(0);
-        let (across, down) =
-            (longest.div_ceil(16 * THREADS).clamp(1, (1 << 16) / pieces.len()), pieces.len());
-        let mut parameters = [list.as_mut_ptr().cast::<c_void>()];
-        let (threads, parameters) = (THREADS as u32, parameters.as_mut_ptr());
+    fn launch(
+        &self,
+        kernel: Handle,
+        launch: &Launch,
+        grid: [usize; 2],
+        stream: Handle,
+    ) -> Result<()> {
+        let mut parameters = [std::ptr::from_ref(launch).cast_mut().cast::<c_void>()];
+        let ([columns, rows], threads) =
+            (grid.map(|side| side as u32), copy_kernel::THREADS as u32);
+        let (kernel, stream, parameters) = (kernel.raw(), stream.raw(), parameters.as_mut_ptr());
         call!(
             self,
             cuLaunchKernel(
-                kernel.raw(),
-                across as u32,
-                down as u32,
+                kernel,
+                columns,
+                rows,
                 1,
                 threads,
                 1,
                 1,
                 0,
-                stream.raw(),
+                stream,
                 parameters,
                 null_mut()
             )

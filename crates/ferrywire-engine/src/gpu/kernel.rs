@@ -1,0 +1,151 @@
+//! The copy kernel: any number of pieces in one launch, which itself tells the host when it has ended.
+//!
+//! A word that the host polls is 2 us sooner than an event. A launch that the application's kernels keep from starting
+//! can be revoked, so that its copies can be made another way.
+#![allow(unsafe_code)]
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::{Arc, Mutex};
+
+use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch, Signal, THREADS};
+
+use super::context::GpuContext;
+use super::driver::{Driver, Handle, Piece};
+use super::staging::{BLOCK, Staging};
+use super::work::Work;
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::MemoryKind;
+use crate::os::lock;
+use crate::os::mapping::{Mapping, WordArray};
+use crate::policy::tuning::{MOST_BLOCKS, MOST_WAITING_BLOCKS};
+use crate::span::Span;
+
+/// For so many queues of one context. Each has a line of host memory, and one of device memory.
+const SLOTS: usize = 512;
+const LINE: usize = 64;
+/// The bytes that one block moves at a time.
+const ROUND: usize = 4 * 16 * THREADS;
+
+/// Loaded in one context, and lasts as long as that.
+pub(super) struct Kernel {
+    function: Handle,
+    states: Span,
+    /// Our own pages, so that they can still be read when the context has gone.
+    words: WordArray<{ SLOTS * LINE / 8 }>,
+    /// The slots not in use, each with the serial of its last launch.
+    free: Mutex<Vec<(usize, u64)>>,
+}
+
+/// One slot, for launches that run one after another.
+pub(super) struct Launcher {
+    kernel: Arc<Kernel>,
+    slot: usize,
+    serial: u64,
+}
+
+impl Kernel {
+    /// *Waits.*
+    pub(super) fn load(context: &GpuContext) -> Result<Arc<Self>> {
+        const UNMAPPED: Error =
+            Error::new(ErrorKind::Unsupported, "kernels cannot reach pinned memory");
+        let words = WordArray::new(Mapping::private(SLOTS * LINE)?).ok_or(UNMAPPED)?;
+        let (function, states) = context.blocking(|driver, stream| {
+            let (function, len) = (driver.load_kernel()?, SLOTS * LINE);
+            // SAFETY: nothing frees it but the end of its context.
+            let states =
+                unsafe { Span::new(driver.allocate(MemoryKind::Device, len, stream)?, len) };
+            driver.zero(states, stream).map(|()| (function, states))
+        })?;
+        if !context.enter()?.pin(words.span())? {
+            // The driver has them locked.
+            std::mem::forget(words);
+            return Err(UNMAPPED);
+        }
+        let free = Mutex::new((0..SLOTS).rev().map(|slot| (slot, 0)).collect());
+        Ok(Arc::new(Self { function, states, words, free }))
+    }
+}
+
+impl Launcher {
+    pub(super) fn new(kernel: Arc<Kernel>) -> Option<Self> {
+        let (slot, serial) = lock(&kernel.free).pop()?;
+        Some(Self { kernel, slot, serial })
+    }
+
+    /// For a slot none of whose launches is still queued.
+    pub(super) fn retire(self) {
+        lock(&self.kernel.free).push((self.slot, self.serial));
+    }
+
+    /// Starts all of `work`, and answers with the serials of its launches.
+    pub(super) fn launch(
+        &mut self,
+        driver: &dyn Driver,
+        work: &mut Work,
+        staging: &mut Staging,
+        stream: Handle,
+    ) -> Result<RangeInclusive<u64>> {
+        work.even_out();
+        let (first, words) =
+            (self.serial + 1, self.kernel.words.span().address() + self.slot * LINE);
+        let mut launch =
+            Launch { state: self.state().address(), gave_up: words + 8, ..Launch::default() };
+        launch.waits[..work.waits.len()].copy_from_slice(&work.waits);
+        let most_blocks = if work.waits.is_empty() { MOST_BLOCKS } else { MOST_WAITING_BLOCKS };
+        let mut rest = &work.pieces[..];
+        while !rest.is_empty() {
+            let listed = &rest[..rest.len().min(BLOCK / size_of::<Piece>())];
+            let list =
+                (rest.len() > INLINE_PIECES).then(|| staging.take_aligned(size_of_val(listed)));
+            let list = list.and_then(Result::ok).filter(|chunk| chunk.pinned);
+            let pieces =
+                if list.is_some() { listed } else { &rest[..rest.len().min(INLINE_PIECES)] };
+            launch.list = list.as_ref().map_or(0, |chunk| chunk.span.address());
+            match &list {
+                // SAFETY: a piece is three words, with no padding.
+                Some(chunk) => chunk.span.write(
+                    unsafe { Span::new(pieces.as_ptr() as usize, size_of_val(pieces)) }.bytes(),
+                ),
+                None => {
+                    let plain = |&Piece { to, from, len }| copy_kernel::Piece { to, from, len };
+                    launch.pieces.iter_mut().zip(pieces).for_each(|(to, from)| *to = plain(from));
+                }
+            }
+            work.chunks.extend(list);
+            rest = &rest[pieces.len()..];
+            launch.serial = self.serial + 1;
+            (launch.done, launch.signal) =
+                if rest.is_empty() { (words, work.signal) } else { (0, Signal::default()) };
+            let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max();
+            let columns = rounds.unwrap_or(0).min(most_blocks / pieces.len()).max(1);
+            driver.launch(self.kernel.function, &launch, [columns, pieces.len()], stream)?;
+            self.serial += 1;
+        }
+        Ok(first..=self.serial)
+    }
+
+    pub(super) fn has_ended(&self, serial: u64) -> bool {
+        self.kernel.words.words()[self.slot * LINE / 8].load(Acquire) >= serial
+    }
+
+    /// Whether a launch from `serial` on has waited for a signal in vain.
+    pub(super) fn has_given_up(&self, serial: u64) -> bool {
+        self.kernel.words.words()[self.slot * LINE / 8 + 1].load(Acquire) >= serial
+    }
+
+    /// Revokes all launches so far, from another stream than theirs. Once that has got here, `state` is for [`Self::is_still`].
+    pub(super) fn revoke(&self, driver: &dyn Driver, state: Span, stream: Handle) -> Result<()> {
+        driver.write_word(self.state().part(4, 4), self.serial, stream)?;
+        driver.copy(Piece::new(state, self.state()), stream)
+    }
+
+    /// Whether no block was running after the revocation. None will then touch a buffer again.
+    pub(super) fn is_still(state: Span) -> bool {
+        state.bytes()[..2] == [0, 0]
+    }
+
+    fn state(&self) -> Span {
+        self.kernel.states.part(self.slot * LINE, 8)
+    }
+}

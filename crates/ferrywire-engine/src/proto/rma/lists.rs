@@ -1,0 +1,132 @@
+//! Gathers the puts and gets of a transfer in many pieces into lists, each of which is then one access.
+//!
+//! A piece costs the GPU a few nanoseconds, so what counts is the host's time: a call that joins a list allocates nothing and
+//! asks the driver nothing. No call can complete before the next turn, so until then the allocations that they have named
+//! are as the driver described them.
+
+use crate::gpu::Location;
+use crate::ids::{EndpointId, PeerId, Token};
+use crate::memory::RemoteKey;
+use crate::mover::AccessKind;
+use crate::policy::tuning::{FULL_LIST, FULL_LIST_BYTES, LONG_COPY};
+use crate::span::Span;
+use crate::wire::MAX_PLACES;
+
+const _: () = assert!(FULL_LIST <= MAX_PLACES);
+/// So many lists are open at a time, and so many allocations are remembered.
+const MOST_OPEN: usize = 8;
+const MOST_KNOWN: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Lists {
+    pub(super) open: Vec<List>,
+    /// The last one used comes first.
+    known: Vec<Location>,
+}
+
+/// Accesses of one kind, through one endpoint and key, with local memory that one context's kernels can reach.
+pub(super) struct List {
+    pub(super) kind: AccessKind,
+    pub(super) peer: PeerId,
+    pub(super) endpoint: EndpointId,
+    pub(super) key: RemoteKey,
+    pub(super) location: Location,
+    /// For each: its local memory with the offset of that in the list, its offset in the key's memory, and its token.
+    pub(super) pieces: Vec<(usize, Span)>,
+    pub(super) offsets: Vec<usize>,
+    pub(super) tokens: Vec<Token>,
+    len: usize,
+}
+
+/// One call.
+#[derive(Clone, Copy)]
+pub(crate) struct Listed<'a> {
+    pub(crate) kind: AccessKind,
+    pub(crate) endpoint: EndpointId,
+    pub(crate) key: &'a RemoteKey,
+    pub(crate) local: Span,
+    pub(crate) address: u64,
+    pub(crate) token: Token,
+}
+
+impl List {
+    fn is_full(&self) -> bool {
+        self.tokens.len() == FULL_LIST || self.len >= FULL_LIST_BYTES
+    }
+}
+
+impl Lists {
+    /// Of the allocations that are known.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.known.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    /// Adds a call to an open list, if there is one for it and its memory is known. Answers with what that is.
+    #[inline]
+    pub(crate) fn join(&mut self, call: Listed) -> Option<&Location> {
+        let Listed { kind, endpoint, key, local, address, token } = call;
+        if !self.known.first()?.covers(local) {
+            let found = self.known.iter().position(|known| known.covers(local))?;
+            self.known.swap(0, found);
+        }
+        let location = &self.known[0];
+        let list = self.open.iter_mut().find(|list| {
+            (list.kind, list.endpoint, list.location.kind) == (kind, endpoint, location.kind)
+                && list.key.is(key)
+                && list.location.shares_context(location)
+        })?;
+        let offset = address.wrapping_sub(key.address()) as usize;
+        let is_inside = offset < key.len() && local.len() <= key.len() - offset;
+        (is_inside && (1..=LONG_COPY).contains(&local.len()) && !list.is_full()).then_some(())?;
+        list.pieces.push((list.len, local));
+        list.offsets.push(offset);
+        list.tokens.push(token);
+        list.len += local.len();
+        Some(location)
+    }
+
+    /// The same for a call that has been checked, and whose memory is at `location`. It opens a list if need be, and answers
+    /// with one that must make room for that.
+    pub(super) fn add(&mut self, call: Listed, peer: PeerId, location: &Location) -> Option<List> {
+        if !self.known.iter().any(|known| known.covers(call.local)) {
+            let mut grown = *location;
+            self.known.retain(|known| !grown.absorb(known));
+            self.known.truncate(MOST_KNOWN - 1);
+            self.known.insert(0, grown);
+        }
+        let full = self.open.iter().position(List::is_full).map(|at| self.open.remove(at));
+        if self.join(call).is_some() {
+            return full;
+        }
+        let due = full.or_else(|| (self.open.len() == MOST_OPEN).then(|| self.open.remove(0)));
+        let Listed { kind, endpoint, key, .. } = call;
+        // A list that follows a full one will probably fill too.
+        let room = due.as_ref().map_or(0, |due| due.tokens.len());
+        let (pieces, offsets, tokens) =
+            (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(room));
+        self.open.push(List {
+            kind,
+            peer,
+            endpoint,
+            key: key.clone(),
+            location: *location,
+            pieces,
+            offsets,
+            tokens,
+            len: 0,
+        });
+        self.join(call).expect("the call has been checked");
+        due
+    }
+
+    pub(super) fn take(&mut self) -> Vec<List> {
+        self.known.clear();
+        std::mem::take(&mut self.open)
+    }
+}

@@ -1,0 +1,111 @@
+/* Transfers of very many pieces, as a paged KV cache takes. */
+#include "harness/harness.h"
+
+enum { PAGES = 1500, PAGE = 579, SHUFFLE = 7919 };
+
+static buffer_t page(buffer_t cache, size_t n) { return slice(cache, n * PAGE, PAGE); }
+
+/* Page n of the window and page n * SHUFFLE of `local`. Requests are freed at once, as NIXL does. */
+static void move_pages(bool puts, buffer_t local, window_t window) {
+    for (size_t n = 0; n < PAGES; n++) {
+        ucs_status_ptr_t request = (puts ? put : get)(page(local, n * SHUFFLE % PAGES), window, n * PAGE);
+        if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+        else OK(UCS_PTR_STATUS(request));
+    }
+    OK(flush());
+}
+
+static void expect_shuffled(buffer_t local, uint64_t position) {
+    buffer_t copy = blank(HOST, local.size);
+    load(copy.data, local);
+    for (size_t n = 0; n < PAGES; n++) EXPECT(page(copy, n * SHUFFLE % PAGES), position + n * PAGE);
+    DROP(copy);
+}
+
+/* Reads the peer's pages, and writes them back into its second window. */
+static void there_and_back(kind_t own, kind_t exposed, void (*meanwhile)(void), bool acts) {
+    begin_round(own, exposed);
+    buffer_t local = blank(own, PAGES * PAGE);
+    window_t read = open_window(filled(exposed, local.size, mine(0))), written = open_window(blank(exposed, local.size));
+    meanwhile();
+    if (acts) {
+        move_pages(false, local, read);
+        move_pages(true, local, written);
+        expect_shuffled(local, theirs(0));
+    }
+    meanwhile();
+    if (swap_number(acts)) EXPECT(written.local, mine(0));
+    close_window(read), close_window(written);
+    DROP(local);
+}
+
+CASE(kv_pages_in_any_order, GPU | KINDS) { there_and_back(from, to, barrier, true); }
+
+/* The owner makes no call at all, whether or not its memory can be mapped. */
+static void from_an_idle_owner(void) {
+    static const struct {
+        kind_t kind;
+        sharing_t sharing;
+    } owners[] = {{DEVICE}, {POOL}, {VIRTUAL}, {VIRTUAL, BY_DESCRIPTOR}, {MANAGED}, {PINNED}, {HOST}};
+    connect_ranks();
+    for (size_t i = 0; i < COUNT(owners); i++) {
+        gpu_sharing = owners[i].sharing;
+        there_and_back(owners[i].kind > DEVICE ? owners[i].kind : DEVICE, owners[i].kind, idle_barrier, !rank);
+    }
+}
+
+CASE(kv_owner_is_away, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    gpu_start();
+    from_an_idle_owner();
+}
+
+CASE(kv_owner_is_away_without_turns, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    gpu_start_without_turns();
+    from_an_idle_owner();
+}
+
+CASE(kv_owner_is_away_beside_tcp, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    setenv("UCX_TLS", "tcp,cuda_ipc", true);
+    gpu_start();
+    from_an_idle_owner();
+}
+
+CASE(kv_pages_share_their_driver_calls, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc gpu_bounce") {
+    if (options.rocm) skip("HIP has no copy kernel");
+    setenv("UCX_RNDV_THRESH", "inf", true); /* as NIXL sets it */
+    gpu_start();
+    connect_ranks();
+    static const char *const calls[] = {"cuLaunchKernel", "cuMemcpyAsync", "cuMemcpy2DAsync"};
+    for (kind_t exposed = PINNED; exposed <= VIRTUAL; exposed++) {
+        uint64_t made = 0;
+        for (size_t i = 0; i < COUNT(calls); i++) made -= gpu_calls(calls[i]);
+        there_and_back(VIRTUAL, exposed, barrier, true);
+        for (size_t i = 0; i < COUNT(calls); i++) made += gpu_calls(calls[i]);
+        if (made > PAGES / 10) FAIL("%lu copies and launches for %s memory", made, kind_names[exposed]);
+    }
+}
+
+/* One piece that is out of range fails alone, and a revoked key fails them all. */
+CASE(kv_bad_pieces, GPU | PAIR | ONCE) {
+    for (kind_t exposed = DEVICE; exposed <= POOL; exposed++) {
+        ucs_status_ptr_t requests[8];
+        buffer_t local = blank(DEVICE, COUNT(requests) * PAGE);
+        window_t window = open_window(filled(exposed, local.size, mine(0)));
+        for (size_t n = 0; n < COUNT(requests); n++) requests[n] = get(page(local, n), window, n == 5 ? local.size - 1 : n * PAGE);
+        for (size_t n = 0; n < COUNT(requests); n++) {
+            if (n == 5) REFUSED(finish(requests[n]));
+            else DONE(requests[n]);
+            if (n != 5) EXPECT(page(local, n), theirs(0) + n * PAGE);
+        }
+        barrier();
+        OK(ucp_mem_unmap(context, window.memory));
+        barrier();
+        for (size_t n = 0; n < COUNT(requests); n++) requests[n] = get(page(local, 5), window, n * PAGE);
+        for (size_t n = 0; n < COUNT(requests); n++) REFUSED(finish(requests[n]));
+        EXPECT_BLANK(page(local, 5));
+        flush();
+        barrier();
+        ucp_rkey_destroy(window.key);
+        DROP(local), DROP(window.local);
+    }
+}
