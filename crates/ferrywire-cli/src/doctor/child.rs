@@ -16,7 +16,8 @@ const GRACE: Duration = Duration::from_secs(1);
 const POLL_EVERY: Duration = Duration::from_millis(2);
 const LONGEST_OUTPUT: u64 = 4 << 20;
 /// The settings that UCX does not have.
-pub const OWN_SETTINGS: [&str; 2] = ["FERRYWIRE_SECRET_FILE", "FERRYWIRE_MAX_UNEXPECTED"];
+pub const OWN_SETTINGS: [&str; 3] =
+    ["FERRYWIRE_SECRET_FILE", "FERRYWIRE_MAX_UNEXPECTED", "FERRYWIRE_ASYNC_PROGRESS"];
 
 pub struct Children {
     command: PathBuf,

@@ -9,6 +9,7 @@ mod cpus;
 mod meter;
 mod options;
 mod output;
+mod pairs;
 mod plan;
 mod rank;
 mod survey;
@@ -50,6 +51,9 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     let printer = Printer::new(options);
+    if options.gpu_pairs {
+        return pairs::run(&rank, options, &printer);
+    }
     if tests.is_empty() {
         return survey::run(&rank, options, &printer);
     }

@@ -23,6 +23,9 @@ pub struct Options {
     /// Talk to this same worker
     #[arg(short = 'l')]
     pub loopback: bool,
+    /// Check and time every pair of this machine's GPUs
+    #[arg(long, conflicts_with_all = ["host", "server", "loopback", "batches", "test", "size", "sweep", "memory", "devices"])]
+    pub gpu_pairs: bool,
     /// The server's TCP port
     #[arg(short = 'p', default_value_t = 13337)]
     pub port: u16,

@@ -74,6 +74,31 @@ fn the_survey_covers_a_simulated_gpu() {
 }
 
 #[test]
+fn gpu_pairs_shows_which_have_peer_access() {
+    let Some(mut command) = on_simulated_gpus("perf --gpu-pairs -n 2 -w 1 -O 1") else { return };
+    let table = succeed(command.env("FERRYWIRE_SIM_TOPOLOGY", "aab"));
+    let rows = table.lines().filter(|line| line.contains(">cuda:")).map(|line| {
+        let words = Vec::from_iter(line.split_whitespace());
+        format!("{} {} {}", words[0], words[1], words[6..].concat())
+    });
+    let expected =
+        [(0, 1), (0, 2), (1, 0), (1, 2), (2, 0), (2, 1)].into_iter().flat_map(|(a, b)| {
+            let paths = if a + b == 1 { ["gpu_ipc", "gpu_bounce"] } else { ["shm"; 2] };
+            ["cuda", "cuda-async"]
+                .into_iter()
+                .zip(paths)
+                .map(move |(memory, path)| format!("cuda:{a}>cuda:{b} {memory} {path}"))
+        });
+    assert_eq!(Vec::from_iter(rows), Vec::from_iter(expected), "{table}");
+}
+
+#[test]
+fn gpu_pairs_without_a_gpu_says_so() {
+    let said = fail(&mut ferrywire("perf --gpu-pairs"));
+    assert!(said.contains("--gpu-pairs needs a GPU"), "{said}");
+}
+
+#[test]
 fn every_test_runs_on_each_link() {
     every_test("host", &mut ferrywire("perf"), &["shm", "cma", "mapped"]);
     every_test("host", ferrywire("perf").env("UCX_TLS", "tcp"), &["tcp"]);
