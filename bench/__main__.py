@@ -8,13 +8,15 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import jobs
 import mpi
+import mps
 import plots
 import tables
-from jobs import HERE, OURS, Job, Plan
+from jobs import HERE, OURS, Command, Job, Plan
 from results import Results
 from runner import run
 
@@ -49,7 +51,7 @@ def main() -> int:
             print(*(job.name for job in chosen), sep="\n")
             return 0
         results.machine = _machine()
-        for job in chosen:
+        for job in _prepared(chosen):
             _measure(job, options.rounds, options.timeout, results)
             if options.out:
                 results.save(options.out)
@@ -58,6 +60,21 @@ def main() -> int:
         plots.write(results, options.plots)
     failed = any(problem["contender"] == OURS for problem in results.problems)
     return int(failed or not results.points)
+
+
+def _prepared(chosen: list[Job]) -> Iterator[Job]:
+    """Those that need MPS come last, and share one daemon."""
+    multiplexed = [job for job in chosen if "/mps_" in job.name]
+    yield from (job for job in chosen if job not in multiplexed)
+    if multiplexed and not mps.is_installed():
+        print(f"the mps jobs are skipped: there is no {mps.CONTROL}", file=sys.stderr)
+    elif multiplexed:
+        with mps.daemon() as more:
+            for job in multiplexed:
+                each = job.commands.items()
+                yield Job(
+                    job.name, {who: Command(at.words, at.settings | more) for who, at in each}
+                )
 
 
 def _measure(job: Job, rounds: int, seconds: float, results: Results) -> None:

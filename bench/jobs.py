@@ -13,6 +13,7 @@ OURS, UCX, FLOOR = "ferrywire", "ucx", "floor"
 
 BUFFER_VARIANTS = ["reused", "fresh", "rewritten", "both_ways"]
 GPU_VARIANTS = ["kernel", "busy_sender", "busy_receiver"]
+GPU_KINDS = ["device", "pool", "virtual", "managed", "shareable_pool", "shareable_virtual"]
 
 
 @dataclass(frozen=True)
@@ -55,24 +56,33 @@ def rows(plan: Plan) -> Iterator[Job]:
         if plan.wants(row["name"]):
             test, kind, _ = row["bench"].split()
             alone = kind == "host" or "tcp" in row["name"]
-            shared = "rows/gpu_tag_*" if test.startswith("tag") else "rows/gpu_rma_*"
+            family = row["name"].split("_")[0]
+            shared = f"{family}_tag_*" if test.startswith("tag") else f"{family}_rma_*"
             groups[row["name"] if alone else shared].append(row)
     for name, group in groups.items():
         words = [word for row in group for word in (row["name"], *row["bench"].split())]
-        job = compare(plan, name, "rows", *["--gpu"] * ("gpu" in name), *words)
-        if (floor := group[0]["floor"]) != "-":
-            words = [program("floor"), name, *floor.split()]
+        job = compare(plan, name, "rows", *["--gpu"] * ("gpu" in name or "mps" in name), *words)
+        floors = [row for row in group if row["floor"] != "-"]
+        if floors:
+            words = [program("gpu_floor" if "mps" in name else "floor")]
+            words += [word for row in floors for word in (row["name"], *row["floor"].split())]
             job.commands[FLOOR] = Command(words, job.commands[UCX].settings)
         yield job
 
 
 def sweeps(plan: Plan) -> Iterator[Job]:
-    for path in ["shm", "tcp", "gpu"]:
-        kind = "device" if path == "gpu" else "host"
-        for variant in BUFFER_VARIANTS + GPU_VARIANTS * (path == "gpu"):
-            if plan.wants(name := f"sweep/{path}_{variant}"):
-                sizes = str(plan.smallest), str(plan.largest)
-                yield compare(plan, name, "sweep", name, kind, variant, *sizes)
+    every = [(path, "host", BUFFER_VARIANTS) for path in ["shm", "tcp"]]
+    every += [(path, "device", BUFFER_VARIANTS + GPU_VARIANTS) for path in ["gpu", "mps"]]
+    named = {
+        f"sweep/{path}_{variant}": (kind, variant)
+        for path, kind, variants in every
+        for variant in variants
+    }
+    named |= {f"sweep/mps_{kind}": (kind, "reused") for kind in GPU_KINDS[1:]}
+    for name, (kind, variant) in named.items():
+        if plan.wants(name):
+            sizes = str(plan.smallest), str(plan.largest)
+            yield compare(plan, name, "sweep", name, kind, variant, *sizes)
 
 
 def loops(plan: Plan) -> Iterator[Job]:
@@ -87,8 +97,9 @@ def loops(plan: Plan) -> Iterator[Job]:
 
 
 def scale(plan: Plan) -> Iterator[Job]:
-    if plan.wants(name := "scale/memory"):
-        yield compare(plan, name, "footprint", name)
+    for ranks in ["64", "256"]:
+        if plan.wants(name := f"scale/ranks_{ranks}"):
+            yield compare(plan, name, "footprint", "scale/rank", ranks)
     for test in ["shm_idle", "tcp_idle", "match_posted", "match_unexpected", "threads", "startup"]:
         if plan.wants(name := f"scale/{test}"):
             yield compare(plan, name, "scale", name, test.split("_")[-1])

@@ -1,4 +1,4 @@
-"""One MPI program on each way that Open MPI and MPICH have between two ranks of a machine."""
+"""MPI programs on each way that Open MPI and MPICH have between the ranks of a machine."""
 
 import os
 import subprocess
@@ -13,6 +13,7 @@ LAUNCH = {
     "HYDRA_IFACE": "lo",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMP_NUM_THREADS": "1",
     "OMPI_MCA_btl": "self,sm",
     "OMPI_MCA_mpi_yield_when_idle": "0",
     INTERFACE: os.environ.get(INTERFACE, "lo"),
@@ -25,10 +26,11 @@ PEERS = {
     "openmpi": {
         UCX: {
             "OMPI_MCA_pml": "ucx",
+            "OMPI_MCA_osc": "ucx",
             "OMPI_MCA_pml_ucx_tls": "any",
             "OMPI_MCA_pml_ucx_devices": "any",
         },
-        "ob1": {"OMPI_MCA_pml": "ob1"},
+        "ob1": {"OMPI_MCA_pml": "ob1", "OMPI_MCA_osc": "^ucx"},
     },
     "mpich": {
         UCX: {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"},
@@ -44,18 +46,29 @@ PEERS = {
 
 def jobs(plan: Plan) -> Iterator[Job]:
     """A packed folder has no MPI, and so no jobs."""
+    if not (HERE / "openmpi").exists():
+        return
+    sizes, cores = [str(plan.smallest), str(plan.largest)], len(os.sched_getaffinity(0))
+    solver = [str(HERE / "applications/bin/python"), str(HERE / "applications.py")]
+    # By name: the MPI's prefix, the ranks, the program, and what follows the name.
+    every = {f"mpi/{library}": (library, 2, [program(library)], sizes) for library in PEERS}
+    every["mpi/strided"] = ("openmpi", 2, [program("patterns")], sizes)
+    for ranks in sorted({min(cores, 4), cores} - {1}):
+        every[f"mpi/patterns_{ranks}"] = ("openmpi", ranks, [program("patterns")], [])
+        for solve in ["fft", "petsc"]:
+            every[f"applications/{solve}_{ranks}"] = ("applications", ranks, solver, [solve])
+    for name, (prefix, ranks, words, arguments) in every.items():
+        if plan.wants(name):
+            launcher = [str((HERE / prefix).resolve() / "bin/mpiexec"), "-n", str(ranks)]
+            peers = PEERS.get(prefix, PEERS["openmpi"])
+            yield _compare(plan, name, [*launcher, *words, name, *arguments], peers)
+
+
+def _compare(plan: Plan, name: str, words: list[str], peers: dict[str, dict[str, str]]) -> Job:
     run = [str(plan.ferrywire.parent / "bin/ferrywire"), "run", "--mpich-nolocal", "--"]
-    for library, peers in PEERS.items():
-        launcher = (HERE / library).resolve() / "bin/mpiexec"
-        if plan.wants(name := f"mpi/{library}") and launcher.exists():
-            sizes = str(plan.smallest), str(plan.largest)
-            words = [str(launcher), "-n", "2", program(library), name, *sizes]
-            alone = _own_network()
-            stock = LAUNCH | loading(plan.ucx)
-            others = {
-                who: Command(alone + words, stock | settings) for who, settings in peers.items()
-            }
-            yield Job(name, {OURS: Command(alone + run + words, LAUNCH), **others})
+    alone, stock = _own_network(), LAUNCH | loading(plan.ucx)
+    others = {who: Command(alone + words, stock | settings) for who, settings in peers.items()}
+    return Job(name, {OURS: Command(alone + run + words, LAUNCH | peers[UCX]), **others})
 
 
 def _own_network() -> list[str]:

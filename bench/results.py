@@ -8,7 +8,7 @@ from statistics import median
 from jobs import OURS
 from runner import Figure
 
-LOWER_IS_BETTER = {"ns", "us", "ms", "MiB", "instr"}
+LOWER_IS_BETTER = {"ns", "us", "ms", "MiB", "instr", "files"}
 
 
 @dataclass

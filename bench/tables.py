@@ -16,10 +16,11 @@ def show(results: Results, brief: bool) -> None:
     series = results.series()
     print(*(f"{key}: {value}" for key, value in results.machine.items()), sep="\n")
     _rows([points[0] for name, points in series.items() if name.startswith("rows/")])
-    for family in ("scale/", "count/"):
-        _figures([point for point in results.points.values() if point.name.startswith(family)])
+    for family in ("scale/", "count/", "mpi/", "applications/"):
+        points = [point for point in results.points.values() if point.name.startswith(family)]
+        _figures([point for point in points if family != "mpi/" or not point.x])
     for name, points in series.items():
-        if name.startswith(("sweep/", "loop/", "mpi/")):
+        if name.startswith(("sweep/", "loop/", "mpi/")) and points[0].x:
             _sweep(name, points, brief)
     if results.problems:
         print()
@@ -45,11 +46,15 @@ def _rows(points: list[Point]) -> None:
 
 
 def _figures(points: list[Point]) -> None:
+    everyone = contenders(points)
     if points:
-        print(f"\n{'':28}{'count':>6}{OURS:>10}{UCX:>10} {'':7}{'ratio':>11}")
+        print(
+            f"\n{'':32}{'count':>6}", *(f"{who:>10}" for who in everyone), " " * 8, sep="", end=""
+        )
+        print(*(f"{'/' + peer:>11}" for peer in everyone[1:]), sep="")
     for point in points:
-        values, ratio = _values(point, [OURS, UCX]), _ratio(point.speedup(UCX))
-        print(f"{point.name:28}{point.x or '':>6}{values} {point.unit:7}{ratio}")
+        ratios = "".join(_ratio(point.speedup(peer)) for peer in everyone[1:])
+        print(f"{point.name:32}{point.x or '':>6}{_values(point, everyone)} {point.unit:7}{ratios}")
 
 
 def _sweep(name: str, points: list[Point], brief: bool) -> None:

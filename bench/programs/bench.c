@@ -34,6 +34,9 @@ void progress(void) {
 }
 
 kind_t kind_named(const char *name) {
+    static const char prefix[] = "shareable_";
+    gpu_sharing = strncmp(name, prefix, strlen(prefix)) ? UNSHARED : BY_DESCRIPTOR;
+    if (gpu_sharing) name += strlen(prefix);
     for (kind_t kind = 0; kind < KIND_COUNT; kind++)
         if (!strcmp(name, kind_names[kind])) return kind;
     FAIL("there is no memory kind %s", name);

@@ -7,7 +7,7 @@
 #include "../../tests/c/harness/harness.h"
 #include "measure.h"
 
-kind_t kind_named(const char *name);
+kind_t kind_named(const char *name); /* "shareable_" before it sets gpu_sharing */
 buffer_t aligned(kind_t kind, size_t size); /* not yet written */
 void release(buffer_t buffer);
 

@@ -4,13 +4,13 @@
  * address that the library remembers from another. */
 #include "bench.h"
 
-enum { MOST_IN_FLIGHT = 64, DEPTH = 16384, SENT = 1, STALE = 2 };
+enum { MOST_IN_FLIGHT = 64, DEPTH = 16384, FACES = 6, SHUFFLE = 7919, SENT = 1, STALE = 2 };
 
 static const budget_t budget = {.batch_seconds = 0.015, .batches = MOST_BATCHES, .most_seconds = 0.5};
 
 static size_t size, stride;
 static int in_flight, arrived;
-static buffer_t out, in;
+static buffer_t out, in, faces;
 static window_t window;
 static ucs_status_ptr_t requests[DEPTH];
 
@@ -46,6 +46,14 @@ static void tag_churn(void) {
     await(tag_send(rank ? fresh.data : out.data, size, PAYLOAD));
     if (!rank) await(tag_receive(in.data, size, PAYLOAD));
     release(fresh);
+}
+
+/* A solver's step: the GPU writes the faces, the host waits for that, and six cross each way at once. */
+static void tag_halo(void) {
+    for (int i = 0; i < FACES; i++) requests[i] = tag_receive(in.data + i * size, size, PAYLOAD);
+    store(faces, out.data);
+    for (int i = 0; i < FACES; i++) requests[FACES + i] = tag_send(faces.data, size, PAYLOAD);
+    for (int i = 0; i < 2 * FACES; i++) await(requests[i]);
 }
 
 static ucs_status_t on_message(void *arg, const void *header, size_t header_size, void *data, size_t length,
@@ -92,6 +100,25 @@ static void get_bw(void) {
     await(ucp_ep_flush_nbx(ep, &plain));
 }
 
+/* As a decoder fetches the pages of a request. */
+static void get_pages(void) {
+    if (!rank) return;
+    for (size_t i = 0; i < DEPTH; i++) {
+        char *page = in.data + i * SHUFFLE % DEPTH * stride;
+        ucs_status_ptr_t request = ucp_get_nbx(ep, page, size, window.remote + i * stride, window.key, &plain);
+        if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+        else await(request);
+    }
+    await(ucp_ep_flush_nbx(ep, &plain));
+}
+
+static void fill_pages(void) {
+    buffer_t pages = aligned(HOST, in.size);
+    for (int i = 0; i < DEPTH; i++) fill(slice(pages, i * stride, size), SENT);
+    store(in, pages.data);
+    release(pages);
+}
+
 static void expose(buffer_t local) {
     ucp_mem_map_params_t params = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
                                    .address = local.data,
@@ -107,7 +134,7 @@ static void expose(buffer_t local) {
 typedef struct {
     const char *name;
     void (*step)(void);
-    enum { LATENCY, RATE, BANDWIDTH } measures;
+    enum { LATENCY, STEP, RATE, BANDWIDTH } measures;
     enum { SINGLE, WINDOW, SCATTERED /* very many pieces with gaps, as a KV-cache transfer has */ } shape;
     uint64_t features;
 } test_t;
@@ -116,6 +143,7 @@ static const test_t *test_named(const char *name) {
     static const test_t tests[] = {
         {"tag_lat", tag_lat, LATENCY},
         {"tag_churn", tag_churn, LATENCY},
+        {"tag_halo", tag_halo, STEP},
         {"am_lat", am_lat, LATENCY, SINGLE, UCP_FEATURE_AM},
         {"tag_rate", tag_bw, RATE, WINDOW},
         {"tag_depth", tag_depth, RATE},
@@ -123,6 +151,7 @@ static const test_t *test_named(const char *name) {
         {"put_bw", put_bw, BANDWIDTH, WINDOW, UCP_FEATURE_RMA},
         {"get_bw", get_bw, BANDWIDTH, WINDOW, UCP_FEATURE_RMA},
         {"put_scatter", put_bw, BANDWIDTH, SCATTERED, UCP_FEATURE_RMA},
+        {"get_scatter", get_pages, BANDWIDTH, SCATTERED, UCP_FEATURE_RMA},
     };
     for (size_t i = 0; i < COUNT(tests); i++)
         if (!strcmp(name, tests[i].name)) return &tests[i];
@@ -131,10 +160,12 @@ static const test_t *test_named(const char *name) {
 
 static void measure(const char *name, const test_t *test, kind_t kind) {
     in_flight = test->shape == SCATTERED ? DEPTH : test->shape == SINGLE ? 1 : size > 64 * KIB ? 4 : MOST_IN_FLIGHT;
+    if (test->step == tag_halo) in_flight = FACES, faces = aligned(kind, size);
     stride = test->shape == SCATTERED ? 2 * size : size;
     fill(out = aligned(kind, size), SENT);
     fill(in = aligned(kind, stride * in_flight), STALE);
-    if (test->step == put_bw) expose(in);
+    if (test->step == get_pages && !rank) fill_pages();
+    if (test->step == put_bw || test->step == get_pages) expose(in);
     if (test->step == get_bw) expose(out);
     if (test->step == am_lat) handle_messages();
 
@@ -147,6 +178,7 @@ static void measure(const char *name, const test_t *test, kind_t kind) {
     }
     double messages = test->step == tag_depth ? DEPTH : in_flight;
     if (test->measures == LATENCY) pair_figure(name, 0, seconds / 2 * 1e6, "us");
+    else if (test->measures == STEP) pair_figure(name, 0, seconds * 1e6, "us");
     else if (test->measures == RATE) pair_figure(name, 0, messages / seconds / 1e6, "Mmsg/s");
     else pair_figure(name, 0, messages * size / seconds / 1e9, "GB/s");
 }

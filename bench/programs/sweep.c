@@ -44,10 +44,16 @@ static void post_receive(struct slot *slot) {
     slot->receiving = tag_receive(slot->in.data, size, PAYLOAD);
 }
 
+/* An application reads what it has received. */
+static void await_receive(struct slot *slot) {
+    await(slot->receiving);
+    for (size_t at = 0; variant == REWRITTEN && pattern.kind == HOST && at < size; at += 64) ((volatile char *)slot->in.data)[at];
+}
+
 static void round_trip(void) {
     for (int half = 0; half < 2; half++) {
         if (half == rank) post_send(slots), await(slots->sending);
-        else post_receive(slots), await(slots->receiving);
+        else post_receive(slots), await_receive(slots);
     }
 }
 
@@ -61,7 +67,7 @@ static void stream_window(void) {
     for (int i = 0; i < in_flight; i++) rank ? post_receive(&slots[i]) : post_send(&slots[i]);
     if (variant == (rank ? BUSY_RECEIVER : BUSY_SENDER)) run_kernel(BUSY_NANOSECONDS);
     for (int i = 0; i < in_flight; i++) {
-        await(rank ? slots[i].receiving : slots[i].sending);
+        rank ? await_receive(&slots[i]) : await(slots[i].sending);
         if (rank && variant == KERNEL) run_kernel(0);
     }
     acknowledge();

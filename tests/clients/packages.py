@@ -40,6 +40,11 @@ def mpich_conda():
     return _conda("conda-mpich-5", ["mpich=5.0", "mpi4py=4.1.2", "numpy"])
 
 
+def applications():
+    specs = ["openmpi=5.0", "mpi4py", "mpi4py-fft", "petsc4py", "ucx", "python=3.12"]
+    return _conda("conda-applications", specs)
+
+
 def open_mpi_debian():
     return _apt("openmpi-bin", "libopenmpi-dev", "gfortran")
 

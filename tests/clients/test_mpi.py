@@ -19,12 +19,15 @@ class Mpi(ClientTest):
         agent = f"{script} --enter"
         output = self.timed_job(
             *[script, *RUN, mpirun, "--host", "192.0.2.1,192.0.2.2", "--map-by", "node"],
-            *["-n", 2, "-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", self.ordinary, program],
+            *["-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", "-x", "UCX_TLS"],
+            *["-n", 2, self.ordinary, program],
             # The launcher has to enter the second network. The ranks are ordinary again.
             privileged=True,
             used=["tcp"],
             allowed=["tcp", "self"],
             UCX_NET_DEVICES="wire",
+            # Two machines cannot read each other's memory.
+            UCX_TLS="^cma",
             OMPI_MCA_btl_tcp_if_include="wire",
             OMPI_MCA_oob_tcp_if_include="wire",
             PRTE_MCA_prte_if_include="wire",
