@@ -6,6 +6,7 @@ mod links;
 mod locality;
 mod neighbour;
 mod nics;
+mod pace;
 mod peer;
 mod polling;
 mod shm;
