@@ -7,7 +7,6 @@ from harness import RUN, RUN_NOLOCAL, ClientTest, in_own_network, slow
 
 # These fail on UCX too. docs/clients.md gives the causes.
 OPEN_MPI_FAULTS = ["TestIntercommCreateFromGroups", "testRevoke"]
-NEED_TARGET_PROGRESS = ["*Mutex*World*", "*Condition*World*", "*SemaphoreWorld*"]
 MPICH_FAULTS = ["*World*.testDistgraphcomm"]
 
 
@@ -27,8 +26,8 @@ class Suite(ClientTest):
     @in_own_network
     def test_open_mpi(self):
         prefix = packages.open_mpi_conda()
-        left_out = [f"-x{name}" for name in OPEN_MPI_FAULTS + NEED_TARGET_PROGRESS]
-        self.assertGreaterEqual(self.passed(prefix, *left_out, OMPI_MCA_osc="ucx"), 1959)
+        left_out = [f"-x{name}" for name in OPEN_MPI_FAULTS]
+        self.assertGreaterEqual(self.passed(prefix, *left_out, OMPI_MCA_osc="ucx"), 1988)
 
     @in_own_network
     def test_open_mpi_locks_with_the_default_windows(self):
