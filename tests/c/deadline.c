@@ -72,6 +72,35 @@ CASE(deadline_needs_no_help_from_the_peer, PAIR | KINDS) {
     DROP(out), DROP(in);
 }
 
+/* Rank 1 is paused with its receives posted, so it matches both offers before it reads that they were withdrawn. */
+CASE(deadline_fails_a_receive_that_matches_too_late, PAIR) {
+    exchange(ep, 8);
+    char path[1024];
+    buffer_t out = filled(HOST, MIB, mine(0)), in = blank(HOST, MIB);
+    OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, path, sizeof path));
+    if (is_on_this_machine()) skip("a local sender revokes its offer, so nothing matches it");
+    if (strncmp(path, "tcp", 3)) skip("the peer may be reading the buffer, so only it can give that back");
+    ucs_status_ptr_t roomy = rank ? irecv(in, 1) : NULL, empty = rank ? irecv(slice(in, 0, 0), 2) : NULL;
+    pid_t other = swap_number(getpid());
+    idle_barrier();
+    if (!rank) {
+        CHECK(!kill(other, SIGSTOP) && waitpid(other, NULL, WUNTRACED) == other);
+        for (ucp_tag_t tag = 1; tag <= 2; tag++) {
+            ucs_status_ptr_t sending = send_sync(out, tag);
+            TIME_OUT(sending, 0.001);
+            STATUS(finish(sending), UCS_ERR_TIMED_OUT);
+        }
+        CHECK(!kill(other, SIGCONT));
+    } else {
+        STATUS(finish(roomy), UCS_ERR_CANCELED);
+        STATUS(finish(empty), UCS_ERR_MESSAGE_TRUNCATED);
+        EXPECT_BLANK(in);
+    }
+    barrier();
+    exchange(ep, 8);
+    DROP(out), DROP(in);
+}
+
 /* Both sides must agree on every message, whichever wins. */
 CASE(cancel_races_with_the_match, PAIR) {
     srand(options.seed + rank);

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use super::Summary;
 use super::memory::{Lent, Window, pattern};
 use crate::error::{ErrorKind, Result};
+use crate::policy::tuning::MOST_PACKED_AHEAD;
 use crate::proto::Completion;
 use crate::wire::Address;
 
@@ -116,6 +117,17 @@ pub(super) struct Operation {
     behind: Vec<usize>,
     receive: Option<usize>,
     has_arrived: bool,
+    /// How many of its bytes its receive has taken.
+    delivered: usize,
+}
+
+impl Operation {
+    /// A receive with no room does not ask the sender, and so ends as truncated even if that has given up.
+    fn has_expired_unread(&self) -> bool {
+        let has_expired =
+            matches!(self.result, Some(Err(error)) if error.kind() == ErrorKind::Expired);
+        has_expired && self.delivered == 0 && self.len != 0
+    }
 }
 
 impl fmt::Debug for Operation {
@@ -211,6 +223,7 @@ impl Model {
             behind,
             receive: None,
             has_arrived: false,
+            delivered: 0,
         });
         self.note(format_args!("start {name}: {:?}", self.operations[name]));
         name
@@ -315,7 +328,7 @@ impl Model {
         let sent = &mut self.operations[message];
         assert!(bytes == pattern(message, 0, bytes.len()), "{message} has wrong bytes: {sent:?}");
         assert_eq!(self.endpoints[sent.endpoint.unwrap()].peer, worker, "{message} goes astray");
-        sent.has_arrived = true;
+        (sent.has_arrived, sent.delivered) = (true, bytes.len());
         for put in std::mem::take(&mut sent.behind) {
             assert!(self.has_landed(put), "message {message} overtakes the fenced put {put}");
         }
@@ -404,10 +417,15 @@ impl Model {
             .iter()
             .enumerate()
             .take_while(|(_, at)| !(packs(at) && at.endpoint.is_some()));
+        // An eager message that stops half way holds its link, even against an earlier put that a flush has delayed.
+        let may_stop = |at: &&Operation| packs(at) && at.len > MOST_PACKED_AHEAD;
+        let stopping = self.operations.iter().filter(may_stop).filter_map(|at| at.endpoint);
+        let held: BTreeSet<_> = stopping.map(|endpoint| self.endpoints[endpoint].link).collect();
         for (name, operation) in operations {
             let Some(endpoint) = operation.endpoint else { continue };
             let is_due = operation.worker == worker
                 && self.endpoints[endpoint].peer != worker
+                && !held.contains(&self.endpoints[endpoint].link)
                 && !(operation.may_be_taken_back || self.is_disturbed(endpoint));
             let is_message = matches!(operation.kind, Kind::Tag { .. } | Kind::Active);
             let has_moved =
@@ -456,7 +474,9 @@ impl Model {
                 && !(self.workers[peer].is_gone || is_declined);
             match sent.kind {
                 Kind::Tag { .. } | Kind::Active if sent.has_arrived => {
-                    let is_definite = sent.result == Some(Ok(())) || self.is_disturbed(endpoint);
+                    let is_definite = sent.result == Some(Ok(()))
+                        || self.is_disturbed(endpoint)
+                        || sent.has_expired_unread();
                     assert!(is_definite, "message {name} has failed and arrived: {sent:?}");
                 }
                 Kind::Tag { .. } | Kind::Active => assert!(!is_owed, "{name} is lost: {sent:?}"),
