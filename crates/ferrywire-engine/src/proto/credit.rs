@@ -31,7 +31,7 @@ impl Credit {
         self.spent += len + OVERHEAD;
     }
 
-    pub(super) fn take(&mut self, bytes: usize, full: bool) {
+    pub(crate) fn take(&mut self, bytes: usize, full: bool) {
         (self.spent, self.wants_offers) = (self.spent.saturating_sub(bytes), full);
     }
 }

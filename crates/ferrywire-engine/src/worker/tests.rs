@@ -1,10 +1,12 @@
 //! Races that need a worker to stand still at a chosen point, and so one without a service thread.
 
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
-use crate::{AmOptions, Buffer, Context, Engine, Event, Path, Started, Token};
+use crate::{AmOptions, Buffer, Context, Engine, Event, Generic, Path, Result, Started, Token};
 
 fn worker() -> Engine {
     let mut config = Config::default();
@@ -103,4 +105,52 @@ fn the_eager_limit_stays_where_it_is() {
         assert!(matches!(event, Event::ActiveMessage(message) if message.data == sent));
         assert_eq!(paths(&sender), first);
     }
+}
+
+/// A generic datatype that packs from the front of its bytes, and unpacks onto their end.
+#[derive(Default)]
+struct Bytes(Mutex<Vec<u8>>);
+
+impl Generic for Bytes {
+    fn pack(&self, room: &mut [MaybeUninit<u8>]) -> Result<usize> {
+        let mut bytes = self.0.lock().unwrap();
+        let len = room.len().min(bytes.len());
+        room[..len].write_copy_of_slice(bytes.drain(..len).as_slice());
+        Ok(len)
+    }
+
+    fn unpack(&self, bytes: &[u8], _keep: bool) -> Result<usize> {
+        self.0.lock().unwrap().extend(bytes);
+        Ok(0)
+    }
+}
+
+/// Only its first piece is packed ahead, so it would stop half way if it went eagerly when the peer has room again.
+#[test]
+fn a_generic_message_to_a_throttling_peer_holds_no_other_back() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let send =
+        |sender: &mut Engine, tag, buffer| sender.send_tag(outward, tag, buffer, false, Token(0));
+    while let Started::Done(_) = send(&mut sender, 0, Buffer::owned(vec![0; 8 << 10])) {}
+    let peer = sender.proto.endpoints.all[outward].peer;
+    let sent: Vec<u8> = (0..60_000).map(|at| (at % 251) as u8).collect();
+    sender.proto.sender.outboxes[peer].credit.take(0, true);
+    let _ = send(&mut sender, 1, Buffer::packed(sent.len(), Arc::new(Bytes(sent.clone().into()))));
+    sender.proto.sender.outboxes[peer].credit.take(0, false);
+    let _ = send(&mut sender, 2, Buffer::owned(b"behind".to_vec()));
+    until(&mut receiver, |engine| {
+        sender.work_unattended(&|| false, false);
+        engine.probe(2, u64::MAX)
+    });
+
+    let received = Arc::new(Bytes::default());
+    let _ =
+        receiver.receive_tag(1, u64::MAX, Buffer::packed(sent.len(), received.clone()), Token(1));
+    let event = until(&mut receiver, |engine| {
+        sender.progress();
+        engine.next_event()
+    });
+    assert!(matches!(event, Event::Done(Token(1), done) if done.result.is_ok()));
+    assert!(*received.0.lock().unwrap() == sent);
 }

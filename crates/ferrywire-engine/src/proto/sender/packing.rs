@@ -3,7 +3,7 @@
 //! They are packed straight into the link, a piece at a time, so that the receiver unpacks one piece while the next is made. Each
 //! piece is a frame, and so is unpacked with the bounds with which it was packed.
 
-use super::sends::{Send, Sender};
+use super::sends::{Protocol, Send, Sender};
 use crate::error::{Error, Result};
 use crate::ids::{PeerId, SendId};
 use crate::policy::tuning::{FRAGMENT, MOST_PACKED_AHEAD};
@@ -65,6 +65,10 @@ impl Sender {
         };
         let is_eager = self.is_eager(&io.links, message, extra.len());
         let Send { message, packed, len, cursor, .. } = &mut self.sends[id];
+        if !is_eager {
+            // Even if the peer's credit or the eager limit would allow otherwise by its turn.
+            message.protocol = Protocol::Rendezvous;
+        }
         let (mut bytes, left) = (Vec::from(std::mem::take(packed)), *len - *cursor);
         let wanted = if is_eager { MOST_PACKED_AHEAD } else { 1 };
         while let (Some(generic), done) = (message.buffer.generic(), bytes.len())
