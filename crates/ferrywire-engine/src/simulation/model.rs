@@ -116,9 +116,8 @@ pub(super) struct Operation {
     /// For a message: the puts that land before it, and the receive that has met it.
     behind: Vec<usize>,
     receive: Option<usize>,
-    has_arrived: bool,
-    /// How many of its bytes its receive has taken.
-    delivered: usize,
+    /// Once it has arrived, how many of its bytes were taken.
+    arrived: Option<usize>,
 }
 
 impl Operation {
@@ -126,7 +125,7 @@ impl Operation {
     fn has_expired_unread(&self) -> bool {
         let has_expired =
             matches!(self.result, Some(Err(error)) if error.kind() == ErrorKind::Expired);
-        has_expired && self.delivered == 0 && self.len != 0
+        has_expired && self.arrived == Some(0) && self.len != 0
     }
 }
 
@@ -222,8 +221,7 @@ impl Model {
             is_promised: false,
             behind,
             receive: None,
-            has_arrived: false,
-            delivered: 0,
+            arrived: None,
         });
         self.note(format_args!("start {name}: {:?}", self.operations[name]));
         name
@@ -328,7 +326,7 @@ impl Model {
         let sent = &mut self.operations[message];
         assert!(bytes == pattern(message, 0, bytes.len()), "{message} has wrong bytes: {sent:?}");
         assert_eq!(self.endpoints[sent.endpoint.unwrap()].peer, worker, "{message} goes astray");
-        (sent.has_arrived, sent.delivered) = (true, bytes.len());
+        sent.arrived = Some(bytes.len());
         for put in std::mem::take(&mut sent.behind) {
             assert!(self.has_landed(put), "message {message} overtakes the fenced put {put}");
         }
@@ -429,7 +427,7 @@ impl Model {
                 && !(operation.may_be_taken_back || self.is_disturbed(endpoint));
             let is_message = matches!(operation.kind, Kind::Tag { .. } | Kind::Active);
             let has_moved =
-                || if is_message { operation.has_arrived } else { self.has_landed(name) };
+                || if is_message { operation.arrived.is_some() } else { self.has_landed(name) };
             assert!(!is_due || has_moved(), "{name} waits for its application: {operation:?}");
         }
     }
@@ -473,7 +471,7 @@ impl Model {
                 && (sent.is_promised || !self.is_disturbed(endpoint))
                 && !(self.workers[peer].is_gone || is_declined);
             match sent.kind {
-                Kind::Tag { .. } | Kind::Active if sent.has_arrived => {
+                Kind::Tag { .. } | Kind::Active if sent.arrived.is_some() => {
                     let is_definite = sent.result == Some(Ok(()))
                         || self.is_disturbed(endpoint)
                         || sent.has_expired_unread();
