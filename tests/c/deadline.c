@@ -13,6 +13,16 @@ static bool is_on_this_machine(void) {
     return !strstr(path, "not shm");
 }
 
+static bool goes_by(buffer_t out, const char *wanted) {
+    char path[1024];
+    OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, path, sizeof path));
+    return !strncmp(path, wanted, strlen(wanted));
+}
+
+static void stop(pid_t child) {
+    CHECK(!kill(child, SIGSTOP) && waitpid(child, NULL, WUNTRACED) == child);
+}
+
 CASE(deadline_ends_only_what_is_unmatched, KINDS) {
     EACH_SIZE(size) {
         buffer_t out = filled(from, size, mine(0)), in = blank(to, size), unused = blank(to, size);
@@ -44,14 +54,12 @@ CASE(deadline_ends_only_what_is_unmatched, KINDS) {
 CASE(deadline_needs_no_help_from_the_peer, PAIR | KINDS) {
     exchange(ep, 8);
     bool local = is_on_this_machine();
-    char path[1024];
     buffer_t out = filled(from, MIB, mine(0)), in = blank(to, MIB);
-    OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, path, sizeof path));
-    if (!strncmp(path, "verbs", 5)) skip("a card may be reading the buffer, so only the peer can give it back");
+    if (goes_by(out, "verbs")) skip("a card may be reading the buffer, so only the peer can give it back");
     ucs_status_ptr_t receiving = rank && local ? irecv(in, 1) : NULL;
     pid_t other = swap_number(getpid());
     idle_barrier();
-    if (!rank && local) CHECK(!kill(other, SIGSTOP) && waitpid(other, NULL, WUNTRACED) == other);
+    if (!rank && local) stop(other);
     for (int attempt = 0; !rank && attempt < (local ? 3 : 1); attempt++) {
         ucs_status_ptr_t sending = send_sync(slice(out, 0, attempt == 1 ? 8 : MIB), 1);
         TIME_OUT(sending, 0.001);
@@ -75,16 +83,14 @@ CASE(deadline_needs_no_help_from_the_peer, PAIR | KINDS) {
 /* Rank 1 is paused with its receives posted, so it matches both offers before it reads that they were withdrawn. */
 CASE(deadline_fails_a_receive_that_matches_too_late, PAIR) {
     exchange(ep, 8);
-    char path[1024];
     buffer_t out = filled(HOST, MIB, mine(0)), in = blank(HOST, MIB);
-    OK(EXTENSION(ferrywire_ep_explain, ep, out.data, out.size, path, sizeof path));
     if (is_on_this_machine()) skip("a local sender revokes its offer, so nothing matches it");
-    if (strncmp(path, "tcp", 3)) skip("the peer may be reading the buffer, so only it can give that back");
+    if (!goes_by(out, "tcp")) skip("the peer may be reading the buffer, so only it can give that back");
     ucs_status_ptr_t roomy = rank ? irecv(in, 1) : NULL, empty = rank ? irecv(slice(in, 0, 0), 2) : NULL;
     pid_t other = swap_number(getpid());
     idle_barrier();
     if (!rank) {
-        CHECK(!kill(other, SIGSTOP) && waitpid(other, NULL, WUNTRACED) == other);
+        stop(other);
         for (ucp_tag_t tag = 1; tag <= 2; tag++) {
             ucs_status_ptr_t sending = send_sync(out, tag);
             TIME_OUT(sending, 0.001);
