@@ -43,7 +43,7 @@ kind_t kind_named(const char *name) {
 }
 
 buffer_t aligned(kind_t kind, size_t size) {
-    char *data = kind == HOST ? aligned_alloc(4096, (size + 4095) / 4096 * 4096) : gpu_alloc(kind, size);
+    char *data = kind == HOST ? page_aligned(size) : gpu_alloc(kind, size);
     CHECK(data);
     return (buffer_t){.kind = kind, .data = data, .size = size};
 }

@@ -25,6 +25,12 @@ static inline void pin(int nth) {
     if (sched_setaffinity(0, sizeof cores, &cores)) perror("sched_setaffinity"), exit(EXIT_FAILURE);
 }
 
+/* Where malloc puts two buffers depends on what the library has allocated, and on an EPYC, MPI's own memcpy between them
+ * falls to 3 GB/s if they lie 16 bytes apart within a page. */
+static inline void *page_aligned(size_t size) {
+    return aligned_alloc(4096, (size + 4095) / 4096 * 4096);
+}
+
 static inline int ascending(const void *a, const void *b) {
     double left = *(const double *)a, right = *(const double *)b;
     return (left > right) - (left < right);

@@ -62,7 +62,7 @@ int main(int argc, char **argv) {
     size_t smallest = strtoull(argv[2], NULL, 0), largest = strtoull(argv[3], NULL, 0);
     size_t room = (largest / WINDOW_BYTES + 1) * WINDOW_BYTES;
     char *latency, *bandwidth;
-    out = aligned_alloc(4096, room), in = aligned_alloc(4096, room);
+    out = page_aligned(room), in = page_aligned(room);
     require(out && in && asprintf(&latency, "%s_lat", argv[1]) > 0 && asprintf(&bandwidth, "%s_bw", argv[1]) > 0,
             "out of memory");
     /* No byte is zero, so a message that did not arrive cannot pass. */
