@@ -24,7 +24,13 @@ pub const PATHS: &[Path] = &[
     Path { cases: Cases::Rdma, ..VERBS },
     Path { name: "verbs_listener", options: &["--split-ports", "--listen", "127.0.0.1"], ..VERBS },
     Path { name: "verbs_striped", options: &[], ..BULK },
-    Path { name: "verbs_two_hosts", options: &["--namespaces", "4"], settings: &[], ..BULK },
+    Path {
+        name: "verbs_two_hosts",
+        options: &["--namespaces", "4"],
+        // The namespaces share a GPU, as two hosts would not.
+        settings: &[("UCX_TLS", "^cuda_ipc")],
+        ..BULK
+    },
     Path {
         name: "verbs_rndv_get",
         settings: &[RC, ("UCX_RNDV_SCHEME", "get_zcopy"), LOW_THRESHOLD],
