@@ -121,9 +121,10 @@ void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs
 
 /* UCXX logs through this. The arguments travel in integer registers, float registers and on the stack. */
 CASE(inspect_client_log, ONCE | SILENT) {
-    FILE *real = stderr;
-    PRINT(stderr = stream;
-          ucs_log_dispatch("src/a.cpp", 7, "f", UCS_LOG_LEVEL_WARN, NULL, "%d %.1f %s %d %d", 1, 2.5, "x", 4, 5);
-          stderr = real);
-    CHECK(strstr(printed, "a.cpp:7") && strstr(printed, "WARN 1 2.5 x 4 5\n"));
+    FILE *log = tmpfile();
+    char line[512] = {0};
+    CHECK(log && dup2(fileno(log), STDERR_FILENO) >= 0);
+    ucs_log_dispatch("src/a.cpp", 7, "f", UCS_LOG_LEVEL_WARN, NULL, "%d %.1f %s %d %d", 1, 2.5, "x", 4, 5);
+    CHECK(pread(fileno(log), line, sizeof line - 1, 0) > 0 && strstr(line, "] a.cpp:7 WARN 1 2.5 x 4 5\n"));
+    fclose(log);
 }

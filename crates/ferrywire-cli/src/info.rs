@@ -1,9 +1,10 @@
 //! `ferrywire info`: the version, devices and settings, in the shapes that `ucx_info` prints.
 
+use std::env;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use ferrywire::Context;
+use ferrywire::{Context, Setting};
 
 use crate::settings;
 
@@ -19,9 +20,18 @@ pub struct Options {
     /// Show the transports and devices that the settings allow, and the GPUs
     #[arg(short = 'd')]
     devices: bool,
-    /// Show the settings
+    /// Show the settings, and where each value came from
     #[arg(short = 'c')]
     config: bool,
+    #[arg(skip)]
+    like_ucx_info: bool,
+}
+
+impl Options {
+    /// Scripts cut up that tool's settings, so no comment comes between them.
+    pub fn like_ucx_info(self) -> Self {
+        Self { like_ucx_info: true, ..self }
+    }
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -35,9 +45,33 @@ pub fn run(options: &Options) -> Result<()> {
         devices(&mut out)?;
     }
     if all || options.config {
-        for (name, value) in settings::load()?.entries() {
-            writeln!(out, "UCX_{name}={value}")?;
+        config(&mut out, !options.like_ucx_info)?;
+    }
+    Ok(())
+}
+
+/// What it prints is itself a `ucx.conf`.
+fn config(out: &mut impl Write, with_sources: bool) -> Result<()> {
+    let config = settings::load()?;
+    for setting @ Setting { name, value, source, has_effect, .. } in &config.sources() {
+        if with_sources && !setting.is_default() {
+            let effect = if *has_effect { "" } else { ", and has no effect" };
+            writeln!(out, "# UCX_{name} is from {source}{effect}")?;
         }
+        writeln!(out, "UCX_{name}={value}")?;
+    }
+    if with_sources {
+        writeln!(out, "# Those with no source above have their default.")?;
+        for (name, default) in settings::OWN {
+            match env::var_os(name).filter(|value| !value.is_empty()) {
+                Some(value) => {
+                    writeln!(out, "# {name}={} is from the environment", value.display())?
+                }
+                None => writeln!(out, "# {name}={default} is the default")?,
+            }
+        }
+        // For its warnings.
+        Context::new(config)?;
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ fn main() -> ExitCode {
     let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
     let command = match program.file_name().and_then(|name| name.to_str()) {
         Some("ucx_perftest") => Command::Perf(Box::new(perf::Options::parse().like_ucx_perftest())),
-        Some("ucx_info") => Command::Info(info::Options::parse()),
+        Some("ucx_info") => Command::Info(info::Options::parse().like_ucx_info()),
         _ => Command::parse(),
     };
     let outcome = match command {

@@ -5,13 +5,14 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::sync::Arc;
 
+use crate::advice;
 use crate::config::{Config, parse_size, parse_switch};
 use crate::error::{Error, Result};
 use crate::gpu::{gpu_vendors, prepare_current_context};
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
 use crate::os::host::{self, Interface};
-use crate::os::{cma, port};
+use crate::os::{cma, fabric, job, port};
 use crate::report;
 use crate::span::Span;
 use crate::verbs::{self, Port};
@@ -59,10 +60,11 @@ impl Context {
         let ports = if config.transports.verbs { verbs::ports(allowed) } else { Vec::new() };
         let mut interfaces =
             if tcp || !ports.is_empty() { host::interfaces(allowed) } else { Vec::new() };
+        advice::give(&config, &interfaces, &ports);
         // A list of RDMA ports alone says nothing of how their links are set up.
         let only_ports = interfaces.is_empty() && !ports.is_empty();
-        if only_ports {
-            interfaces = host::interfaces(|_| true);
+        if only_ports && config.net_devices.is_positive() {
+            interfaces = interfaces_for_wireup(ports.iter().map(|port| &*port.name));
         }
         let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
         // Not through the settings, so that no program can leave it out by building its own.
@@ -188,6 +190,22 @@ impl Context {
         let span = allocation.span().get(offset, len).ok_or(outside)?;
         self.registry.register(span, Some(allocation), access)
     }
+}
+
+/// Those of the ports' own cards, if they have an address.
+fn interfaces_for_wireup<'a>(ports: impl Iterator<Item = &'a str>) -> Vec<Interface> {
+    let names: Vec<_> = ports.flat_map(fabric::interfaces_of).collect();
+    let own = host::interfaces(|name| names.iter().any(|own| own == name));
+    if !own.is_empty() {
+        return own;
+    }
+    if job::local_rank().unwrap_or(0) == 0 {
+        report::warn_once(
+            "UCX_NET_DEVICES names only cards that have no IP address, so workers listen on every \
+             interface to set their links up: add one interface to the list",
+        );
+    }
+    host::interfaces(|_| true)
 }
 
 fn max_unexpected(setting: Option<OsString>) -> Result<usize> {

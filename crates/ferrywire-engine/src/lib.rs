@@ -14,6 +14,7 @@ mod os;
 mod policy;
 mod wire;
 
+pub mod logging;
 mod report;
 
 mod gpu;
@@ -21,6 +22,7 @@ mod verbs;
 
 mod memory;
 
+mod advice;
 mod context;
 mod matching;
 mod transport;

@@ -2,14 +2,13 @@
  * Callers test the log level themselves, so every message that comes here is printed. */
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
+typedef void writer_t(const char *file, unsigned line, unsigned level, const char *message);
+
+/* The writer arrives in place of the name of the calling function, which no line shows. */
 __attribute__((visibility("hidden"), format(printf, 6, 7)))
-void ferrywire_log_dispatch(const char *file, unsigned line, const char *function, unsigned level,
+void ferrywire_log_dispatch(const char *file, unsigned line, writer_t *write, unsigned level,
                             const void *component, const char *format, ...) {
-    static const char *const levels[] = {"FATAL", "ERROR", "WARN", "DIAG", "INFO", "DEBUG"};
-    (void)function;
     (void)component;
     if (!file || !format) return;
 
@@ -18,8 +17,5 @@ void ferrywire_log_dispatch(const char *file, unsigned line, const char *functio
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-
-    const char *slash = strrchr(file, '/');
-    fprintf(stderr, "[%s:%u %d] %s %s\n", slash ? slash + 1 : file, line, (int)getpid(),
-            level < sizeof levels / sizeof *levels ? levels[level] : "TRACE", message);
+    write(file, line, level, message);
 }

@@ -18,7 +18,6 @@ mod abi;
 mod api;
 mod context;
 mod datatype;
-mod logger;
 mod memory;
 mod pointer;
 mod request;

@@ -7,7 +7,6 @@ use ferrywire_engine::{Error, ErrorKind};
 use log::Level;
 
 use crate::abi::*;
-use crate::logger;
 
 /// `ucs_status_t`, which is one byte wide.
 #[repr(transparent)]
@@ -72,7 +71,7 @@ impl Status {
     #[cold]
     #[inline(never)]
     pub fn logged(code: i8, level: Level, cause: fmt::Arguments) -> Self {
-        logger::install();
+        ferrywire_engine::logging::install();
         log::log!(level, "{cause}");
         Self(code)
     }

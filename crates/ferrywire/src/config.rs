@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 pub struct Config(pub(crate) config::Config);
 
 impl Config {
-    /// The defaults, overridden by the environment's `UCX_*` variables.
+    /// The defaults, overridden by the `ucx.conf` files and then by the environment's `UCX_*` variables.
     pub fn from_env() -> Result<Self> {
         config::Config::from_env(None).map(Self).map_err(refused)
     }
@@ -39,11 +39,22 @@ impl Config {
         self.0.entries()
     }
 
+    /// The same, with where each value came from.
+    pub fn sources(&self) -> Vec<crate::Setting> {
+        self.0.sources()
+    }
+
     /// The level that `UCX_LOG_LEVEL` asks for. Ferrywire writes through the `log` crate and
-    /// leaves the logger to the application.
+    /// leaves the logger to the application, which may call [`install_logger`].
     pub fn log_level(&self) -> log::LevelFilter {
         self.0.log_level
     }
+}
+
+/// Logs as the C library does: by `UCX_LOG_LEVEL` and `UCX_LOG_FILE`, with the time, host, process and
+/// rank on each line. It does nothing if the program has a logger.
+pub fn install_logger() {
+    ferrywire_engine::logging::install();
 }
 
 fn refused(error: config::ConfigError) -> Error {

@@ -59,10 +59,11 @@ mod worker;
 
 pub use active::{ActiveMessage, ActiveOptions, Inbox};
 pub use address::Address;
-pub use config::Config;
+pub use config::{Config, install_logger};
 pub use context::{Context, Gpu, Resource, gpus};
 pub use endpoint::{Endpoint, Traffic};
 pub use error::{Error, Result};
+pub use ferrywire_engine::config::Entry as Setting;
 pub use ferrywire_engine::{ErrorKind, Explanation, MemoryKind, Obstacle, Path, Vendor};
 pub use gpu_stream::GpuStream;
 pub use listener::{ConnectionRequest, Listener};

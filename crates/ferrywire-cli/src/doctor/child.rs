@@ -10,14 +10,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use ferrywire::Config;
+
+use crate::settings;
 
 /// The time that a child gets to die, and its pipes to close. One that is stuck in a driver never does.
 const GRACE: Duration = Duration::from_secs(1);
 const POLL_EVERY: Duration = Duration::from_millis(2);
 const LONGEST_OUTPUT: u64 = 4 << 20;
-/// The settings that UCX does not have.
-pub const OWN_SETTINGS: [&str; 3] =
-    ["FERRYWIRE_SECRET_FILE", "FERRYWIRE_MAX_UNEXPECTED", "FERRYWIRE_ASYNC_PROGRESS"];
 
 pub struct Children {
     command: PathBuf,
@@ -52,19 +52,23 @@ impl Children {
     pub fn ferrywire(&self) -> Command {
         let mut command = Command::new(&self.command);
         command.arg0("ferrywire").env_remove("FERRYWIRE_REPORT").env("UCX_LOG_LEVEL", "info");
+        command.env("UCX_LOG_FILE", "stderr").env("UCX_PROTO_INFO", "n");
         command
     }
 
-    /// This command without the user's settings, so that it shows what the machine can do.
+    /// This command without the user's choices, so that it shows what the machine can do. What the fabric needs stays.
     pub fn unset_ferrywire(&self) -> Command {
         let mut command = self.ferrywire();
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"UCX_")
-                || OWN_SETTINGS.iter().any(|own| name == *own)
-            {
-                command.env_remove(name);
-            }
+        let is_kept =
+            |name: &str| ["IB_", "RC_", "LOG_", "PROTO_"].iter().any(|kept| name.starts_with(kept));
+        // The defaults are spelt out, as they have to win over the files.
+        for (name, value) in Config::default().entries().into_iter().filter(|at| !is_kept(&at.0)) {
+            command.env(format!("UCX_{name}"), value);
         }
+        for (name, _) in settings::OWN {
+            command.env_remove(name);
+        }
+        command.env("UCX_WARN_UNUSED_ENV_VARS", "n").env("UCX_WARN_INVALID_CONFIG", "n");
         command
     }
 
@@ -92,7 +96,7 @@ impl Child {
         };
         let [text, errors] =
             self.output.each_ref().map(|pipe| pipe.recv_timeout(GRACE).unwrap_or_default());
-        let (notes, remarks) = errors.lines().partition(|line| line.contains("] INFO: "));
+        let (notes, remarks) = errors.lines().partition(|line| line.contains("] ferrywire INFO "));
         let [notes, mut remarks] = [notes, remarks].map(|lines: Vec<_>| {
             let mut lines = Vec::from_iter(lines.into_iter().filter_map(remark));
             lines.dedup();
@@ -145,7 +149,8 @@ fn collect() -> Result<(Receiver<String>, Stdio)> {
 }
 
 fn remark(line: &str) -> Option<String> {
-    let ours = line.starts_with("ferrywire[") || line.starts_with("ferrywire: ");
-    let text = line.split_once(": ").filter(|_| ours).map_or(line, |(_, text)| text).trim();
+    let logged = line.split_once("] ferrywire ").and_then(|(_, rest)| rest.split_once(' '));
+    let text =
+        logged.map(|(_, text)| text).or(line.strip_prefix("ferrywire: ")).unwrap_or(line).trim();
     (!text.is_empty()).then(|| text.into())
 }

@@ -4,35 +4,45 @@ use std::collections::BTreeSet;
 use std::env;
 
 use anyhow::Result;
-use ferrywire::Config;
+use ferrywire::{Config, Setting};
 
-use super::child::{Children, OWN_SETTINGS};
+use super::child::Children;
 use super::devices;
 use super::finding::{Finding, Group, Status};
+use crate::settings;
+
+const REMEDY: &str = "Correct or unset it: Ferrywire needs no settings";
 
 pub fn check(children: &Children) -> Finding {
     let finding = |status, detail| Group::Settings.finding("environment", status, detail);
-    let names = Config::default().entries().into_iter().map(|(name, _)| format!("UCX_{name}"));
-    let names = names.chain(OWN_SETTINGS.map(String::from));
-    let set = names.filter_map(|name| {
-        let value = env::var_os(&name).filter(|value| !value.is_empty())?;
-        Some(format!("{name}={}", value.display()))
-    });
-    let set = Vec::from_iter(set).join(" ");
-    if set.is_empty() {
-        return finding(Status::Ok, "no setting is made".into());
-    }
+    let set = match Config::from_env() {
+        Ok(config) => made(&config).join(" "),
+        Err(error) => return finding(Status::Failed, error.to_string()).mend(REMEDY),
+    };
+    let set = if set.is_empty() { "no setting is made".into() } else { set };
     match objections(children) {
         Ok(objections) if objections.is_empty() => finding(Status::Ok, set),
         Ok(objections) => finding(Status::Warning, format!("{set}; {}", objections.join("; "))),
         Err(error) => finding(Status::Failed, format!("{error:#}")),
     }
-    .mend("Correct or unset it: Ferrywire needs no settings")
+    .mend(REMEDY)
+}
+
+/// The settings that have an effect and are not left to their defaults.
+fn made(config: &Config) -> Vec<String> {
+    let settings = config.sources().into_iter().filter(|at| at.has_effect && !at.is_default());
+    let of_ucx = settings.map(|Setting { name, value, source, .. }| match &*source {
+        "the environment" => format!("UCX_{name}={value}"),
+        _ => format!("UCX_{name}={value} (from {source})"),
+    });
+    let own = settings::OWN.into_iter().filter_map(|(name, _)| {
+        let value = env::var_os(name).filter(|value| !value.is_empty())?;
+        Some(format!("{name}={}", value.display()))
+    });
+    of_ucx.chain(own).collect()
 }
 
 fn objections(children: &Children) -> Result<Vec<String>> {
-    // Here too, since a child is given its own log level.
-    Config::from_env()?;
     let (allowed, output) = devices::resources(children, children.ferrywire())?;
     let mut objections = output.remarks;
     let (all, _) = devices::resources(children, children.unset_ferrywire())?;

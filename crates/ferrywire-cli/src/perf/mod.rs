@@ -68,7 +68,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Ranks on one machine have no reason to listen on its other interfaces.
 fn on_loopback(config: Config) -> Result<Config> {
-    let chosen = std::env::var("UCX_NET_DEVICES").is_ok_and(|value| !value.trim().is_empty());
+    let chosen = config.sources().iter().any(|at| at.name == "NET_DEVICES" && !at.is_default());
     Ok(if chosen { config } else { config.with("NET_DEVICES", "lo")? })
 }
 

@@ -71,7 +71,7 @@ fn each_host_path_is_tried_whatever_the_settings() {
         checks.works(path, path);
     }
     checks.has("environment", "warning", "rules out cma, ");
-    checks.has("environment", "warning", "unknown warp");
+    checks.has("environment", "warning", "cannot use warp");
     checks.has("libraries", "warning", "pip install");
     assert_eq!(fs::read_dir(reports.path()).unwrap().count(), 0);
 

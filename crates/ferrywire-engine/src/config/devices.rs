@@ -18,9 +18,14 @@ impl Default for Devices {
 }
 
 impl Devices {
-    /// Whether the device of this name may be used.
+    /// Whether the device of this name may be used. A card's name stands for all its ports.
     pub fn allows(&self, name: &str) -> bool {
-        self.patterns.iter().any(|pattern| pattern.matches(name)) != self.excludes
+        self.patterns.iter().any(|pattern| pattern.covers(name)) != self.excludes
+    }
+
+    /// Whether the list names the devices to use, and not those to leave out.
+    pub fn is_positive(&self) -> bool {
+        !self.excludes
     }
 
     /// Whether the choice is left to the library.
@@ -30,8 +35,18 @@ impl Devices {
 
     pub(super) fn parse(text: &str) -> Option<Self> {
         let list = List::parse(text)?;
-        let patterns = list.items.into_iter().map(Pattern::parse).collect::<Option<_>>()?;
+        let patterns = list.items.into_iter().map(Pattern::parse).collect();
         Some(Self { excludes: list.excludes, patterns })
+    }
+
+    /// Names the items of the list that match none of the machine's devices.
+    pub(super) fn fault(&self, present: impl FnOnce() -> Vec<String>) -> Option<String> {
+        let present = if self.is_all() { return None } else { present() };
+        let mut absent: Vec<_> = self.patterns.iter().flat_map(Pattern::names).collect();
+        absent.retain(|name| !present.iter().any(|at| Pattern::Exact(name.clone()).covers(at)));
+        let (absent, present) = (absent.join(", "), present.join(", "));
+        (!absent.is_empty())
+            .then(|| format!("{absent} is absent or down; this machine has {present}"))
     }
 }
 
@@ -43,17 +58,30 @@ enum Pattern {
 }
 
 impl Pattern {
-    fn parse(text: &str) -> Option<Self> {
-        if text.contains(char::is_whitespace) {
-            return None;
-        }
-        let Some((prefix, rest)) = text.split_once('[') else {
-            return Some(Self::Exact(text.to_owned()));
+    /// What is no range is a name, if perhaps of nothing.
+    fn parse(text: &str) -> Self {
+        let range = || {
+            let (prefix, rest) = text.split_once('[')?;
+            let (range, suffix) = rest.split_once(']')?;
+            let (first, last) = range.split_once('-')?;
+            let range = first.parse().ok()?..=last.parse().ok()?;
+            (!range.is_empty()).then(|| Self::Range(prefix.to_owned(), range, suffix.to_owned()))
         };
-        let (range, suffix) = rest.split_once(']')?;
-        let (first, last) = range.split_once('-')?;
-        let range = first.parse().ok()?..=last.parse().ok()?;
-        (!range.is_empty()).then(|| Self::Range(prefix.to_owned(), range, suffix.to_owned()))
+        range().unwrap_or_else(|| Self::Exact(text.to_owned()))
+    }
+
+    /// Of a long range, the first ones.
+    fn names(&self) -> Vec<String> {
+        match self {
+            Self::Exact(name) => vec![name.clone()],
+            Self::Range(prefix, range, suffix) => {
+                range.clone().take(32).map(|number| format!("{prefix}{number}{suffix}")).collect()
+            }
+        }
+    }
+
+    fn covers(&self, name: &str) -> bool {
+        self.matches(name) || name.split_once(':').is_some_and(|(card, _)| self.matches(card))
     }
 
     fn matches(&self, name: &str) -> bool {

@@ -3,6 +3,8 @@
 //! A name stands for a set of UCX's transports, and a path is on while any transport that could do
 //! its job is. So `^posix` keeps shared memory, as it does in UCX, which then uses `sysv`.
 
+use std::collections::BTreeMap;
+
 use super::values::List;
 use crate::kinds::Vendor;
 
@@ -35,24 +37,14 @@ impl Default for Transports {
 }
 
 impl Transports {
-    /// Like UCX, warns about an unknown name, since vendors' builds add transports of their own.
-    /// A list of unknown names alone is refused.
+    /// Like UCX, passes over an unknown name, since vendors' builds add transports of their own.
+    /// A list that allows unknown names alone is refused.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let list = List::parse(&text)?;
-        let (mut named, mut unknown) = (0, Vec::new());
-        for &item in &list.items {
-            match item_set(item) {
-                Some(set) => named |= set,
-                None => unknown.push(item),
-            }
-        }
-        if !unknown.is_empty() {
-            if unknown.len() == list.items.len() {
-                return None;
-            }
-            log::warn!("UCX_TLS: ignoring unknown {}: expected {EXPECTED}", unknown.join(","));
-        }
+        let named =
+            list.items.iter().filter_map(|item| item_set(item)).reduce(|all, set| all | set);
+        let named = named.or(list.excludes.then_some(0))?;
         // Excluding `cuda_ipc` has to turn GPU copies off, though `rocm_ipc` stays in the set.
         Some(match list.excludes {
             true => Self { rocm_ipc: named & ROCM_IPC == 0, ..Self::from_set(!(named | ROCM_IPC)) },
@@ -80,6 +72,44 @@ impl Transports {
             verbs: any(IB),
         }
     }
+}
+
+/// What a machine may lack for a transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Means {
+    Interface,
+    Port,
+    Driver(Vendor),
+}
+
+/// What is wrong with each item of a list, if anything is. `lacks` says why the machine has no such means.
+pub(super) fn faults(text: &str, lacks: impl Fn(Means) -> Option<&'static str>) -> Vec<String> {
+    let text = text.to_ascii_lowercase();
+    let Some(list) = List::parse(&text) else { return Vec::new() };
+    if text.starts_with('^') && list.items.is_empty() {
+        return vec!["that excludes nothing".into()];
+    }
+    let mut by_cause = BTreeMap::<String, Vec<&str>>::new();
+    for &item in &list.items {
+        let name = item.trim_start_matches('\\');
+        let cause = match item_set(item) {
+            None => Some(format!("there is no such transport; expected {EXPECTED}")),
+            Some(_) if list.excludes || name.ends_with(":aux") => None,
+            Some(_) if name.starts_with("cuda") || name == "gdr_copy" => {
+                lacks(Means::Driver(Vendor::Cuda)).map(String::from)
+            }
+            Some(_) if name.starts_with("rocm") => {
+                lacks(Means::Driver(Vendor::Rocm)).map(String::from)
+            }
+            Some(0) => Some("Ferrywire has no such transport".into()),
+            Some(TCP) => lacks(Means::Interface).map(String::from),
+            Some(set) if set & IB != 0 => lacks(Means::Port).map(String::from),
+            Some(_) => None,
+        };
+        cause.into_iter().for_each(|cause| by_cause.entry(cause).or_default().push(item));
+    }
+    let fault = |(cause, items): (_, Vec<_>)| format!("cannot use {}: {cause}", items.join(", "));
+    by_cause.into_iter().map(fault).collect()
 }
 
 type Set = u16;
@@ -125,8 +155,8 @@ fn transport_set(name: &str) -> Option<Set> {
         "srd" => SRD,
         // Memory kinds are not transports: every pointer is understood whatever the list says.
         "cuda_copy" | "rocm_copy" | "ze_copy" | "gdr_copy" | "rocm_gdr" | "gaudi_gdr" => 0,
-        "xpmem" | "knem" | "ze_ipc" | "gga_mlx5" | "rc_gda" | "cm" | "rdmacm" | "sockcm"
-        | "ugni_smsg" | "ugni_udt" | "ugni_rdma" => 0,
+        "xpmem" | "knem" | "ze_ipc" | "ze_gdr" | "gga_mlx5" | "rc_gda" | "cm" | "rdmacm"
+        | "sockcm" | "ugni_smsg" | "ugni_udt" | "ugni_rdma" => 0,
         _ => return None,
     })
 }

@@ -1,5 +1,6 @@
 //! Parsers for values as people type them. Each answers `None` for a value that it refuses.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use log::LevelFilter;
@@ -27,23 +28,53 @@ pub(super) struct List<'a> {
 }
 
 impl<'a> List<'a> {
-    /// `all` is the list that excludes nothing.
+    /// `all` is the list that excludes nothing. So is `^all`, as in UCX.
     pub(super) fn parse(text: &'a str) -> Option<Self> {
         let excludes = text.starts_with('^');
-        let mut items = Vec::new();
-        for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
-            // `^a,^b` can only mean `^a,b`, while `a,^b` has no clear meaning.
-            let item = if excludes { item.trim_start_matches('^').trim_start() } else { item };
-            if item.is_empty() || item.starts_with('^') {
-                return None;
-            }
-            items.push(item);
-        }
+        // `^a,^b` can only mean `^a,b`. In `a,^b` the second is a name that nothing has.
+        let bare =
+            |item: &'a str| if excludes { item.trim().trim_start_matches('^') } else { item };
+        let items = text.split(',').map(|item| bare(item).trim());
+        let items: Vec<_> = items.filter(|item| !item.is_empty()).collect();
         if items.iter().any(|item| item.eq_ignore_ascii_case("all")) {
-            return (!excludes).then(|| Self { excludes: true, items: Vec::new() });
+            return Some(Self { excludes: true, items: Vec::new() });
         }
-        (!items.is_empty()).then_some(Self { excludes, items })
+        (excludes || !items.is_empty()).then_some(Self { excludes, items })
     }
+}
+
+/// Without the quotes that a shell would have removed, and a file or a container's `--env-file` leaves.
+pub(super) fn unquoted(text: &str) -> &str {
+    let text = text.trim();
+    let within = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or_else(|| within('\'')).map_or(text, str::trim)
+}
+
+/// The same parser, with `None` for `auto`.
+pub(super) fn or_auto<T>(parse: fn(&str) -> Option<T>) -> impl Fn(&str) -> Option<Option<T>> {
+    move |text| if text.eq_ignore_ascii_case("auto") { Some(None) } else { parse(text).map(Some) }
+}
+
+/// Decimal, or hexadecimal after `0x`. `inf` is the largest.
+pub(super) fn integer(text: &str) -> Option<u64> {
+    match &*text.to_ascii_lowercase() {
+        "inf" => Some(u64::MAX),
+        text => {
+            text.strip_prefix("0x").map_or(text.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
+        }
+    }
+}
+
+/// `first-last`, or one port. 0 is `Some(None)`.
+pub(super) fn ports(text: &str) -> Option<Option<RangeInclusive<u16>>> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (first, last): (u16, u16) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
+    (first <= last).then_some((last != 0).then_some(first.max(1)..=last))
+}
+
+/// UCX also takes `used`, or a pattern that picks some of its tables. Either asks for the paths.
+pub(super) fn proto_info(text: &str) -> Option<Option<bool>> {
+    or_auto(|text| Some(parse_switch(text).unwrap_or(!text.is_empty())))(text)
 }
 
 /// A number of bytes, in binary units. `auto` is `Some(None)`.
@@ -82,16 +113,19 @@ pub(super) fn threshold(text: &str) -> Option<Option<usize>> {
     Some(lowest)
 }
 
-/// A positive time, in seconds unless it has a unit. `inf` is `Some(None)`.
+/// A positive time. `inf` is `Some(None)`.
 pub(super) fn keepalive(text: &str) -> Option<Option<Duration>> {
+    let time = or_auto(time)(text)?.unwrap_or(DEFAULT_KEEPALIVE);
+    (!time.is_zero()).then_some((time != Duration::MAX).then_some(time))
+}
+
+/// In seconds unless it has a unit. `inf` is `Duration::MAX`.
+pub(super) fn time(text: &str) -> Option<Duration> {
     let text = text.to_ascii_lowercase();
-    match text.as_str() {
-        "auto" => return Some(Some(DEFAULT_KEEPALIVE)),
-        "inf" => return Some(None),
-        _ => {}
-    }
-    let (number, unit) = quantity(&text)?;
-    let seconds = match unit {
+    // Whole, it may be `inf` or have an exponent.
+    let (number, unit) =
+        text.parse().map_or_else(|_| quantity(&text), |number| Some((number, "")))?;
+    let seconds: f64 = match unit {
         "m" | "min" => number * 60.0,
         "" | "s" | "sec" => number,
         "ms" => number / 1e3,
@@ -99,11 +133,11 @@ pub(super) fn keepalive(text: &str) -> Option<Option<Duration>> {
         "ns" => number / 1e9,
         _ => return None,
     };
-    // Past a year it is `inf`, so that adding the interval to an `Instant` cannot overflow.
+    // Past a year it is `inf`, so that adding any other time to an `Instant` cannot overflow.
     if seconds > 365.0 * 86_400.0 {
-        return Some(None);
+        return Some(Duration::MAX);
     }
-    Some(Duration::from_secs_f64(seconds)).filter(|time| !time.is_zero()).map(Some)
+    Duration::try_from_secs_f64(seconds).ok()
 }
 
 pub(super) fn scheme(text: &str) -> Option<Scheme> {

@@ -31,6 +31,7 @@ pub fn parsers(input: &[u8]) {
             pairs().for_each(|(name, value)| _ = Config::default().set(name, value));
             let variables = pairs().map(|(name, value)| (name.to_owned(), value.to_owned()));
             let _ = Config::default().apply(Some("MPI"), variables);
+            let _ = Config::read(None, Some(("fuzz.conf".as_ref(), input.0)));
         }
     }
 }

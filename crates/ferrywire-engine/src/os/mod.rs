@@ -3,9 +3,11 @@
 pub(crate) mod alarm;
 pub(crate) mod biased;
 pub(crate) mod cma;
+pub(crate) mod fabric;
 pub(crate) mod fork;
 pub(crate) mod hint;
 pub(crate) mod host;
+pub(crate) mod job;
 #[cfg_attr(feature = "simulation", allow(dead_code))]
 mod linux;
 mod lock;

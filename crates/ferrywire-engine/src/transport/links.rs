@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
+use super::announcement::announce;
 use super::link::Link;
 use super::locality::Locality;
 use super::pace::Pace;
@@ -17,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::os::poller::Poller;
-use crate::os::{host, process};
+use crate::os::{host, job, process};
 use crate::wire::{Address, Identity};
 
 pub(crate) struct Links {
@@ -51,7 +52,8 @@ impl Links {
         let (namespace, user) = (host::network_namespace(), host::user_word(host::own_user()));
         let nic = context.ports.first().is_some_and(|port| port.is_ours());
         let processes = if context.near() == [false; 2] { 0 } else { host::pid_namespace() };
-        let identity = Identity { worker, secret, namespace, user, processes, mailbox: None, nic };
+        let (mailbox, rank) = (None, job::rank().unwrap_or(u32::MAX));
+        let identity = Identity { worker, secret, rank, namespace, user, processes, mailbox, nic };
         Ok(Self {
             peers: SlotMap::default(),
             nics: Nics::default(),
@@ -113,6 +115,8 @@ impl Links {
         self[id].expect(path);
         self.heat(id);
         self.mark_busy(id);
+        let (config, own) = (self.context.config(), self.address.worker_id());
+        announce(config, own, &self[id], || self.faster_links(id));
     }
 
     /// Has a peer's link polled on every turn, if it can be.

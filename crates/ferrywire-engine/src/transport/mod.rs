@@ -1,5 +1,6 @@
 //! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
 
+mod announcement;
 mod contract;
 mod link;
 mod links;

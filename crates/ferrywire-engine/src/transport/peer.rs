@@ -88,6 +88,11 @@ impl Peer {
         self.capabilities.path
     }
 
+    /// Known only from its address.
+    pub(crate) fn rank(&self) -> Option<u32> {
+        Some(self.address.as_ref()?.identity.rank).filter(|&rank| rank != u32::MAX)
+    }
+
     pub(super) fn expect(&mut self, path: Path) {
         self.capabilities = capabilities(path);
         let is_remote = self.capabilities.is_remote();

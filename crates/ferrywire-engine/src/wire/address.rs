@@ -32,6 +32,8 @@ pub struct Address {
 pub(crate) struct Identity {
     pub(crate) worker: u64,
     pub(crate) secret: Secret,
+    /// What its launcher calls its process, or `u32::MAX`. It is only ever shown to people.
+    pub(crate) rank: u32,
     /// See [`crate::os::host::network_namespace`].
     pub(crate) namespace: u64,
     /// See [`crate::os::host::user_word`].
@@ -44,7 +46,7 @@ pub(crate) struct Identity {
     pub(crate) nic: bool,
 }
 
-wire_struct!(Identity { worker, secret, namespace, user, processes, mailbox, nic });
+wire_struct!(Identity { worker, secret, rank, namespace, user, processes, mailbox, nic });
 
 impl Identity {
     pub(crate) fn is_local(&self) -> bool {
@@ -128,6 +130,7 @@ mod tests {
         let identity = Identity {
             worker: 7,
             secret: [1, 2],
+            rank: 8,
             namespace: 3,
             user: 4,
             processes: 5,

@@ -1,12 +1,13 @@
 //! `ucp_config_*`.
 
 use std::ffi::c_uint;
+use std::path::Path;
 use std::{fs, io};
 
 use ferrywire_engine::config::{Config, ConfigError};
+use ferrywire_engine::logging;
 
 use crate::abi::*;
-use crate::logger;
 use crate::pointer::{Handle, Out, Stream, Text, null};
 use crate::status::{Outcome, Status, fail, invalid};
 
@@ -48,22 +49,18 @@ extern "C" fn ucp_config_print(config: Handle<Config>, stream: Stream, title: Te
     }
 }
 
-/// The file's settings, and over them the environment's.
+/// The settings of the `ucx.conf` files, over them those of this file, and over all the environment's.
 pub(super) fn read(prefix: Option<String>, file: Option<String>) -> Outcome<Config> {
-    logger::install();
-    let text = match file.as_ref().map(|file| (file, fs::read_to_string(file))) {
-        Some((_, Ok(text))) => text,
+    logging::install();
+    let bytes = match file.as_ref().map(|file| (file, fs::read(file))) {
+        Some((_, Ok(bytes))) => bytes,
         Some((file, Err(error))) if error.kind() != io::ErrorKind::NotFound => {
             return Err(fail!(UCS_ERR_IO_ERROR, "cannot read the settings in {file}: {error}"));
         }
-        _ => String::new(),
+        _ => Vec::new(),
     };
-    let lines = text.lines().rev().filter_map(|line| line.split('#').next()?.split_once('='));
-    let variables = lines.map(|(name, value)| (name.trim().to_owned(), value.to_owned()));
-    let mut config = Config::default();
-    config.apply(prefix.as_deref(), variables).map_err(refused)?;
-    config.apply_env(prefix.as_deref()).map_err(refused)?;
-    Ok(config)
+    let file = file.as_ref().map(|file| (Path::new(file), &*bytes));
+    Config::read(prefix.as_deref(), file).map_err(refused)
 }
 
 fn refused(error: ConfigError) -> Status {

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_uint};
 
 use ferrywire_engine::config::Config;
-use ferrywire_engine::{MemoryKind, Resource, gpu_vendors};
+use ferrywire_engine::{MemoryKind, Resource, gpu_vendors, logging};
 
 use crate::abi::*;
 use crate::context::Context;
@@ -46,7 +46,7 @@ extern "C" fn ucp_init_version(
             return Err(invalid!("ucp_init needs UCP_PARAM_FIELD_FEATURES"));
         }
         let config = config.cloned().map_or_else(|| super::config::read(None, None), Ok)?;
-        log::set_max_level(config.log_level);
+        logging::follow(&config);
         if major != UCP_API_MAJOR {
             log::warn!(
                 "the program was built for UCP {major}.{minor}, and this library has version \

@@ -4,8 +4,11 @@
 //! to ours, which is harmless only for functions that keep no state.
 
 use std::arch::naked_asm;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_uint};
 
+use ferrywire_engine::logging;
+
+use crate::pointer::Text;
 use crate::status::Status;
 
 #[unsafe(no_mangle)]
@@ -18,12 +21,25 @@ unsafe extern "C" {
     fn ferrywire_log_dispatch();
 }
 
-/// Rust exports only its own symbols, so this one jumps to C with every argument in place.
+/// Rust exports only its own symbols, so this one jumps to C with every argument in place but the third, which becomes
+/// [`write`].
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 extern "C" fn ucs_log_dispatch() {
     #[cfg(target_arch = "x86_64")]
-    naked_asm!("jmp {}", sym ferrywire_log_dispatch);
+    naked_asm!("lea rdx, [rip + {}]", "jmp {}", sym write, sym ferrywire_log_dispatch);
     #[cfg(target_arch = "aarch64")]
-    naked_asm!("b {}", sym ferrywire_log_dispatch);
+    naked_asm!("adrp x2, {0}", "add x2, x2, :lo12:{0}", "b {1}", sym write, sym ferrywire_log_dispatch);
+}
+
+extern "C" fn write(file: Text, line: c_uint, level: c_uint, message: Text) {
+    const LEVELS: [&str; 6] = ["FATAL", "ERROR", "WARN", "DIAG", "INFO", "DEBUG"];
+    let [file, message] = [file, message].map(|text| text.read().unwrap_or_default());
+    let file = file.rsplit('/').next().unwrap_or_default();
+    logging::install();
+    logging::write_line(
+        format_args!("{file}:{line}"),
+        LEVELS.get(level as usize).unwrap_or(&"TRACE"),
+        message,
+    );
 }
