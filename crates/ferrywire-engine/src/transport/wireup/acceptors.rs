@@ -4,10 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::sockets::{Acceptor, PendingConnection, SILENCE_LIMIT, Source, Stage, Wireup};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{ListenerId, PeerId, PendingId};
 use crate::kinds::Path;
 use crate::os::local_socket::LocalSocket;
+use crate::os::process;
 use crate::os::tcp_socket::TcpSocket;
 use crate::report::warn_slower;
 use crate::transport::links::Links;
@@ -21,13 +22,35 @@ const MAX_STRANGERS: usize = 256;
 const LAST_ACCEPTS: usize = 1024;
 const ACCEPTS_PER_TURN: usize = 64;
 
+const NO_PORT: Error = Error::new(
+    ErrorKind::AddressInUse,
+    "every port of UCX_TCP_PORT_RANGE is taken or forbidden: each worker on a host needs one",
+);
+
+/// Listens on a free port of `UCX_TCP_PORT_RANGE`, or on the one of `at` if there is no range.
+pub(super) fn listen_in_range(links: &Links, mut at: SocketAddr) -> Result<TcpSocket> {
+    let Some(ports) = links.context.config().tcp_ports.clone() else {
+        return TcpSocket::listen(at);
+    };
+    // From a random one, so that the ranks of a host do not all try the same.
+    let first = process::random()? as usize % ports.len();
+    for port in ports.clone().cycle().skip(first).take(ports.len()) {
+        at.set_port(port);
+        match TcpSocket::listen(at) {
+            Err(error) if matches!(error.errno(), Some(libc::EADDRINUSE | libc::EACCES)) => {}
+            outcome => return outcome,
+        }
+    }
+    Err(NO_PORT)
+}
+
 impl Wireup {
     /// Listens wherever the settings allow, and notes that in the worker's address. A worker that cannot listen in
     /// one way still works in the others.
     pub(crate) fn open_acceptors(&mut self, links: &mut Links) -> Result<()> {
         let allowed = links.context.config().transports;
         let recoverable = |opened: Result<()>| match opened {
-            Err(error) if error.kind() == ErrorKind::Exhausted => Err(error),
+            Err(error) if error.kind() == ErrorKind::Exhausted || error == NO_PORT => Err(error),
             opened => {
                 opened.unwrap_or_else(|error| log::info!("{error}"));
                 Ok(())
@@ -40,16 +63,17 @@ impl Wireup {
         }
         let mut ips: Vec<IpAddr> =
             links.context.interfaces.iter().map(|interface| interface.ip).collect();
-        let loopback =
-            ips.iter().copied().find(IpAddr::is_loopback).unwrap_or(Ipv4Addr::LOCALHOST.into());
-        // One IPv4 or IPv6 loopback address serves every peer in this namespace, whichever devices are named.
+        let is_all = links.context.config().net_devices.is_all();
+        let loopback = ips.iter().copied().find(IpAddr::is_loopback);
+        let loopback = loopback.or(is_all.then_some(Ipv4Addr::LOCALHOST.into()));
+        // One IPv4 or IPv6 loopback address serves every peer in this namespace.
         ips.retain(|ip| !ip.is_loopback());
         ips.truncate(Address::MAX_SOCKETS - 1);
         if !links.context.uses_sockets() {
             return Ok(());
         }
-        if links.context.config().net_devices.is_all() && !ips.is_empty() {
-            ips.push(loopback);
+        if is_all && !ips.is_empty() {
+            ips.extend(loopback);
             let opened =
                 self.open_tcp_acceptor(links, Ipv6Addr::UNSPECIFIED.into(), &ips).or_else(|_| {
                     ips.retain(IpAddr::is_ipv4);
@@ -58,7 +82,7 @@ impl Wireup {
             return recoverable(opened);
         }
         ips.into_iter()
-            .chain([loopback])
+            .chain(loopback)
             .try_for_each(|ip| recoverable(self.open_tcp_acceptor(links, ip, &[ip])))
     }
 
@@ -78,7 +102,7 @@ impl Wireup {
         at: IpAddr,
         reached_by: &[IpAddr],
     ) -> Result<()> {
-        let socket = TcpSocket::listen(SocketAddr::new(at, 0))?;
+        let socket = listen_in_range(links, SocketAddr::new(at, 0))?;
         let port = socket.local_address()?.port();
         self.add_acceptor(links, socket, Acceptor::Tcp)?;
         links.address.sockets.extend(reached_by.iter().map(|&ip| SocketAddr::new(ip, port)));

@@ -6,6 +6,7 @@
 
 use std::net::SocketAddr;
 
+use super::acceptors::listen_in_range;
 use super::sockets::{Acceptor, ConnectionRequest, PendingConnection, Source, Wireup};
 use super::tcp::hello;
 use crate::error::{Error, ErrorKind, Result};
@@ -29,7 +30,9 @@ impl Wireup {
         links: &Links,
         at: SocketAddr,
     ) -> Result<(ListenerId, SocketAddr)> {
-        let socket = TcpSocket::listen(at)?;
+        // The link stays on this port, so a firewall has to admit it too.
+        let in_range = (at.port() == 0).then(|| listen_in_range(links, at).ok()).flatten();
+        let socket = in_range.map_or_else(|| TcpSocket::listen(at), Ok)?;
         let address = socket.local_address()?;
         Ok((self.add_acceptor(links, socket, Acceptor::Listener)?, address))
     }

@@ -76,12 +76,13 @@ impl Links {
     }
 
     /// The sockets of `address` that may be dialled from here, best first. A peer in this network namespace is dialled
-    /// on loopback only, and no other peer is.
+    /// on loopback only, if it listens there, and no other peer is.
     pub(super) fn sockets_of(&self, address: &Address) -> Vec<SocketAddr> {
         let (here, there) = (self.address.identity.namespace, address.identity.namespace);
+        let on_loopback = here == there && address.sockets.iter().any(|at| at.ip().is_loopback());
         let wanted = |socket: &SocketAddr| {
             self.context.uses_sockets()
-                && (here == 0 || there == 0 || socket.ip().is_loopback() == (here == there))
+                && (here == 0 || there == 0 || socket.ip().is_loopback() == on_loopback)
         };
         address.sockets.iter().copied().filter(wanted).collect()
     }
