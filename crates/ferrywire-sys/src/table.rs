@@ -143,4 +143,48 @@ macro_rules! constants {
     };
 }
 
-pub(crate) use {constants, handles};
+/// The same for constants of several types.
+macro_rules! typed_constants {
+    ($($ty:ty { $($name:ident = $value:expr),* $(,)? })*) => {
+        $($(pub const $name: $ty = $value;)*)*
+
+        /// Every constant, for the check against the header.
+        #[doc(hidden)]
+        pub const CONSTANTS: &[(&str, u64)] = &[$($((stringify!($name), $name as u64),)*)*];
+    };
+}
+
+/// Declares C structs, and lists their public fields for the check against the header.
+macro_rules! structs {
+    ($($extent:ident $(#[$meta:meta])* $name:ident {
+        $($vis:vis $field:ident: $ty:ty $(= $path:literal)?),* $(,)?
+    })*) => {
+        $(
+            $(#[$meta])*
+            #[repr(C)]
+            #[derive(Clone, Copy, Debug)]
+            pub struct $name { $($vis $field: $ty),* }
+
+            impl Default for $name {
+                #[inline]
+                #[allow(unsafe_code)]
+                fn default() -> Self {
+                    // SAFETY: every field is made of integers, raw pointers or optional functions.
+                    unsafe { std::mem::zeroed() }
+                }
+            }
+        )*
+
+        /// Each struct's name, its size if we declare all of it, and its fields' C names, offsets and sizes.
+        #[doc(hidden)]
+        pub const LAYOUTS: &[(&str, Option<usize>, &[(&str, usize, usize)])] = &[$((
+            stringify!($name),
+            structs!(@$extent $name),
+            &[$(([$($path,)? stringify!($field)][0], std::mem::offset_of!($name, $field), size_of::<$ty>())),*],
+        )),*];
+    };
+    (@whole $name:ident) => { Some(size_of::<$name>()) };
+    (@prefix $name:ident) => { None };
+}
+
+pub(crate) use {constants, handles, structs, typed_constants};

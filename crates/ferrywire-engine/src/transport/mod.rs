@@ -10,6 +10,7 @@ mod nics;
 mod pace;
 mod peer;
 mod polling;
+mod segment;
 mod shm;
 mod tcp;
 mod verbs;

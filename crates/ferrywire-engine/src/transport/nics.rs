@@ -2,7 +2,8 @@
 
 use super::link::Link;
 use super::links::Links;
-use super::verbs::{Rails, Segment, take_frame};
+use super::segment::take_frame;
+use super::verbs::{Rails, Segment};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId};
 use crate::span::Span;

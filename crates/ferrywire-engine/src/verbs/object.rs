@@ -11,7 +11,7 @@ type Destroy<T> = unsafe extern "C" fn(*mut T) -> c_int;
 
 /// An object that the library made, with its destructor and the [`fork::generation`] of its owner. Its holder drops it
 /// before the objects that it was made from.
-pub(super) struct Object<T>(NonNull<T>, Destroy<T>, u32);
+pub(crate) struct Object<T>(NonNull<T>, Destroy<T>, u32);
 
 // SAFETY: verbs objects may be used from any thread, and the library locks them.
 unsafe impl<T> Send for Object<T> {}
@@ -20,17 +20,17 @@ unsafe impl<T> Sync for Object<T> {}
 
 impl<T> Object<T> {
     /// For the calls that answer null and set `errno`.
-    pub(super) fn made(doing: &'static str, pointer: *mut T, destroy: Destroy<T>) -> Result<Self> {
+    pub(crate) fn made(doing: &'static str, pointer: *mut T, destroy: Destroy<T>) -> Result<Self> {
         let made = NonNull::new(pointer).map(|at| Self(at, destroy, fork::watched_generation()));
         made.ok_or_else(|| Error::os(doing, io::Error::last_os_error()))
     }
 
-    pub(super) fn raw(&self) -> *mut T {
+    pub(crate) fn raw(&self) -> *mut T {
         self.0.as_ptr()
     }
 
     /// False in a forked child.
-    pub(super) fn is_ours(&self) -> bool {
+    pub(crate) fn is_ours(&self) -> bool {
         self.2 == fork::generation()
     }
 }

@@ -6,38 +6,7 @@
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-/// Declares C structs, and lists their public fields for the check against the header.
-macro_rules! structs {
-    ($($extent:ident $(#[$meta:meta])* $name:ident {
-        $($vis:vis $field:ident: $ty:ty $(= $path:literal)?),* $(,)?
-    })*) => {
-        $(
-            $(#[$meta])*
-            #[repr(C)]
-            #[derive(Clone, Copy, Debug)]
-            pub struct $name { $($vis $field: $ty),* }
-
-            impl Default for $name {
-                #[inline]
-                #[allow(unsafe_code)]
-                fn default() -> Self {
-                    // SAFETY: every field is made of integers, raw pointers or optional functions.
-                    unsafe { std::mem::zeroed() }
-                }
-            }
-        )*
-
-        /// Each struct's name, its size if we declare all of it, and its fields' C names, offsets and sizes.
-        #[doc(hidden)]
-        pub const LAYOUTS: &[(&str, Option<usize>, &[(&str, usize, usize)])] = &[$((
-            stringify!($name),
-            structs!(@$extent $name),
-            &[$(([$($path,)? stringify!($field)][0], std::mem::offset_of!($name, $field), size_of::<$ty>())),*],
-        )),*];
-    };
-    (@whole $name:ident) => { Some(size_of::<$name>()) };
-    (@prefix $name:ident) => { None };
-}
+use crate::table::{structs, typed_constants};
 
 type Slot = *mut c_void;
 
@@ -227,17 +196,7 @@ structs! {
     }
 }
 
-macro_rules! constants {
-    ($($ty:ty { $($name:ident = $value:expr),* $(,)? })*) => {
-        $($(pub const $name: $ty = $value;)*)*
-
-        /// Every constant, for the check against the header.
-        #[doc(hidden)]
-        pub const CONSTANTS: &[(&str, u64)] = &[$($((stringify!($name), $name as u64),)*)*];
-    };
-}
-
-constants! {
+typed_constants! {
     u8 { IBV_LINK_LAYER_ETHERNET = 2, IBV_QPF_GRH_REQUIRED = 1 }
     u64 { IBV_ODP_SUPPORT = 1 }
     c_int {

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use super::port_queues::PortQueues;
 use super::rails::Rails;
-use super::segment::Outbox;
 use crate::error::{Error, Result};
 use crate::os::clock::Millis;
 use crate::os::poller::Watched;
 use crate::os::tcp_socket::TcpSocket;
 use crate::span::Span;
 use crate::transport::contract::{Fill, Outbound, Transport};
+use crate::transport::segment::Outbox;
 use crate::verbs::{CHAIN, Operation, QueuePair, Request};
 
 pub(crate) struct VerbsLink {

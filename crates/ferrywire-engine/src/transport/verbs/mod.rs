@@ -11,10 +11,8 @@ mod pairing;
 mod port_queues;
 mod rails;
 mod routes;
-mod segment;
 
 pub(crate) use link::VerbsLink;
 pub(crate) use nics::{Nics, Segment};
 pub(crate) use pairing::{Paired, Pairing, Site};
 pub(crate) use rails::{Job, Rails};
-pub(crate) use segment::take_frame;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::segment::SEGMENT;
 use crate::error::Result;
 use crate::kinds::Path;
 use crate::os::clock::Millis;
@@ -12,6 +11,7 @@ use crate::os::mapping::{Mapping, SharedFile};
 use crate::os::poller::{OWN, Poller, Watched};
 use crate::report::warn_slower;
 use crate::span::Span;
+use crate::transport::segment::SEGMENT;
 use crate::verbs::{CHAIN, Completions, Pin, Port, QueuePair, Rights, SharedReceives};
 
 /// Buffers to receive into, from what keeps a fast link busy down to what a lock limit of 64 KiB allows. There are

@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
+use super::contract::{Fill, Outbound};
 use crate::error::{Error, Result};
 use crate::memory::Part;
 use crate::span::Span;
-use crate::transport::contract::{Fill, Outbound};
 use crate::wire::{Kind, MAX_FRAME, MAX_PAYLOAD};
 
 const HEADER: usize = 4;
