@@ -176,15 +176,12 @@ pub(crate) const FRAMES_READ: usize = 32;
 pub(crate) const SOCKET_READS: usize = 16;
 /// What one transfer copies with the CPU. In the service thread's turn, one copies a chunk.
 pub(crate) const BYTES_PER_TURN: usize = 2 << 20;
-/// Turns between two looks at the poller, when every link is polled anyway and when some are not. In the second case it is
-/// also looked at whenever the clock has moved, so that a program that seldom progresses misses nothing (scale/shm_idle).
+/// Turns between two looks at the poller, when every link is polled anyway and when some are not. It is also looked at
+/// whenever the clock has moved, so that a program that seldom progresses misses nothing (scale/shm_idle).
 pub(crate) const POLL_SELDOM: u64 = 4096;
 pub(crate) const POLL_OFTEN: u64 = 64;
 /// The same while a target's service thread may have to be called, or a crowd of links to be cooled.
 pub(crate) const POLL_SOON: u64 = 512;
-/// In the first, a move of the clock counts as [`POLL_SOON`] turns, until a tick is so many milliseconds late (mpi/patterns).
-/// That leaves a peer's death to be seen well within a second.
-pub(crate) const OVERDUE: u64 = 250;
 /// Looking at more rings than this takes longer than a message through the mailbox (scale/ranks_256).
 pub(crate) const CROWD: usize = 32;
 /// Beyond this many, asking the poller is cheaper than trying each socket.

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use crate::kinds::Path;
 use crate::os::clock::{self, Millis};
-use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_CHUNK, OVERDUE, POLL_SOON};
+use crate::policy::tuning::{BYTES_PER_TURN, LONGEST_CHUNK};
 
 #[derive(Default)]
 pub(crate) struct Pace {
@@ -32,13 +32,6 @@ impl Pace {
         Self { now: clock::now(), ..Self::default() }
     }
 
-    /// The clock has moved to `now`. True if the poller can be left to a later turn. The move counts as many turns, so that
-    /// a program that seldom progresses still gets there.
-    pub(crate) fn defer_poll(&mut self, now: Millis) -> bool {
-        (self.now, self.poll_at) = (now, self.poll_at.saturating_sub(POLL_SOON));
-        self.turn < self.poll_at && now < self.next_tick + OVERDUE
-    }
-
     /// Has the next turn ask the poller, and tick.
     pub(crate) fn hasten(&mut self) {
         (self.poll_at, self.next_tick) = (0, 0);
@@ -62,25 +55,5 @@ impl Pace {
     /// Whether the rings must be able to end a sleep.
     pub(super) fn needs_doorbells(&self) -> bool {
         self.sleeps || (self.unattended && !self.skips_rings)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::policy::tuning::POLL_SELDOM;
-
-    /// The call that asks the poller, in a program that makes one after each pause.
-    fn polls_in_call(pause: Millis) -> Option<u64> {
-        let mut pace = Pace { poll_at: POLL_SELDOM, ..Pace::default() };
-        (1..100).find(|&call| {
-            pace.turn = call;
-            !pace.defer_poll(call * pause)
-        })
-    }
-
-    #[test]
-    fn a_poll_waits_for_at_most_eight_calls_or_a_quarter_of_a_second() {
-        assert_eq!([4, 20, 100, 400].map(polls_in_call), [8, 8, 3, 1].map(Some));
     }
 }

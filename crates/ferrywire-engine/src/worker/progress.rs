@@ -164,10 +164,7 @@ impl Engine {
         }
         first_left.into_iter().for_each(|first| proto.io.links.hot.rotate_left(first));
         let pace = &proto.io.links.pace;
-        if pace.turn >= pace.poll_at
-            || by_poller
-            || (clock::now() != pace.now && !self.defers_poll())
-        {
+        if pace.turn >= pace.poll_at || by_poller || clock::now() != pace.now {
             moved |= self.poll();
         }
         if self.has_work() {
@@ -218,20 +215,6 @@ impl Engine {
         moved
     }
 
-    /// After a compute phase, the poller and the tick take 10 us of cache misses. The first messages need not wait for that
-    /// if they come by other ways (mpi/patterns, cold_halo).
-    #[inline(never)]
-    fn defers_poll(&mut self) -> bool {
-        self.proto.io.links.pace.defer_poll(clock::now())
-            && self.polls_seldom()
-            && self.deadlines.next().is_none()
-    }
-
-    fn polls_seldom(&self) -> bool {
-        let io = &self.proto.io;
-        io.links.are_all_polled() && !io.wireup.is_linking(&io.links)
-    }
-
     #[inline(never)]
     fn poll(&mut self) -> bool {
         let pace = &mut self.proto.io.links.pace;
@@ -262,10 +245,10 @@ impl Engine {
         proto.streams.fetch_unwanted(&mut proto.io, &mut proto.receiver);
         proto.route();
         self.deadlines.expire(proto);
-        let is_seldom = self.polls_seldom();
-        let Protocols { io, initiator, .. } = &mut self.proto;
+        let io = &mut proto.io;
+        let is_seldom = io.links.are_all_polled() && !io.wireup.is_linking(&io.links);
         if io.movers.calls.len() != 0 {
-            io.movers.calls.tend(&io.links, |peer| initiator.awaits(peer));
+            io.movers.calls.tend(&io.links, |peer| proto.initiator.awaits(peer));
         }
         if io.links.is_crowded() && io.links.pace.turn >= io.links.pace.cooled_in + POLL_SOON {
             io.links.cool();
