@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
 use crate::os::lock;
 use crate::os::mapping::{Mapping, WordArray};
-use crate::policy::tuning::{MOST_BLOCKS, MOST_WAITING_BLOCKS};
+use crate::policy::tuning::{MOST_BLOCKS, MOST_WAITING_BLOCKS, ONE_WAVE};
 use crate::span::Span;
 
 /// For so many queues of one context. Each has a line of host memory, and one of device memory.
@@ -118,7 +118,9 @@ impl Launcher {
             (launch.done, launch.signal) =
                 if rest.is_empty() { (words, work.signal) } else { (0, Signal::default()) };
             let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max();
-            let columns = rounds.unwrap_or(0).min(most_blocks / pieces.len()).max(1);
+            let rounds = rounds.unwrap_or(0);
+            let wanted = rounds.min(ONE_WAVE / pieces.len()).max(rounds / 2);
+            let columns = wanted.min(most_blocks / pieces.len()).max(1);
             driver.launch(self.kernel.function, &launch, [columns, pieces.len()], stream)?;
             self.serial += 1;
         }

@@ -119,6 +119,8 @@ pub(crate) const LONG_COPY: usize = 1 << 20;
 /// must leave room for that peer's.
 pub(crate) const MOST_BLOCKS: usize = 2048;
 pub(crate) const MOST_WAITING_BLOCKS: usize = 128;
+/// About one block for each multiprocessor. Beyond that, a second round in a block costs less than another block's fence (mps_lat_4m).
+pub(crate) const ONE_WAVE: usize = 128;
 /// How long a launch may take before it is revoked: longer than a change of turn, and than the copy engines would need.
 pub(crate) const STALL: Duration = Duration::from_millis(1);
 pub(crate) const STALL_PER_PIECE: Duration = Duration::from_micros(6);
