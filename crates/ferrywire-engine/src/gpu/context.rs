@@ -2,11 +2,13 @@
 
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+
+use strum::VariantArray;
 
 use super::driver::{Driver, Handle, Location};
 use crate::error::{Error, ErrorKind, Result};
-use crate::kinds::MemoryKind;
+use crate::kinds::{MemoryKind, Vendor};
 use crate::os::lock;
 use crate::span::Span;
 use crate::wire::DeviceId;
@@ -18,6 +20,10 @@ static HOLDS: Mutex<Vec<Handle>> = Mutex::new(Vec::new());
 
 /// The contexts that have been met, among some that have gone since.
 static KNOWN: RwLock<Vec<GpuContext>> = RwLock::new(Vec::new());
+
+/// The GPUs that have been met, by vendor and ordinal.
+static DEVICES: [[OnceLock<Device>; 64]; Vendor::VARIANTS.len()] =
+    [const { [const { OnceLock::new() }; _] }; _];
 
 /// Stands for one stream that is held.
 pub(super) struct Hold(Handle);
@@ -42,18 +48,15 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    /// Asks the driver nothing once the GPU has been met.
+    /// Takes no lock and asks the driver nothing once the GPU has been met, since each message needs it several times.
+    #[inline]
     pub(crate) fn of(location: &Location) -> Result<Self> {
-        let is_on_it = |known: &&GpuContext| {
-            known.ordinal == location.device && std::ptr::addr_eq(known.driver, location.driver)
-        };
-        let met = KNOWN
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .find(is_on_it)
-            .map(|at| at.device);
-        met.map_or_else(|| GpuContext::owning(location).map(|context| context.device), Ok)
+        let slot = DEVICES[location.driver.vendor() as usize].get(location.device as usize);
+        if let Some(&met) = slot.and_then(OnceLock::get) {
+            return Ok(met);
+        }
+        let device = GpuContext::owning(location)?.device;
+        Ok(slot.map_or(device, |slot| *slot.get_or_init(|| device)))
     }
 }
 

@@ -44,12 +44,13 @@ struct Exported {
 
 impl Exports {
     /// The handle to show `peer` for a transfer of `len` bytes, if that is worth it.
+    #[inline]
     pub(crate) fn offer(
         &mut self,
         extent: &Extent,
         len: usize,
         peer: PeerId,
-    ) -> Result<Option<Export>> {
+    ) -> Result<Option<&Export>> {
         if !self.exported.contains_key(&extent.id) {
             if is_carved(extent) {
                 return Ok(None);
@@ -65,9 +66,9 @@ impl Exports {
             self.staged.remove(&extent.id);
             self.find_freed();
         }
-        self.record(extent, || extent.export(&GpuContext::owning(&extent.first)?), peer)
-            .export
-            .map(Some)
+        let exported =
+            self.record(extent, || extent.export(&GpuContext::owning(&extent.first)?), peer);
+        exported.export.as_ref().map(Some).map_err(|&error| error)
     }
 
     /// What the owner must hand out is never mapped for its first transfer, which the device ring carries at any length.

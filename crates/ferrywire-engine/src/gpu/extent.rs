@@ -19,6 +19,7 @@ pub(crate) struct Extent {
 
 impl Extent {
     /// The one for `len` bytes at `address`, in the buffer that begins at `location`. Fails with the reason why it has none.
+    #[inline]
     pub(crate) fn of(location: &Location, address: usize, len: usize) -> Result<Self> {
         let is_elsewhere = address.wrapping_sub(location.base) >= location.size;
         let first = if is_elsewhere { location.driver.locate(address) } else { Some(*location) };

@@ -27,10 +27,10 @@ pub(crate) trait Revocable: Send + Sync {
 }
 
 /// Bytes in another worker's GPU memory.
-pub(crate) struct Foreign {
+pub(crate) struct Foreign<'a> {
     pub(crate) device: DeviceId,
     /// The worker and its handle, unless it is in this process.
-    pub(crate) export: Option<(u64, Export)>,
+    pub(crate) export: Option<(u64, &'a Export)>,
     /// That worker's process, if this one can see it.
     pub(crate) pid: Option<i32>,
     pub(crate) address: u64,

@@ -76,7 +76,7 @@ pub(super) fn start(vendor: Option<Vendor>) -> Result<&'static dyn Driver> {
 }
 
 /// What the drivers know of `address`.
-#[inline]
+#[inline(always)]
 pub(super) fn describe(address: usize) -> Option<Location> {
     // HIP first, since a runtime that is built on CUDA shares its pointers with that driver.
     installed().drivers.iter().rev().find_map(|driver| driver.locate(address))

@@ -30,12 +30,16 @@ impl<W> Lane<W> {
     }
 
     pub(crate) fn batch(&mut self, route: Route) -> OpenBatch<'_, W> {
-        let index =
-            self.queues.binary_search_by_key(&route, |queue| queue.route).unwrap_or_else(|index| {
-                self.queues.insert(index, Queue::new(route));
-                index
-            });
+        let index = self.queues.iter().position(|queue| queue.route == route);
+        let index = index.unwrap_or_else(|| self.add_queue(route));
         OpenBatch { queue: &mut self.queues[index], site: &mut self.site }
+    }
+
+    #[cold]
+    fn add_queue(&mut self, route: Route) -> usize {
+        let index = self.queues.partition_point(|queue| queue.route < route);
+        self.queues.insert(index, Queue::new(route));
+        index
     }
 
     /// Host memory to copy to or from by `route`, and the batch for that copy.

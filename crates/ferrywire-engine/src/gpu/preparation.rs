@@ -8,11 +8,12 @@
 //! Both steps wait for the context's kernels, and the first ends a graph capture that we cannot see. So they are taken when
 //! the library starts, where UCX sets the same flag. A context that is not current then is prepared with its first buffer.
 
+use std::cell::Cell;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
-use super::driver::Location;
+use super::driver::{Handle, Location};
 use super::installed::installed;
 use super::kernel::Kernel;
 use crate::error::Result;
@@ -54,10 +55,18 @@ pub(super) fn admit(location: &Location) {
     }
 }
 
-/// Spares a post the entering of a context, which costs 3% of gpu_async_lat_288.
+/// Spares a post a lock and the entering of a context, which costs 3% of gpu_async_lat_288.
 fn is_admitted(location: &Location) -> bool {
+    thread_local! {
+        /// The context that this thread last found prepared, with its device.
+        static LAST: Cell<Option<(Handle, u32)>> = const { Cell::new(None) };
+    }
     let prepared = |handle| {
-        find(|context| context.handle == handle && context.ordinal == location.device).is_some()
+        let wanted = Some((handle, location.device));
+        if LAST.get() != wanted && find(|at| Some((at.handle, at.ordinal)) == wanted).is_some() {
+            LAST.set(wanted);
+        }
+        LAST.get() == wanted
     };
     match location.context {
         Some(handle) => location.blocks_copies && prepared(handle),

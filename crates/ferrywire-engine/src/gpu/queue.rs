@@ -136,6 +136,7 @@ impl<W> OpenBatch<'_, W> {
 
     /// Has `waiter` told when everything in the batch is done. Unless `more_follows`, a queue with nothing running
     /// starts at once; otherwise the batch waits for the end of a turn, or until it is full.
+    #[inline(always)]
     pub(crate) fn then(self, waiter: W, more_follows: bool) {
         let Self { queue, site } = self;
         queue.open.waiters.push(waiter);

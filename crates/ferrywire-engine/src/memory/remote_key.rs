@@ -120,7 +120,7 @@ impl RemoteKey {
     }
 
     /// The same bytes, whose mapping will end with this key.
-    pub(crate) fn naming(&self, foreign: Foreign) -> Foreign {
+    pub(crate) fn naming<'a>(&self, foreign: Foreign<'a>) -> Foreign<'a> {
         Foreign { key: Some(Arc::<Opened>::downgrade(&self.0)), ..foreign }
     }
 

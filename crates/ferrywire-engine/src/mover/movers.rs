@@ -62,6 +62,7 @@ impl Movers {
     }
 
     /// See [`Mover::expose`].
+    #[inline(always)]
     pub(crate) fn expose(
         &mut self,
         links: &Links,
@@ -70,22 +71,21 @@ impl Movers {
         (access, pins): (Access, &mut Pins),
     ) -> Exposure {
         let capabilities = &links[peer].capabilities;
-        let exposure = match capabilities.direct_paths(part.buffer.gpu().is_some()).first() {
+        let mut exposure = match capabilities.direct_paths(part.buffer.gpu().is_some()).first() {
             _ if part.buffer.generic().is_some() => Exposure::Hidden,
             None => Exposure::Hidden,
             Some(Path::VerbsRdma) if access == Access::NONE => Exposure::Hidden,
             Some(&path) => self.of(path).0.expose(links, peer, part, access, pins),
         };
         // Pinned memory can still be copied by its owner's GPU.
-        match (exposure, part.buffer.location().filter(|at| !at.kind.on_gpu())) {
-            (Exposure::Hidden, Some(at))
-                if capabilities.is_near(true)
-                    && links.context.config().transports.ipc_of(at.driver.vendor()) =>
-            {
-                Exposure::Host { address: 0, pinned: Some(at.driver.vendor()) }
-            }
-            _ => exposure,
+        if let Exposure::Hidden = exposure
+            && let Some(at) = part.buffer.location().filter(|at| !at.kind.on_gpu())
+            && capabilities.is_near(true)
+            && links.context.config().transports.ipc_of(at.driver.vendor())
+        {
+            exposure = Exposure::Host { address: 0, pinned: Some(at.driver.vendor()) };
         }
+        exposure
     }
 
     /// See [`Gpu::stand_in`]. There is none for a peer that has not been using what it was shown.

@@ -67,12 +67,12 @@ impl Movers {
         &self,
         links: &Links,
         id: PeerId,
-        (source, sink): (Exposure, Exposure),
+        (source, sink): (&Exposure, &Exposure),
         part: Part<'_>,
         tried: Tried,
     ) -> Situation {
         let (peer, now) = (&links[id], links.pace.now);
-        let side = |exposure: Exposure| {
+        let side = |exposure: &Exposure| {
             let memory = match exposure {
                 Exposure::Hidden | Exposure::Host { pinned: None, .. } => Memory::Pageable,
                 Exposure::Host { .. } => Memory::Pinned,
@@ -87,6 +87,7 @@ impl Movers {
         let at =
             self.between(links, id, (side(source), side(sink)), (part.buffer, theirs), part.len);
         let is_known = peer.is_local() || source.path() == Path::VerbsRdma;
+        let is_shown = !matches!(sink, Exposure::Hidden);
         let same_gpu = source.gpu().zip(sink.gpu()).is_some_and(|(a, b)| a.device == b.device);
         Situation {
             // A NIC can read into a buffer that is not shown.
@@ -94,8 +95,8 @@ impl Movers {
                 && is_known
                 && !tried.read
                 && part.buffer.generic().is_none()
-                && (sink != Exposure::Hidden || source.path() == Path::VerbsRdma),
-            may_write: at.may_write && !tried.write && sink != Exposure::Hidden,
+                && (is_shown || source.path() == Path::VerbsRdma),
+            may_write: at.may_write && !tried.write && is_shown,
             may_bounce: at.may_bounce && is_known && !tried.bounce,
             may_stage: at.may_stage && is_known && !tried.stage,
             is_stand_in: source.gpu().is_some_and(|at| at.ready != 0),
@@ -116,7 +117,7 @@ impl Movers {
         let is_near = |on_gpu| capabilities.is_near(on_gpu) && peer.is_local();
         let is_apart =
             |theirs| op.buffer.location().is_some_and(|own| self.gpu.lanes.is_apart(own, theirs));
-        let against_ipc = match exposure {
+        let against_ipc = match &*exposure {
             Exposure::Host { .. } if op.buffer.gpu().is_none() => {
                 let path = if is_near(false) && allowed.cma {
                     Some(Path::Cma)
@@ -152,6 +153,7 @@ impl Movers {
     }
 
     /// With what has failed with the peer.
+    #[inline(always)]
     fn between(
         &self,
         links: &Links,

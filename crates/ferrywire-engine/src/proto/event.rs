@@ -121,12 +121,12 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, event: Event) {
         self.queue.push_back(event);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn complete(&mut self, token: Token, completion: Completion) {
         if !self.watched.is_empty() {
             self.passed.extend(self.watched.remove(&token.0));

@@ -107,6 +107,7 @@ impl Io {
     }
 
     /// What `peer` must know to copy to or from `part`.
+    #[inline(always)]
     pub(super) fn expose(
         &mut self,
         peer: PeerId,
@@ -146,7 +147,7 @@ impl Io {
     }
 
     /// Tells a peer on this machine which GPU a buffer for it is on, unless it knows.
-    #[inline]
+    #[inline(always)]
     pub(super) fn name_gpu(&mut self, peer: PeerId, buffer: &Buffer) {
         let location = buffer
             .gpu()
@@ -174,7 +175,9 @@ impl Io {
         }
         if self.open(id).is_ok() && self.write_answers(id) && self.links[id].write(frame, &[], None)
         {
-            after.into_iter().for_each(|after| self.once_written(id, after));
+            if let Some(after) = after {
+                self.once_written(id, after);
+            }
         } else {
             self.writing[id].answers.push_back((*frame, after));
         }
@@ -202,6 +205,7 @@ impl Io {
 
     /// A lone frame goes to a socket at once. Those that follow it before the next progress are gathered, and stay
     /// incomplete until they are written.
+    #[inline(always)]
     pub(super) fn send_off(&mut self, id: PeerId) {
         let waiting = self.links[id].unwritten();
         if waiting == 0 || self.links.pace.in_progress {
@@ -228,7 +232,7 @@ impl Io {
     /// Does `after` when everything that the link has taken is written.
     #[inline(always)]
     pub(super) fn once_written(&mut self, id: PeerId, after: After) {
-        match self.links[id].link.marks() {
+        match self.links[id].marks() {
             (written, queued) if queued > written => {
                 self.writing[id].unwritten.push_back((queued, after))
             }

@@ -130,10 +130,16 @@ impl Peer {
         self.link.rings().map_or(self.capabilities.max_payload, |rings| rings.longest_payload())
     }
 
+    /// See [`super::contract::Transport::marks`]. A ring holds nothing back, and is spared the call.
+    #[inline]
+    pub(crate) fn marks(&self) -> (u64, u64) {
+        if self.link.rings().is_some() { (0, 0) } else { self.link.marks() }
+    }
+
     /// The bytes that the link has taken and not written.
     #[inline]
     pub(crate) fn unwritten(&self) -> u64 {
-        let (written, queued) = self.link.marks();
+        let (written, queued) = self.marks();
         queued - written
     }
 

@@ -1,5 +1,7 @@
 //! What a worker tells a peer about a buffer, so that the peer can copy to or from it directly.
 
+use std::borrow::Cow;
+
 use super::verbs::PerRail;
 use super::words::{wire_enum, wire_struct};
 use crate::kinds::{Path, Vendor};
@@ -57,13 +59,14 @@ impl Exposure {
     }
 
     /// What is left of it for a buffer that `own` serves. One driver can use nothing of another's.
-    pub(crate) fn usable_by(self, own: Option<Vendor>) -> Self {
-        match self {
-            Self::Gpu { at } if own.is_some_and(|own| own != at.device.vendor) => Self::Hidden,
-            Self::Host { address, pinned } if pinned != own && own.is_some() => {
-                Self::Host { address, pinned: None }
+    #[inline]
+    pub(crate) fn usable_by(&self, own: Option<Vendor>) -> Cow<'_, Self> {
+        match (self, own) {
+            (Self::Gpu { at }, Some(own)) if own != at.device.vendor => Cow::Owned(Self::Hidden),
+            (&Self::Host { address, pinned: Some(theirs) }, Some(own)) if own != theirs => {
+                Cow::Owned(Self::Host { address, pinned: None })
             }
-            usable => usable,
+            _ => Cow::Borrowed(self),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! One GPU copy to or from the buffer of another worker on this machine.
 
+use std::borrow::Cow;
+
 use super::local::{Gpu, piece, queue_pieces};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{Device, Extent, Foreign, Local};
@@ -11,12 +13,13 @@ use crate::transport::{Links, Peer};
 use crate::wire::{Exposure, GpuExposure};
 
 /// Names `len` bytes at `offset` of a GPU buffer that `peer` has shown.
-fn foreign(peer: &Peer, shown: &Exposure, offset: usize, len: usize) -> Result<Foreign> {
+#[inline]
+fn foreign<'a>(peer: &Peer, shown: &'a Exposure, offset: usize, len: usize) -> Result<Foreign<'a>> {
     let is_here = peer.is_in_this_process();
     let shown = shown.gpu().filter(|at| peer.is_local() && (at.export.is_some() || is_here));
-    let &GpuExposure { address, device, export, ready, .. } =
+    let &GpuExposure { address, device, ref export, ready, .. } =
         shown.ok_or(Error::protocol("the peer named memory that it has not exported"))?;
-    let export = export.filter(|_| !is_here).map(|at| (peer.worker, at));
+    let export = export.as_ref().filter(|_| !is_here).map(|at| (peer.worker, at));
     Ok(Foreign {
         device,
         export,
@@ -55,13 +58,14 @@ impl Mover for Gpu {
         let is_wanted = address != 0
             && !peer.is_in_this_process()
             && !self.pairs[id].is_foreign(device.id.vendor);
-        let extent =
-            is_wanted.then(|| Extent::of(location, address as usize, at.len).ok()).flatten();
-        let export = extent.and_then(|extent| {
-            let export = self.exports.offer(&extent, at.len, id);
-            export.inspect_err(|&error| peer.ledger.fall_back(Path::GpuIpc, error)).ok()?
-        });
-        Exposure::Gpu { at: GpuExposure::new(address, device.id, export) }
+        let mut export = None;
+        if is_wanted && let Ok(extent) = &Extent::of(location, address as usize, at.len) {
+            match self.exports.offer(extent, at.len, id) {
+                Ok(offered) => export = offered,
+                Err(error) => peer.ledger.fall_back(Path::GpuIpc, error),
+            }
+        }
+        Exposure::Gpu { at: GpuExposure::new(address, device.id, export.copied()) }
     }
 
     fn obstacle(&self, links: &Links, peer: PeerId, buffer: &Buffer) -> Option<String> {
@@ -81,7 +85,8 @@ impl Mover for Gpu {
             offset,
             direction,
         } = *at;
-        if buffer.location().is_none() || remote.usable_by(buffer.vendor()) != *remote {
+        if buffer.location().is_none() || matches!(remote.usable_by(buffer.vendor()), Cow::Owned(_))
+        {
             return Err(Error::protocol("the peer asked for a copy that cannot be made"));
         }
         let foreign = foreign(&links[peer], remote, offset, len)?;

@@ -3,6 +3,8 @@
 //! A plan that fails, even half way, costs only time: when both sides have stopped, the receiver starts again with the
 //! next. The last is to stream through the link, which works for any memory.
 
+use std::borrow::Cow;
+
 use super::receives::{Pull, Receive, Receiver, Sink, Transfer};
 use crate::error::{Error, Result};
 use crate::gpu::Home;
@@ -60,7 +62,9 @@ impl Receiver {
             }
             at.ticket = 0;
         }
-        transfer.source = transfer.source.usable_by(buffer.vendor());
+        if let Cow::Owned(rest) = transfer.source.usable_by(buffer.vendor()) {
+            transfer.source = rest;
+        }
         true
     }
 
@@ -72,10 +76,12 @@ impl Receiver {
             (receive.peer, receive.len, receive.buffer.part(receive.base, receive.len));
         let access =
             io.movers.access_for(&io.links, peer, &transfer.source, part.buffer, transfer.tried);
-        let sink = access
-            .map_or(Exposure::Hidden, |access| io.expose(peer, part, (access, &mut transfer.pins)));
+        let sink = match access {
+            Some(access) => io.expose(peer, part, (access, &mut transfer.pins)),
+            None => Exposure::Hidden,
+        };
         let at =
-            io.movers.situation(&io.links, peer, (transfer.source, sink), part, transfer.tried);
+            io.movers.situation(&io.links, peer, (&transfer.source, &sink), part, transfer.tried);
         let choice = choose(&Situation { is_sending, ..at });
         let (mut plan, mut share) = (choice.plan, None);
         if let (Plan::Split | Plan::Delegate, Some(rings)) = (plan, io.links[peer].link.rings_mut())
@@ -88,19 +94,22 @@ impl Receiver {
         if plan == Plan::Delegate {
             io.movers.gpu.pairs[peer].delegate();
         }
-        let method = match plan {
-            Plan::Pull => None,
-            Plan::Stream => Some(Method::Stream),
-            Plan::Bounce => Some(Method::Bounce),
-            Plan::Stage => Some(Method::Stage),
-            _ => Some(Method::Write { sink, claim: share.as_ref().map(|share| share.claim) }),
+        let mut ask = |method| {
+            io.answer(peer, Frame::Accept { send: receive.send, receive: id.word(), len, method })
         };
-        if let Some(method) = method {
-            io.answer(peer, Frame::Accept { send: receive.send, receive: id.word(), len, method });
+        match plan {
+            Plan::Pull => {}
+            Plan::Stream => ask(Method::Stream),
+            Plan::Bounce => ask(Method::Bounce),
+            Plan::Stage => ask(Method::Stage),
+            Plan::Push | Plan::Split | Plan::Delegate => {
+                ask(Method::Write { sink, claim: share.as_ref().map(|share| share.claim) })
+            }
         }
         let pull = Pull { share, cursor: 0, delegated: plan == Plan::Delegate };
         transfer.pull = matches!(plan, Plan::Pull | Plan::Split | Plan::Delegate).then_some(pull);
-        transfer.shared = matches!(method, Some(Method::Write { .. })).then(|| receive.life.lend());
+        transfer.shared =
+            matches!(plan, Plan::Push | Plan::Split | Plan::Delegate).then(|| receive.life.lend());
         transfer.ring = match plan {
             Plan::Bounce => Some(Home::Device),
             Plan::Stage => Some(Home::Host),
@@ -109,7 +118,7 @@ impl Receiver {
         (transfer.failed, receive.cursor, receive.path) = (false, 0, choice.path);
         if plan == Plan::Stream {
             if let (Exposure::Host { pinned: None, .. }, Some(_)) =
-                (transfer.source, receive.buffer.gpu())
+                (&transfer.source, receive.buffer.gpu())
             {
                 let cause = "the peer's buffer is pageable host memory, which no GPU can reach";
                 io.links[peer].ledger.pass_over(Path::GpuIpc, cause, receive.buffer.operations());

@@ -9,7 +9,7 @@ use crate::policy::tuning::{FRAGMENT, FRAMES_WRITTEN};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::io::{After, Io, Step};
 use crate::transport::{Links, Outbound, Peer};
-use crate::wire::{Envelope, Frame, Kind};
+use crate::wire::{Envelope, Exposure, Frame, Kind};
 
 impl Message {
     /// Writes the frame that begins an eager message, with its first `len` bytes. `send` awaits a `Done`, unless it is 0.
@@ -95,6 +95,7 @@ impl Sender {
     }
 
     /// Sends something in the order of the application's calls.
+    #[inline]
     pub(crate) fn enqueue(&mut self, io: &mut Io, id: PeerId, outgoing: Outgoing) {
         let backlog = &mut self.outboxes[id].backlog;
         backlog.push_back(outgoing);
@@ -204,14 +205,14 @@ impl Sender {
         let Send { message, pins, len, .. } = &mut self.sends[id];
         let mut source =
             io.expose(message.peer, message.buffer.part(0, *len), (Access::READ, pins));
-        match source.gpu().map(|&shown| self.complete_offer(io, id, shown)) {
-            Some(Some(completed)) => source = completed,
-            None if !self.sends[id].is_brief() => {}
+        let stands = match &mut source {
+            Exposure::Gpu { at } => self.complete_offer(io, id, at),
+            _ => !self.sends[id].is_brief(),
+        };
+        if !stands {
             // It goes eagerly after all.
-            _ => {
-                self.sends[id].gpu.iter_mut().for_each(|offer| offer.brief = None);
-                return true;
-            }
+            self.sends[id].gpu.iter_mut().for_each(|offer| offer.brief = None);
+            return true;
         }
         let is_brief = self.sends[id].is_brief();
         let Send { message, extra, shown, phase, len, .. } = &mut self.sends[id];

@@ -11,7 +11,7 @@ use crate::kinds::Path;
 use crate::mover::Waiter;
 use crate::policy::tuning::{FRAGMENT, GRACE, GRACE_PER_MESSAGE};
 use crate::proto::io::{After, Io, Notify};
-use crate::wire::{Envelope, Exposure, Frame, GpuExposure};
+use crate::wire::{Envelope, Frame, GpuExposure};
 
 impl Sender {
     /// Whether a message that could go eagerly is worth a brief offer.
@@ -28,14 +28,14 @@ impl Sender {
             && buffer.gpu().is_some_and(may)
     }
 
-    /// Has the device ring stand in for a buffer that the peer cannot map, and gives a brief offer its ticket. `None` if a
+    /// Has the device ring stand in for a buffer that the peer cannot map, and gives a brief offer its ticket. False if a
     /// brief offer has no chance, and the message is to go eagerly.
     pub(super) fn complete_offer(
         &mut self,
         io: &mut Io,
         id: SendId,
-        mut shown: GpuExposure,
-    ) -> Option<Exposure> {
+        shown: &mut GpuExposure,
+    ) -> bool {
         let Send { message, gpu, life, len, .. } = &mut self.sends[id];
         let (peer, part, offer) =
             (message.peer, message.buffer.part(0, *len), gpu.get_or_insert_default());
@@ -47,7 +47,9 @@ impl Sender {
                 io.movers.stand_in(&io.links, peer, part, || Waiter::StoodIn(id, life.lend()));
             io.retire_exports();
         }
-        shown = offer.stand_in.and_then(|at| io.movers.gpu.exposure_of(at)).unwrap_or(shown);
+        if let Some(ring) = offer.stand_in.and_then(|at| io.movers.gpu.exposure_of(at)) {
+            *shown = ring;
+        }
         if io.links[peer].ledger.is_reported && matches!(message.notify, Notify::Application(_)) {
             let against = |path| {
                 io.movers.against(&io.links, peer, path, &message.buffer).filter(|_| !is_visible)
@@ -64,10 +66,10 @@ impl Sender {
             shown.ticket = *ticket;
             if *ticket == 0 {
                 offer.obstacles.clear();
-                return None;
+                return false;
             }
         }
-        Some(Exposure::Gpu { at: shown })
+        true
     }
 
     /// The offer of a GPU buffer has been written.
@@ -136,7 +138,7 @@ impl Sender {
         &mut self,
         io: &mut Io,
         message: &Message,
-        offer: GpuOffer,
+        offer: &mut GpuOffer,
         taken: Option<Option<Path>>,
     ) {
         offer.stand_in.into_iter().for_each(|at| io.movers.gpu.ring.take_back(None, at.slot));
@@ -152,7 +154,7 @@ impl Sender {
         };
         let faster =
             [Path::GpuIpc, Path::GpuBounce].into_iter().take_while(|&path| Some(path) != taken);
-        for (path, obstacle) in faster.zip(offer.obstacles) {
+        for (path, obstacle) in faster.zip(offer.obstacles.drain(..)) {
             let unknown = || {
                 "the peer could not use it: its buffer is pageable, or its own report says why"
                     .into()

@@ -301,14 +301,23 @@ impl Sender {
     /// The one place where a send with a record completes.
     fn settle(&mut self, io: &mut Io, id: SendId) {
         let Some(result) = self.sends[id].life.settled() else { return };
-        let Some(Send { message, memory, phase, shown, path, gpu, operations, .. }) =
-            self.sends.remove(id)
+        let removed = &mut self.sends.remove(id);
+        let &mut Some(Send {
+            ref message,
+            memory,
+            ref phase,
+            shown,
+            path,
+            ref mut gpu,
+            operations,
+            ..
+        }) = removed
         else {
             return;
         };
         if let Some(offer) = gpu {
             let past_the_host = path.filter(|_| !matches!(phase, Phase::Bouncing(Home::Host)));
-            self.end_gpu_offer(io, &message, offer, result.ok().map(|()| past_the_host));
+            self.end_gpu_offer(io, message, offer, result.ok().map(|()| past_the_host));
         }
         if let Some(peer) = io.links.peers.get_mut(message.peer) {
             if message.endpoint.is_none() {

@@ -85,7 +85,10 @@ impl Rings {
         self.release();
         let Some(ring) = &self.inbound else { return Ok(None) };
         let Some(record) = self.consumer.next(ring.words())? else { return Ok(None) };
-        Ok(Some((Kind::from_byte(record.kind)?, ring.span().part(record.offset, record.len))))
+        let frame = ring.span().part(record.offset, record.len);
+        // A header is decoded field by field, which would miss its lines one after another.
+        (LINE..frame.len().min(RUN_AHEAD) + 8).step_by(LINE).for_each(|at| frame.prefetch(at - 8));
+        Ok(Some((Kind::from_byte(record.kind)?, frame)))
     }
 
     /// Offers `take` the frames that are next in the ring, until it declines one or `most` are taken. The reader's place
