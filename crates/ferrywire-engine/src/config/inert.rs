@@ -22,13 +22,16 @@ const FAMILIES: &str = "BUILTIN CM CMA CUDA DC DISTANCE DYNAMIC ERROR GAUDI GDR 
     LOG MAX MEM MEMTRACK MEMTYPE MM MODULE MULTI POSIX PROFILE PROTO RC RCACHE RDMA REG RKEY RMA \
     RNDV ROCM SELF SHM SM SOCKADDR SRD STATS SYSV TCP TM UD UGNI VFS XPMEM ZE";
 
-/// The settings that decide who can reach whom: their names, the value that asks for nothing, and what happens instead.
-const GUARDS: [(&str, &str, &str); 7] = [
+/// The settings that decide who can reach whom: their names, the values that ask for nothing, and what happens instead.
+const GUARDS: [(&str, &str, &str); 10] = [
     ("SELF_DEVICES SHM_DEVICES ACC_DEVICES", "all", "UCX_TLS chooses the paths within a machine"),
     ("TCP_AF_PRIO", "inet,inet6", "IPv4 and IPv6 are both used, on the devices of UCX_NET_DEVICES"),
-    ("TCP_EP_BIND_SRC_ADDR", "n", "the routing table chooses a connection's source address"),
-    ("TCP_KEEPIDLE TCP_KEEPINTVL TCP_KEEPCNT", "auto", KEEPALIVE),
-    ("TCP_USER_TIMEOUT TCP_CM_USER_TIMEOUT", "auto", KEEPALIVE),
+    ("TCP_EP_BIND_SRC_ADDR", "n try", "the routing table chooses a connection's source address"),
+    ("TCP_LOOPBACK_ENABLE CM_USE_ALL_DEVICES", "y", DEVICES),
+    ("SINGLE_NET_DEVICE", "n", DEVICES),
+    ("TCP_KEEPIDLE", "auto 10s", KEEPALIVE),
+    ("TCP_KEEPINTVL", "auto 2s", KEEPALIVE),
+    ("TCP_KEEPCNT TCP_USER_TIMEOUT TCP_CM_USER_TIMEOUT", "auto", KEEPALIVE),
     ("RDMA_CM_SOURCE_ADDRESS", "", "connections are set up over TCP"),
     ("IB_SUBNET_PREFIX", "", "UCX_NET_DEVICES chooses the ports"),
 ];
@@ -45,6 +48,7 @@ const RDMA_GUARDS: [(&str, &str, &str); 8] = [
     ("REVERSE_SL", "auto", "UCX_IB_SL serves both directions"),
 ];
 
+const DEVICES: &str = "UCX_NET_DEVICES chooses the devices";
 const KEEPALIVE: &str = "UCX_KEEPALIVE_INTERVAL sets when a connection is probed and given up";
 const ROUTING: &str = "the two ports' addresses decide how packets are routed";
 
@@ -67,10 +71,8 @@ pub(super) fn check(name: &str, value: &str) -> Result<(), &'static str> {
 pub(super) fn loss(name: &str, value: &str, is_given: impl Fn(&str) -> bool) -> Option<String> {
     let guard = |guards: &[(&str, &str, &str)], name| {
         let (_, plain, instead) = guards.iter().find(|(names, ..)| has(names, name))?;
-        let is_plain = value.eq_ignore_ascii_case(plain)
-            || values::parse_switch(plain)
-                .is_some_and(|on| values::parse_switch(value) == Some(on));
-        (!is_plain).then(|| instead.to_string())
+        let mut plain = plain.split(' ');
+        (!plain.any(|plain| means_the_same(plain, value))).then(|| instead.to_string())
     };
     let (family, rest) = name.split_once('_')?;
     if !has("IB RC DC UD SRD", family) {
@@ -84,4 +86,11 @@ pub(super) fn loss(name: &str, value: &str, is_given: impl Fn(&str) -> bool) -> 
             .then(|| format!("only reliable connections are made, so set UCX_{general}"));
     }
     guard(&GUARDS, name).or_else(|| guard(&RDMA_GUARDS, field))
+}
+
+/// `try` and `auto` are no mere switches here.
+fn means_the_same(plain: &str, value: &str) -> bool {
+    value.eq_ignore_ascii_case(plain)
+        || has("y n", plain) && values::parse_switch(value) == values::parse_switch(plain)
+        || values::time(plain).is_some_and(|time| values::time(value) == Some(time))
 }
