@@ -6,6 +6,7 @@ mod launch;
 mod perf;
 mod report;
 mod settings;
+mod units;
 
 use std::io;
 use std::path::PathBuf;

@@ -1,19 +1,23 @@
 //! What each peer was sent and by which path, and why a faster one was not taken.
 //!
-//! With `FERRYWIRE_REPORT=DIR`, the process writes all of it to `DIR/PID.json` when a context closes and at exit.
+//! With `FERRYWIRE_REPORT=DIR`, the process keeps all of it in a [`file`] there.
+
+mod file;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::{env, fs, process};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::{env, process};
 
-use serde_json::json;
 use strum::VariantArray;
 
+use self::file::ReportFile;
+pub(crate) use self::file::Updater;
 use crate::error::Error;
 use crate::kinds::{MemoryKind, Path};
-use crate::os::{host, lock};
+use crate::os::{fork, host, job, lock};
 
 /// The operations that a worker started towards one peer, on one path and from one kind of local memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,13 +46,66 @@ pub(crate) struct Ledger {
 
 /// Every ledger of a process that reports.
 struct Book {
-    folder: PathBuf,
-    /// The process that filled `ledgers`. A forked child starts afresh.
-    pid: u32,
+    /// The process that filled `ledgers`, and its [`fork::generation`]. A forked child starts afresh.
+    owner: (u32, u32),
+    /// The lines of the report that say whose it is.
+    heading: String,
     ledgers: Vec<Arc<Ledger>>,
+    /// Each peer's traffic. Kept for its memory, so that writing the report leaves the heap alone.
+    rows: Vec<(u64, Traffic)>,
+    file: Arc<ReportFile>,
+    updater: Weak<Updater>,
 }
 
 impl Book {
+    fn new(folder: PathBuf) -> Self {
+        let (pid, host) = (process::id(), serde_json::Value::from(job::host_name()));
+        let rank = serde_json::Value::from(job::rank());
+        Self {
+            owner: (pid, fork::watched_generation()),
+            heading: format!("  \"host\": {host},\n  \"pid\": {pid},\n  \"rank\": {rank},\n"),
+            ledgers: Vec::new(),
+            rows: Vec::with_capacity(256),
+            file: Arc::new(ReportFile::new(folder, render)),
+            updater: Weak::new(),
+        }
+    }
+
+    fn render(&mut self, out: &mut Vec<u8>, is_finished: bool) -> std::io::Result<()> {
+        let mut fallbacks = BTreeMap::<_, u64>::new();
+        self.rows.clear();
+        for ledger in &self.ledgers {
+            let peer = ledger.peer.load(Relaxed);
+            self.rows.extend(ledger.rows().map(|row| (peer, row)));
+            for (path, cause, count) in lock(&ledger.fallbacks).iter() {
+                *fallbacks.entry((peer, path.name(), cause.to_string())).or_default() += count;
+            }
+            for ((path, cause), count) in lock(&ledger.passed_over).iter() {
+                *fallbacks.entry((peer, path, cause.clone())).or_default() += count;
+            }
+        }
+        let key = |&(peer, row): &(u64, Traffic)| (peer, row.path.name(), row.memory.name());
+        self.rows.sort_unstable_by_key(key);
+        let sum = |rows: &[(u64, Traffic)], of: fn(&Traffic) -> u64| {
+            rows.iter().fold(0, |sum: u64, (_, row)| sum.wrapping_add(of(row)))
+        };
+        write!(out, "{{\n{}  \"finished\": {is_finished},\n", self.heading)?;
+        write!(out, "  \"bytes_sent\": {},\n  \"traffic\": [", sum(&self.rows, |row| row.bytes))?;
+        let start = |index| if index == 0 { "\n    " } else { ",\n    " };
+        for (index, rows) in self.rows.chunk_by(|a, b| key(a) == key(b)).enumerate() {
+            let (peer, path, memory) = key(&rows[0]);
+            let (messages, bytes) = (sum(rows, |row| row.messages), sum(rows, |row| row.bytes));
+            write!(out, r#"{}{{"peer": "{peer:016x}", "path": "{path}", "#, start(index))?;
+            write!(out, r#""memory": "{memory}", "messages": {messages}, "bytes": {bytes}}}"#)?;
+        }
+        write!(out, "\n  ],\n  \"fallbacks\": [")?;
+        for (index, ((peer, path, cause), count)) in fallbacks.into_iter().enumerate() {
+            write!(out, r#"{}{{"peer": "{peer:016x}", "path": "{path}", "#, start(index))?;
+            write!(out, r#""cause": {}, "count": {count}}}"#, serde_json::Value::from(cause))?;
+        }
+        write!(out, "\n  ]\n}}\n")
+    }
+
     /// Keeps one closed ledger for each peer, so that a peer that connects again and again takes no more room.
     fn merge_closed(&mut self) {
         let mut kept = BTreeMap::<u64, Arc<Ledger>>::new();
@@ -87,6 +144,7 @@ impl Ledger {
                 book.merge_closed();
             }
             book.ledgers.push(ledger.clone());
+            book.file.note_new_peer();
         }
         ledger
     }
@@ -143,7 +201,16 @@ impl Ledger {
         lock(&self.fallbacks).iter().rfind(|&&(at, ..)| at == path).map(|&(_, cause, _)| cause)
     }
 
+    /// The paths that have failed, each with its cause and how often.
+    pub(crate) fn fallbacks(&self) -> Vec<(Path, Error, u64)> {
+        lock(&self.fallbacks).clone()
+    }
+
     pub(crate) fn traffic(&self) -> Vec<Traffic> {
+        self.rows().collect()
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Traffic> {
         let cells = Path::VARIANTS
             .iter()
             .flat_map(|&path| MemoryKind::ALL.iter().map(move |&memory| (path, memory)));
@@ -153,7 +220,7 @@ impl Ledger {
                 .map(|count| count.load(Relaxed));
             (messages != 0).then_some(Traffic { path, memory, messages, bytes })
         };
-        cells.filter_map(row).collect()
+        cells.filter_map(row)
     }
 }
 
@@ -185,58 +252,54 @@ pub(crate) fn start() {
     drop(book());
 }
 
-pub(crate) extern "C" fn write() {
-    let Some(book) = book() else { return };
-    let mut traffic = BTreeMap::<_, [u64; 2]>::new();
-    let mut fallbacks = BTreeMap::<_, u64>::new();
-    for ledger in &book.ledgers {
-        let peer = format!("{:016x}", ledger.peer.load(Relaxed));
-        for row in ledger.traffic() {
-            let [messages, bytes] =
-                traffic.entry((peer.clone(), row.path.name(), row.memory.name())).or_default();
-            (*messages, *bytes) = (*messages + row.messages, *bytes + row.bytes);
+/// Keeps the file up to date for as long as it lives, if the process reports.
+pub(crate) fn updater() -> Option<Arc<Updater>> {
+    let file = {
+        let book = book()?;
+        match book.updater.upgrade() {
+            Some(running) => return Some(running),
+            None => book.file.clone(),
         }
-        for (path, cause, count) in lock(&ledger.fallbacks).iter() {
-            *fallbacks.entry((peer.clone(), path.name(), cause.to_string())).or_default() += count;
-        }
-        for ((path, cause), count) in lock(&ledger.passed_over).iter() {
-            *fallbacks.entry((peer.clone(), path, cause.clone())).or_default() += count;
-        }
-    }
-    let report = json!({
-        "bytes_sent": traffic.values().map(|[_, bytes]| bytes).sum::<u64>(),
-        "traffic": traffic.iter().map(|((peer, path, memory), [messages, bytes])| {
-            json!({"peer": peer, "path": path, "memory": memory, "messages": messages, "bytes": bytes})
-        }).collect::<Vec<_>>(),
-        "fallbacks": fallbacks.iter().map(|((peer, path, cause), count)| {
-            json!({"peer": peer, "path": path, "cause": cause, "count": count})
-        }).collect::<Vec<_>>(),
-    });
-    // Renamed into place, so that a reader never meets half a file.
-    let (draft, file) = (
-        book.folder.join(format!(".{}.part", book.pid)),
-        book.folder.join(format!("{}.json", book.pid)),
-    );
-    let written = fs::create_dir_all(&book.folder)
-        .and_then(|()| fs::write(&draft, format!("{report:#}\n")))
-        .and_then(|()| fs::rename(&draft, &file));
-    if let Err(error) = written {
-        log::warn!("FERRYWIRE_REPORT: cannot write {}: {error}", file.display());
-    }
+    };
+    // Two threads may each start one, which does no harm.
+    let updater = Arc::new(Updater::start(file));
+    book()?.updater = Arc::downgrade(&updater);
+    Some(updater)
+}
+
+/// For a context that closes.
+pub(crate) fn write() {
+    finish(false);
+}
+
+extern "C" fn write_at_exit() {
+    finish(true);
+}
+
+fn finish(exits: bool) {
+    let file = book().map(|book| book.file.clone());
+    file.inspect(|file| file.finish(exits));
+}
+
+fn render(out: &mut Vec<u8>, is_finished: bool) {
+    // So that no child inherits the book's lock from a thread that it does not have.
+    let _no_fork = fork::hold_off();
+    // A vector takes every write.
+    let _ = book().map(|mut book| book.render(out, is_finished));
 }
 
 fn book() -> Option<MutexGuard<'static, Book>> {
-    static BOOK: OnceLock<Option<Mutex<Book>>> = OnceLock::new();
-    let book = BOOK.get_or_init(|| {
+    static BOOK: OnceLock<Option<(PathBuf, Mutex<Book>)>> = OnceLock::new();
+    let opened = BOOK.get_or_init(|| {
         // Absolute, because the program may change its directory before it exits.
         let folder = std::path::absolute(env::var_os("FERRYWIRE_REPORT")?).ok()?;
-        host::at_exit(write);
-        Some(Mutex::new(Book { folder, pid: process::id(), ledgers: Vec::new() }))
+        host::at_exit(write_at_exit);
+        Some((folder.clone(), Mutex::new(Book::new(folder))))
     });
-    let mut book = lock(book.as_ref()?);
-    if book.pid != process::id() {
-        book.pid = process::id();
-        book.ledgers.clear();
+    let (folder, book) = opened.as_ref()?;
+    let mut book = lock(book);
+    if book.owner != (process::id(), fork::generation()) {
+        *book = Book::new(folder.clone());
     }
     Some(book)
 }

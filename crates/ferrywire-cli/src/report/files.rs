@@ -15,6 +15,8 @@ use serde_json::{Map, Value};
 pub struct Process {
     pub traffic: Vec<Traffic>,
     pub fallbacks: Vec<Fallback>,
+    /// Older libraries wrote only finished reports, and did not say so.
+    pub finished: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -74,7 +76,7 @@ fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     ensure!(
         !files.is_empty(),
         "no .json file is in the folder. A process writes one only if it has FERRYWIRE_REPORT \
-         set, initialises Ferrywire, and is not killed"
+         set and initialises Ferrywire"
     );
     Ok(files)
 }

@@ -13,7 +13,7 @@ use self::summary::Summary;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The folder that FERRYWIRE_REPORT named, or one for each machine
+    /// The folder that FERRYWIRE_REPORT named, or several
     #[arg(required = true, value_name = "DIR")]
     folders: Vec<PathBuf>,
     /// Print one JSON object

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
@@ -17,6 +18,9 @@ pub struct Summary<'a> {
     pub processes: usize,
     /// The processes that started any operation.
     pub senders: usize,
+    /// Those whose reports were written while they ran, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<NonZeroUsize>,
     pub skipped: Vec<Skipped>,
 }
 
@@ -77,6 +81,9 @@ impl<'a> Summary<'a> {
             bytes_sent: traffic.iter().map(|row| row.bytes).sum(),
             processes: processes.len(),
             senders: processes.iter().filter(|process| !process.traffic.is_empty()).count(),
+            unfinished: NonZeroUsize::new(
+                processes.iter().filter(|at| at.finished == Some(false)).count(),
+            ),
             fallbacks,
             traffic,
             skipped,

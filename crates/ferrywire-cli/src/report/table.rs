@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::summary::{Fallback, Summary, Traffic};
+use crate::units::size;
 
 pub fn print(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
     if summary.fallbacks.is_empty() {
@@ -29,18 +30,17 @@ pub fn print(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
         ];
         writeln!(out, "{}", line(cells))?;
     }
-    let Summary { senders, processes, .. } = summary;
-    writeln!(out, "\n{senders} of {processes} processes sent {}.", size(summary.bytes_sent))
+    let Summary { senders, processes, unfinished, .. } = summary;
+    writeln!(out, "\n{senders} of {processes} processes sent {}.", size(summary.bytes_sent))?;
+    if let Some(unfinished) = unfinished {
+        writeln!(
+            out,
+            "{unfinished} were killed or still run, so their last messages may be missing."
+        )?;
+    }
+    Ok(())
 }
 
 fn line([path, memory, processes, messages, bytes, share]: [String; 6]) -> String {
     format!("{path:<11} {memory:<9} {processes:>9} {messages:>12} {bytes:>11} {share:>7}")
-}
-
-fn size(bytes: u128) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| bytes >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1u64 << shift) as f64),
-        None => format!("{bytes} B"),
-    }
 }

@@ -15,6 +15,7 @@ use thread::{Service, WardId};
 use crate::context::Context;
 use crate::error::Result;
 use crate::os::biased::{Guard, Owner};
+use crate::report::{self, Updater};
 use crate::worker::Engine;
 
 /// Keeps the service thread away from an engine, and gives the application access to it.
@@ -22,6 +23,8 @@ pub type EngineGuard<'a> = Guard<'a, Engine>;
 
 /// An engine that the service thread looks after. Like a `RefCell`, it is for one of the application's threads at a time.
 pub struct Worker {
+    /// First, so that a context that ends with the engine has the last word in the report.
+    _report: Option<Arc<Updater>>,
     engine: Owner<Engine>,
     /// Without a ward, the thread only hands out GPU memory.
     service: Option<(Arc<Service>, Option<WardId>)>,
@@ -35,7 +38,11 @@ impl Worker {
         let service = (is_served || port.is_some()).then(|| Service::shared(port)).transpose()?;
         let ward =
             service.as_ref().filter(|_| is_served).map(|at| at.admit(&engine)).transpose()?;
-        Ok(Self { engine, service: service.map(|service| (service, ward)) })
+        Ok(Self {
+            engine,
+            service: service.map(|service| (service, ward)),
+            _report: report::updater(),
+        })
     }
 
     /// The engine. This waits for at most one turn of the service thread, and panics if there is a guard already.
