@@ -85,6 +85,30 @@ CASE(stranger_takes_a_dead_workers_name, PAIR | ONCE) {
     exchange(ep, 8);
 }
 
+/* Whether this process's service thread gives a snapshot to a caller that is `user`. */
+static bool is_shown_to(uid_t user) {
+    struct sockaddr_un name = {0};
+    socklen_t size;
+    for (int door = 0; strncmp(name.sun_path + 1, "ferrywire/service-", 18); door++) {
+        CHECK(door < 1024);
+        size = sizeof name;
+        getsockname(door, (void *)&name, &size);
+    }
+    pid_t helper = fork_helper();
+    if (helper) return !await_helper(helper);
+    char inspect = 3, answer;
+    int call = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    CHECK(!setuid(user) && !connect(call, (void *)&name, size));
+    send(call, &inspect, 1, MSG_NOSIGNAL);
+    _exit(recv(call, &answer, 1, 0) != 1);
+}
+
+CASE(stranger_may_not_inspect, PAIR | ONCE) {
+    if (geteuid() || seteuid(12345) || seteuid(0)) skip("only root can act as another user");
+    CHECK(is_shown_to(0) && !is_shown_to(12345));
+    exchange(ep, 8);
+}
+
 /* Restarts the library, with no secret if `text` is NULL. */
 static void take_secret(const char *text) {
     char path[] = "/tmp/ferrywire-secret-XXXXXX";

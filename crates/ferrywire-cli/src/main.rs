@@ -2,6 +2,7 @@
 
 mod doctor;
 mod info;
+mod inspect;
 mod launch;
 mod perf;
 mod report;
@@ -26,8 +27,10 @@ enum Command {
     Perf(Box<perf::Options>),
     /// Show the version, the transports and devices, and the settings
     Info(info::Options),
-    /// Try each path on this machine, and say how to mend what does not work
+    /// Try each path on this machine or between two, and say how to mend what does not work
     Doctor(doctor::Options),
+    /// Show what running processes have sent, and what they wait for
+    Inspect(inspect::Options),
     /// Sum the files that a job wrote under FERRYWIRE_REPORT, by path
     Report(report::Options),
 }
@@ -45,6 +48,7 @@ fn main() -> ExitCode {
         Command::Perf(options) => perf::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Doctor(options) => doctor::run(&options),
+        Command::Inspect(options) => inspect::run(&options),
         Command::Report(options) => report::run(&options),
     };
     match outcome {

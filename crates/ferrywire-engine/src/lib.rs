@@ -6,6 +6,7 @@
 mod error;
 mod ids;
 mod kinds;
+pub mod snapshot;
 mod span;
 
 pub mod config;
@@ -52,7 +53,7 @@ pub use memory::{Allocation, Buffer, Generic, HostBytes, Registration, RemoteKey
 pub use os::poller::Signal;
 pub use proto::{ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Started};
 pub use report::Traffic;
-pub use service::{EngineGuard, Worker};
+pub use service::{EngineGuard, Worker, inspect, inspectable};
 pub use transport::ConnectionRequest;
 pub use wire::Address;
 pub use wire::MAX_AM_HEADER;

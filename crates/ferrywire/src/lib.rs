@@ -48,6 +48,7 @@ mod context;
 mod endpoint;
 mod error;
 mod gpu_stream;
+pub mod inspection;
 mod listener;
 mod memory;
 mod remote;

@@ -2,6 +2,7 @@
 
 mod doctor;
 mod info;
+mod inspect;
 mod perf;
 mod report;
 mod support;

@@ -29,7 +29,7 @@ pub(super) fn fetch(export: &Export, offset: usize) -> Result<Vec<(Handed, Share
     let ExportHandle::Port { port, .. } = export.handle else { return Err(REFUSED) };
     let call = Call::make(port, Writer::of(&Request::Share { export: *export, offset }).bytes())?;
     // A peer whose request for attention is lost here asks again.
-    let (own, serve): (_, Serve) = (Port::current(), |port| serve(port, |_| {}));
+    let (own, serve): (_, Serve) = (Port::current(), |port| serve(port, |_, _| {}));
     let (mut bytes, mut all) = ([0; Writer::CAPACITY], Vec::new());
     while all.len() < BLOCKS_PER_CALL
         && let Some((len, file)) =
@@ -45,20 +45,20 @@ pub(super) fn fetch(export: &Export, offset: usize) -> Result<Vec<(Handed, Share
     if all.is_empty() { Err(REFUSED) } else { Ok(all) }
 }
 
-/// Answers the calls that wait at a port, and gives `attend` the workers that peers have asked for.
-pub(crate) fn serve(port: &Port, mut attend: impl FnMut(u64)) {
+/// Answers the calls that wait at a port, and gives `other` those that are not about GPU memory.
+pub(crate) fn serve(port: &Port, mut other: impl FnMut(Request, &Call)) {
     while let Some(call) = port.accept() {
         let mut bytes = [0; Writer::CAPACITY];
         let Ok(Some((len, _))) = call.receive(&mut bytes, PATIENCE_WITH_CALLERS, None) else {
             continue;
         };
         match Reader(&bytes[..len]).take() {
-            Ok(Request::Attend { worker }) => attend(worker),
             Ok(Request::Share { export, offset }) => {
                 let _ = share(port, &call, &export, offset).inspect_err(|error| {
                     log::info!("GPU memory was not handed to a peer: {error}")
                 });
             }
+            Ok(request) => other(request, &call),
             Err(_) => {}
         }
     }

@@ -71,6 +71,11 @@ impl<T> Posted<T> {
         }
     }
 
+    /// Each with its tag and mask, oldest first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, u64, &T)> {
+        self.queue.iter().map(|(_, at)| (at.pattern.tag, at.pattern.mask, &at.value))
+    }
+
     pub(crate) fn get(&self, position: Position) -> Option<&T> {
         self.queue.get(position).map(|receive| &receive.value)
     }

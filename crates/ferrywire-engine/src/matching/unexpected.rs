@@ -42,6 +42,11 @@ impl<T: Copy> Unexpected<T> {
         self.queue.remove(position);
     }
 
+    /// Oldest first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
+        self.queue.iter().map(|(_, &(_, value))| value)
+    }
+
     /// The oldest message that fits.
     #[inline(always)]
     pub(crate) fn find(&mut self, tag: u64, mask: u64) -> Option<T> {

@@ -11,6 +11,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
@@ -81,7 +82,7 @@ impl<T> Owner<T> {
             return None;
         }
         shared.owner_inside.store(true, Relaxed);
-        // Becomes a full fence through the barrier in `Borrower::visit`.
+        // Becomes a full fence through the barrier in `Shared::visit`.
         compiler_fence(SeqCst);
         // Pairs with the store that ends a visit.
         Some(Guard(shared, PhantomData)).filter(|_| !shared.visited.load(Acquire))
@@ -111,18 +112,49 @@ impl<T> Borrower<T> {
     /// meanwhile.
     pub(crate) fn visit<R>(&self, work: impl FnOnce(&mut T, &dyn Fn() -> bool) -> R) -> Option<R> {
         let shared = self.0.upgrade()?;
-        let owner_waits = || shared.owner_waits.load(Relaxed);
-        if owner_waits() || shared.owner_inside.load(Relaxed) {
+        if shared.owner_waits.load(Relaxed) || shared.owner_inside.load(Relaxed) {
             return None;
         }
-        let _visit = lock(&shared.visit);
-        shared.visited.store(true, SeqCst);
-        // The load pairs with the store in `Guard::drop`.
-        let is_alone = membarrier(MembarrierCommand::PrivateExpedited).is_ok()
-            && !shared.owner_inside.load(Acquire);
+        shared.visit(|| false, work)
+    }
+
+    /// The same, but an owner that is inside is waited for until `deadline`, and kept out once it has left. So this also gets
+    /// in between the calls of an owner that spins.
+    pub(crate) fn visit_by<R>(
+        &self,
+        deadline: Instant,
+        work: impl FnOnce(&mut T, &dyn Fn() -> bool) -> R,
+    ) -> Option<R> {
+        let waits = || {
+            std::thread::sleep(Duration::from_micros(100));
+            Instant::now() < deadline
+        };
+        self.0.upgrade()?.visit(waits, work)
+    }
+}
+
+impl<T> Shared<T> {
+    /// `waits` is asked for as long as the owner is inside.
+    fn visit<R>(
+        &self,
+        waits: impl Fn() -> bool,
+        work: impl FnOnce(&mut T, &dyn Fn() -> bool) -> R,
+    ) -> Option<R> {
+        let _visit = lock(&self.visit);
+        self.visited.store(true, SeqCst);
+        let is_fenced = membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        let is_alone = is_fenced
+            && loop {
+                // The load pairs with the store in `Guard::drop`.
+                let is_outside = !self.owner_inside.load(Acquire);
+                if is_outside || !waits() {
+                    break is_outside;
+                }
+            };
+        let owner_waits = || self.owner_waits.load(Relaxed);
         // SAFETY: the owner is outside, and from now on sees `visited` before it touches the value.
-        let result = is_alone.then(|| work(unsafe { &mut *shared.value.get() }, &owner_waits));
-        shared.visited.store(false, Release);
+        let result = is_alone.then(|| work(unsafe { &mut *self.value.get() }, &owner_waits));
+        self.visited.store(false, Release);
         result
     }
 }
@@ -184,6 +216,7 @@ mod tests {
         let owner = Owner::new(0);
         let guard = owner.lock();
         assert!(owner.try_lock().is_none() && owner.borrower().visit(|_, _| ()).is_none());
+        assert!(owner.borrower().visit_by(Instant::now(), |_, _| ()).is_none());
         drop(guard);
         assert!(owner.borrower().visit(|_, _| ()).is_some());
     }

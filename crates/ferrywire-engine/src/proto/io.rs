@@ -9,6 +9,7 @@ use crate::kinds::{Access, MemoryKind};
 use crate::memory::{Buffer, Generic, Lease, Part};
 use crate::mover::{Movers, Pins};
 use crate::policy::tuning::FULL_BURST;
+use crate::snapshot::Pending;
 use crate::transport::{Links, Wireup};
 use crate::wire::{Exposure, Frame};
 
@@ -262,6 +263,24 @@ impl Io {
 
     pub(super) fn awaits_writing(&self, id: PeerId) -> bool {
         !self.writing[id].unwritten.is_empty()
+    }
+
+    /// The messages that have no record, and that the link has taken but not written.
+    pub(super) fn unwritten_sends(&self, id: PeerId) -> usize {
+        self.writing[id]
+            .unwritten
+            .iter()
+            .filter(|(_, at)| matches!(at, After::Whole { .. }))
+            .count()
+    }
+
+    /// An operation with a peer, for a snapshot.
+    pub(super) fn pending(&self, operation: &str, peer: PeerId, waits_for: &str) -> Pending {
+        Pending::new(
+            operation,
+            self.links.peers.get(peer).map(|at| at.name_in_snapshot()),
+            waits_for,
+        )
     }
 
     pub(crate) fn awaits_delivery(&self, id: PeerId) -> bool {

@@ -20,6 +20,7 @@ mod protocols;
 mod receiver;
 mod rma;
 mod sender;
+mod snapshot;
 mod store;
 mod stream;
 

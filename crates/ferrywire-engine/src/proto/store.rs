@@ -126,6 +126,16 @@ impl Store {
         len <= self.budget.saturating_sub(self.bytes)
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Those that tags can match, oldest first, and then the others.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Held> {
+        let others = self.messages.values().filter(|(held, _)| held.position.is_none());
+        self.unexpected.iter().map(|id| &self.messages[id]).chain(others).map(|(held, _)| held)
+    }
+
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Held> {
         self.messages.values_mut().map(|(held, _)| held)
     }

@@ -56,6 +56,10 @@ impl Stream {
         !self.receives.is_empty()
     }
 
+    pub(super) fn receives(&self) -> usize {
+        self.receives.len()
+    }
+
     pub(super) fn has_receive(&self, serial: u32) -> bool {
         self.receives.iter().any(|receive| receive.serial == serial)
     }

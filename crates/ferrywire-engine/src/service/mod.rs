@@ -5,11 +5,13 @@
 //! worker. It runs none of the application's callbacks.
 #![forbid(unsafe_code)]
 
+mod inspection;
 mod thread;
 mod ward;
 
 use std::sync::Arc;
 
+pub use inspection::{inspect, inspectable};
 use thread::{Service, WardId};
 
 use crate::context::Context;
@@ -26,8 +28,7 @@ pub struct Worker {
     /// First, so that a context that ends with the engine has the last word in the report.
     _report: Option<Arc<Updater>>,
     engine: Owner<Engine>,
-    /// Without a ward, the thread only hands out GPU memory.
-    service: Option<(Arc<Service>, Option<WardId>)>,
+    service: Option<(Arc<Service>, WardId)>,
 }
 
 impl Worker {
@@ -36,13 +37,8 @@ impl Worker {
         let (port, is_served) = (context.port.clone(), context.async_progress);
         let engine = Owner::new(Engine::new(context)?);
         let service = (is_served || port.is_some()).then(|| Service::shared(port)).transpose()?;
-        let ward =
-            service.as_ref().filter(|_| is_served).map(|at| at.admit(&engine)).transpose()?;
-        Ok(Self {
-            engine,
-            service: service.map(|service| (service, ward)),
-            _report: report::updater(),
-        })
+        let ward = service.as_ref().map(|at| at.admit(&engine, is_served)).transpose()?;
+        Ok(Self { engine, service: service.zip(ward), _report: report::updater() })
     }
 
     /// The engine. This waits for at most one turn of the service thread, and panics if there is a guard already.
@@ -60,7 +56,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if let Some((service, Some(ward))) = &self.service {
+        if let Some((service, ward)) = &self.service {
             service.dismiss(*ward);
         }
     }

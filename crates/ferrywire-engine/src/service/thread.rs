@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use slotmap::{SlotMap, new_key_type};
 
+use super::inspection;
 use super::ward::Ward;
 use crate::error::Result;
 use crate::gpu;
@@ -18,6 +19,7 @@ use crate::os::alarm::Alarm;
 use crate::os::biased::{self, Owner};
 use crate::os::port::Port;
 use crate::os::{fork, host, lock, thread};
+use crate::wire::Request;
 use crate::worker::{Engine, Summons};
 
 new_key_type! {
@@ -71,14 +73,17 @@ impl Service {
         Ok(service)
     }
 
-    pub(super) fn admit(&self, owner: &Owner<Engine>) -> Result<WardId> {
+    /// A worker that is not to be served is only shown to those who inspect the process.
+    pub(super) fn admit(&self, owner: &Owner<Engine>, is_served: bool) -> Result<WardId> {
         let (_no_fork, alarm) = (fork::hold_off(), &self.shared.alarm);
         let mut engine = owner.lock();
-        engine.summons = Arc::new(Summons::by(alarm.clone()));
+        if is_served {
+            engine.summons = Arc::new(Summons::by(alarm.clone()));
+        }
         lock(&self.shared.wards).try_insert_with_key(|id| {
-            (engine.proto.io.wireup.acceptor_descriptors())
+            (engine.proto.io.wireup.acceptor_descriptors().filter(|_| is_served))
                 .try_for_each(|acceptor| alarm.watch(acceptor, id.word() | DIALLED))?;
-            Ok(Ward::new(owner.borrower(), &engine, id.word()))
+            Ok(Ward::new(owner.borrower(), &engine, id.word(), is_served))
         })
     }
 
@@ -136,18 +141,25 @@ impl Shared {
                     None => {}
                 }
             }
-            due = wards.values_mut().filter_map(|ward| ward.tend(&self.alarm)).min();
+            let served = wards.values_mut().filter(|ward| ward.is_served);
+            due = served.filter_map(|ward| ward.tend(&self.alarm)).min();
             gives_way = wards.values().any(|ward| ward.gives_way);
         }
     }
 
     fn answer_calls(&self, wards: &mut SlotMap<WardId, Ward>) {
         let (mut any, Some(port)) = (false, &self.port) else { return };
-        gpu::serve_port(port, |worker| {
-            for ward in wards.values_mut().filter(|ward| ward.worker == worker) {
-                ward.on_call(&self.alarm);
-                any = true;
+        gpu::serve_port(port, |request, call| match request {
+            Request::Attend { worker } => {
+                for ward in wards.values_mut().filter(|ward| ward.worker == worker) {
+                    ward.on_call(&self.alarm);
+                    any = true;
+                }
             }
+            Request::Inspect => {
+                inspection::answer(call, wards.values().map(|ward| (ward.worker, &ward.engine)))
+            }
+            Request::Share { .. } => {}
         });
         if any {
             std::thread::sleep(BETWEEN_POLLS);

@@ -11,7 +11,9 @@ use crate::policy::tuning::{LEISURELY, PROMPTLY};
 use crate::worker::{Engine, Need, Revisit, Summons};
 
 pub(super) struct Ward {
-    engine: Borrower<Engine>,
+    pub(super) engine: Borrower<Engine>,
+    /// Whether the thread may take its turns.
+    pub(super) is_served: bool,
     summons: Arc<Summons>,
     pub(super) events: Arc<Descriptor>,
     label: u64,
@@ -29,11 +31,17 @@ pub(super) struct Ward {
 }
 
 impl Ward {
-    pub(super) fn new(borrower: Borrower<Engine>, engine: &Engine, label: u64) -> Self {
+    pub(super) fn new(
+        borrower: Borrower<Engine>,
+        engine: &Engine,
+        label: u64,
+        is_served: bool,
+    ) -> Self {
         let (summons, events) =
             (engine.summons.clone(), engine.proto.io.links.poller.shared_descriptor());
         Self {
             engine: borrower,
+            is_served,
             summons,
             events,
             label,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slotmap::SlotMap;
 
-use super::announcement::announce;
+use super::description::announce;
 use super::link::Link;
 use super::locality::Locality;
 use super::pace::Pace;

@@ -1,7 +1,7 @@
 //! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
 
-mod announcement;
 mod contract;
+mod description;
 mod link;
 mod links;
 mod locality;

@@ -9,6 +9,8 @@ wire_enum! {
         1 Attend { worker: u64 },
         /// Asks for the handles of an export, from the block at `offset` on.
         2 Share { export: Export, offset: usize },
+        /// Asks for a snapshot of the process, which comes as JSON in a file.
+        3 Inspect,
     }
 }
 

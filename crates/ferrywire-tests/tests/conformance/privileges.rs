@@ -8,8 +8,8 @@ use crate::program::Program;
 use crate::{Run, Stack};
 
 /// The cases that make namespaces or act as another user, by the start of their names.
-const PRIVILEGED: [&str; 4] =
-    ["container_own_", "container_tiny_", "network_", "stranger_takes_a_dead_workers_name"];
+const PRIVILEGED: [&str; 5] =
+    ["container_own_", "container_tiny_", "network_", "stranger_takes_", "stranger_may_not_"];
 
 pub fn are_needed(Run { path, case, .. }: &Run) -> bool {
     path.options.contains(&"--namespaces")

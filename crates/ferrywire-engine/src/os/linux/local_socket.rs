@@ -14,6 +14,7 @@ use rustix::net::{
 use crate::error::{Error, Result};
 use crate::os::fork::Uninherited;
 
+const WORKER: &str = "ferrywire/";
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// A listening or connected socket that keeps packet boundaries and never blocks.
@@ -31,9 +32,14 @@ pub(crate) enum Packet {
 
 impl LocalSocket {
     pub(crate) fn listen(worker: u64) -> Result<Self> {
+        Self::listen_as(WORKER, worker)
+    }
+
+    /// The same under a name that starts with `prefix`.
+    pub(crate) fn listen_as(prefix: &str, word: u64) -> Result<Self> {
         let listen = || {
             let fd = open()?;
-            net::bind(&fd, &name(worker)?)?;
+            net::bind(&fd, &name(prefix, word)?)?;
             net::listen(&fd, i32::MAX).map(|()| Self(fd))
         };
         listen().map_err(|errno| Error::os("listening for local peers", errno))
@@ -41,9 +47,13 @@ impl LocalSocket {
 
     /// Succeeds without the listener's help. `None` means that its queue is full for now.
     pub(crate) fn connect(worker: u64) -> Result<Option<Self>> {
+        Self::connect_to(WORKER, worker)
+    }
+
+    pub(crate) fn connect_to(prefix: &str, word: u64) -> Result<Option<Self>> {
         let connect = || {
             let fd = open()?;
-            net::connect(&fd, &name(worker)?).map(|()| Self(fd))
+            net::connect(&fd, &name(prefix, word)?).map(|()| Self(fd))
         };
         match connect() {
             Ok(socket) => Ok(Some(socket)),
@@ -120,6 +130,6 @@ fn open() -> rustix::io::Result<Uninherited<OwnedFd>> {
     Uninherited::open(|| net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None))
 }
 
-fn name(worker: u64) -> rustix::io::Result<SocketAddrUnix> {
-    SocketAddrUnix::new_abstract_name(format!("ferrywire/{worker:016x}").as_bytes())
+fn name(prefix: &str, word: u64) -> rustix::io::Result<SocketAddrUnix> {
+    SocketAddrUnix::new_abstract_name(format!("{prefix}{word:016x}").as_bytes())
 }

@@ -4,5 +4,6 @@ mod arrivals;
 mod receives;
 mod tag;
 mod transfer;
+mod waits;
 
 pub(crate) use receives::{Arrival, Receive, Receiver, Sink};

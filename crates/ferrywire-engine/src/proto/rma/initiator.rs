@@ -77,6 +77,23 @@ impl Initiator {
         self.has_outstanding(peer) || self.peers[peer].awaits_flushed
     }
 
+    /// For each sort of operation with a peer: how many have not ended, and what they wait for.
+    pub(crate) fn waits(&self, peer: PeerId) -> [(&'static str, usize, &'static str); 4] {
+        let Accesses { queue, outstanding, awaits_flushed, .. } = &self.peers[peer];
+        let count = |is_it: fn(&Queued) -> bool| queue.iter().filter(|at| is_it(at)).count();
+        let barrier = match (outstanding, awaits_flushed) {
+            (1.., _) => "earlier accesses to end",
+            (0, true) => "the peer to confirm that earlier accesses have landed",
+            (0, false) => "earlier messages to reach the peer",
+        };
+        [
+            ("access", *outstanding, "the peer's answer, or a copy to end"),
+            ("access", count(|at| matches!(at, Queued::Access(_))), "an earlier fence or flush"),
+            ("fence", count(|at| matches!(at, Queued::Fence)), barrier),
+            ("flush", count(|at| matches!(at, Queued::Flush(_))), barrier),
+        ]
+    }
+
     /// Adds a call that has been checked, and that no barrier holds back, to a list if that is worth it. A lone access
     /// starts at once.
     pub(crate) fn gather(

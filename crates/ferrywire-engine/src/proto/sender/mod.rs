@@ -6,6 +6,7 @@ mod gpu;
 mod packing;
 mod sends;
 mod start;
+mod waits;
 
 pub use sends::{AmOptions, Protocol};
 pub(crate) use sends::{Message, Outgoing, Sender};
