@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use ferrywire::Config;
+use serde::{Deserialize, Serialize};
 
 use crate::settings;
 
@@ -34,6 +35,7 @@ pub struct Child {
 }
 
 /// What a child that succeeded has printed.
+#[derive(Serialize, Deserialize)]
 pub struct Output {
     pub text: String,
     /// The lines of its standard error, without the prefixes that this command gives them.

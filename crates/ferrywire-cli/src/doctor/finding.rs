@@ -24,6 +24,8 @@ pub enum Group {
     Limits,
     Settings,
     Installed,
+    Hosts,
+    Pair,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -46,6 +48,8 @@ impl Group {
             Self::Limits => "Limits",
             Self::Settings => "Settings",
             Self::Installed => "Installed",
+            Self::Hosts => "Hosts",
+            Self::Pair => "Between them",
         }
     }
 

@@ -1,20 +1,24 @@
-//! `ferrywire doctor`: what works on this machine, and how to mend what does not.
+//! `ferrywire doctor`: what works on this machine or between two, and how to mend what does not.
 //!
 //! This process opens no driver and moves no bytes. Whatever could hang or crash runs in a
 //! [`child`] with a deadline, so that every check ends in a [`Finding`].
 
 mod child;
 mod devices;
+mod dial;
 mod finding;
 mod gpus;
 mod host;
 mod installed;
 mod limits;
+mod pair;
+mod partner;
 mod rdma;
 mod settings;
 mod trial;
 
 use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -23,9 +27,22 @@ use serde_json::json;
 use self::child::Children;
 use self::devices::Listing;
 use self::finding::{Finding, Status};
+use self::partner::Partner;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// Check the network between this host and one that runs `doctor --server`
+    #[arg(conflicts_with = "server")]
+    host: Option<String>,
+    /// Wait for one other host to check against
+    #[arg(long)]
+    server: bool,
+    /// The server's TCP port
+    #[arg(short = 'p', default_value_t = 13337)]
+    port: u16,
+    /// The address that the server listens on
+    #[arg(long, value_name = "IP", requires = "server", default_value_t = Ipv4Addr::UNSPECIFIED.into())]
+    listen: IpAddr,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -35,6 +52,9 @@ pub struct Options {
     /// Be the child that lists devices
     #[arg(long, hide = true)]
     list: Option<Listing>,
+    /// Be a child that tries one direction between two hosts
+    #[arg(long, hide = true)]
+    dial: Option<dial::Side>,
 }
 
 /// The findings so far. As text, each is printed when it is made.
@@ -48,8 +68,20 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(listing) = options.list {
         return devices::print(listing);
     }
-    let children = Children::new(Duration::from_secs(options.timeout.into()))?;
+    if let Some(side) = options.dial {
+        return dial::run(side);
+    }
+    let timeout = Duration::from_secs(options.timeout.into());
+    let children = Children::new(timeout)?;
     let mut findings = Findings { json: options.json, all: Vec::new() };
+    if options.server || options.host.is_some() {
+        let partner = match &options.host {
+            Some(host) => Partner::call(host, options.port, timeout)?,
+            None => Partner::serve(SocketAddr::new(options.listen, options.port), timeout)?,
+        };
+        pair::check(&children, partner, |finding| Ok(findings.add([finding])?))?;
+        return findings.finish();
+    }
 
     findings.add(host::check(&children))?;
     let (gpus, driver) = gpus::find(&children);

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-use super::child::Children;
+use super::child::{Children, Output};
 use super::finding::{Finding, Group, Status};
 
 pub struct Trial {
@@ -17,22 +17,26 @@ pub struct Trial {
     pub name: String,
     /// What is moved, as the subject of a sentence.
     pub what: String,
-    /// The flags of `perf` that choose the test.
+    /// The flags of `perf` that choose the test. Between two hosts, none chooses [`super::dial`].
     pub flags: String,
-    /// `UCX_TLS`.
+    /// `UCX_TLS`. Between two hosts it may be empty, which keeps the user's.
     pub transports: &'static str,
-    /// An RDMA port. Sockets stay on loopback either way.
+    /// An RDMA port. On one host, sockets stay on loopback either way.
     pub port: Option<String>,
-    /// The paths that may be the busiest.
+    /// The paths that may be the busiest, or none if any may.
     pub expected: &'static [&'static str],
     /// Part of a warning that a sound machine gives too.
     pub foreseen: Option<&'static str>,
     pub remedy: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct Measurement {
     paths: Vec<String>,
+    size: usize,
+    latency_us: f64,
+    bytes_per_second: f64,
 }
 
 impl Trial {
@@ -45,16 +49,32 @@ impl Trial {
     }
 
     pub fn run(self, children: &Children) -> Finding {
+        match self.exchange(children) {
+            Ok((leader, follower)) => self.judge(leader, follower),
+            Err(error) => self.judge(Err(error), None),
+        }
+    }
+
+    /// From what the two ranks have said. The follower may not have ended.
+    pub fn judge(self, leader: Result<Output>, follower: Option<Result<Output>>) -> Finding {
         let (group, name, what) = (self.group, &self.name, &self.what);
-        let (paths, warnings) = match self.exchange(children) {
+        let (measurement, warnings) = match self.read(leader, follower) {
             Ok(outcome) => outcome,
             Err(error) => {
                 let detail = format!("{what} failed: {error:#}");
                 return group.finding(name, Status::Failed, detail).mend(self.remedy);
             }
         };
-        let mut detail = vec![format!("{what} arrived by {}", paths.join(" and "))];
-        let as_expected = paths.first().is_some_and(|path| self.expected.contains(&&**path));
+        let Measurement { paths, size, latency_us, bytes_per_second } = measurement;
+        // The trials on one host are too short to time.
+        let speed = match (group, size) {
+            (Group::Pair, 1..=1024) => format!(" in {latency_us:.1} us"),
+            (Group::Pair, 1025..) => format!(" at {:.2} GB/s", bytes_per_second / 1e9),
+            _ => String::new(),
+        };
+        let mut detail = vec![format!("{what} arrived by {}{speed}", paths.join(" and "))];
+        let as_expected = self.expected.is_empty()
+            || paths.first().is_some_and(|path| self.expected.contains(&&**path));
         if !as_expected && warnings.is_empty() {
             detail.push(format!("expected {}", self.expected.join(" or ")));
         }
@@ -63,8 +83,7 @@ impl Trial {
         Finding { paths, ..group.finding(name, status, detail.join("; ")).mend(self.remedy) }
     }
 
-    /// The paths that carried the bytes, and both ranks' warnings.
-    fn exchange(&self, children: &Children) -> Result<(Vec<String>, Vec<String>)> {
+    fn exchange(&self, children: &Children) -> Result<(Result<Output>, Option<Result<Output>>)> {
         let devices = self.port.as_ref().map_or("lo".into(), |port| format!("lo,{port}"));
         let start = |flags: &str, socket: UnixStream| {
             let mut command = children.unset_ferrywire();
@@ -75,8 +94,16 @@ impl Trial {
         let (one, other) = UnixStream::pair().context("cannot make a pair of sockets")?;
         let follower = start("--child", one)?;
         let leader = start(&format!("--sibling --json -w 2 -n 4 {}", self.flags), other)?;
+        Ok((leader.finish(), follower.finish_soon()))
+    }
 
-        let (ours, theirs) = match (leader.finish(), follower.finish_soon().transpose()) {
+    /// The result, and both ranks' warnings.
+    fn read(
+        &self,
+        leader: Result<Output>,
+        follower: Option<Result<Output>>,
+    ) -> Result<(Measurement, Vec<String>)> {
+        let (ours, theirs) = match (leader, follower.transpose()) {
             (Ok(ours), Ok(theirs)) => (ours, theirs),
             (Err(ours), Err(theirs)) if ours.to_string() != theirs.to_string() => {
                 return Err(anyhow!("{ours:#}; the other rank: {theirs:#}"));
@@ -90,6 +117,6 @@ impl Trial {
         warnings.retain(|warning| self.foreseen.is_none_or(|part| !warning.contains(part)));
         warnings.sort();
         warnings.dedup();
-        Ok((measurement.paths, warnings))
+        Ok((measurement, warnings))
     }
 }
