@@ -53,6 +53,14 @@ def lammps():
     return _apt("lammps")
 
 
+def slurm() -> Path:
+    return _apt("slurmctld", "slurmd", "slurm-client")
+
+
+def environment_modules() -> Path:
+    return _apt("environment-modules")
+
+
 def stock_ucx():
     return Path(os.environ["FERRYWIRE_UCX"])
 

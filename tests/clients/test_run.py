@@ -62,6 +62,32 @@ class Run(ClientTest):
             self.assertEqual(self.variables(script), plain | {"MPIR_CVAR_NOLOCAL": "1"})
         self.assertEqual(self.shell("$0 run echo --mpich-nolocal"), "--mpich-nolocal\n")
 
+    def test_srun_is_told_to_pass_the_settings_and_no_more(self):
+        own = {"OMPI_MCA_pml": "ob1", "FERRYWIRE_REPORT": "out", "PRIVATE": "1"}
+        for given in ("NONE", "nil", "HOME,A=b"):
+            once = self.variables("$0 run -- env", SLURM_EXPORT_ENV=given, **own)
+            passed = set(once["SLURM_EXPORT_ENV"].split(","))
+            wanted = {
+                "LD_PRELOAD",
+                "OMPI_MCA_pml",
+                "OMPI_MCA_osc",
+                "FERRYWIRE_REPORT",
+                "UCX_NET_DEVICES",
+            }
+            self.assertEqual(wanted - passed, set())
+            self.assertEqual(passed & {"NONE", "nil", "PRIVATE"}, set())
+            self.assertEqual("A=b" in passed, "A=b" in given)
+            self.assertEqual(
+                self.variables("$0 run -- $0 run -- env", SLURM_EXPORT_ENV=given, **own), once
+            )
+        self.assertEqual(
+            self.variables("$0 run -- env", SLURM_EXPORT_ENV="ALL")["SLURM_EXPORT_ENV"], "ALL"
+        )
+        self.assertNotIn("SLURM_EXPORT_ENV", self.variables("$0 run -- env"))
+        self.shell("ln -s /bin/true srun")
+        self.assertIn("keeps Ferrywire from", self.shell("$0 run -- ./srun --export=NONE app"))
+        self.assertEqual(self.shell("$0 run -- ./srun --export ALL,A=b app"), "")
+
     def test_a_real_libucs_is_not_hidden(self):
         self.shell("mkdir -p ucx/bin ucx/lib; touch ucx/lib/libucs.so.0; cp /usr/bin/env ucx/bin")
         searched = self.variables("$0 run -- env", LD_LIBRARY_PATH="ucx/lib")

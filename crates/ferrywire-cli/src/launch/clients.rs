@@ -85,3 +85,9 @@ pub fn settings(tree: &Tree, choices: &Choices) -> Vec<(&'static str, OsString)>
     let prefixes = RANK_PREFIXES.into_iter().filter(unset).map(|name| (name, prefix.clone()));
     fixed.map(|(value, names)| (names[0], value.into())).chain(prefixes).collect()
 }
+
+/// Every name under which one of the settings can be made.
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let all = [OPEN_MPI, MPICH, MPICH_NOLOCAL, NVSHMEM, REAL_UCX].into_iter().flatten();
+    all.flat_map(|(_, names)| names.iter().copied()).chain(RANK_PREFIXES)
+}

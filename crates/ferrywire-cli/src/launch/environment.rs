@@ -13,10 +13,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::clients::{self, Choices};
-use super::search;
 use super::tree::Tree;
+use super::{search, slurm};
 
 const LIBUCS: &str = "libucs.so.0";
+const RAPIDS: &str = "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY";
 
 /// The variables to set in this process's environment, for `program` if that is known.
 pub fn changes(
@@ -29,12 +30,15 @@ pub fn changes(
     if !loader_finds_ucx() && !program.is_some_and(installed_with_ucx) {
         changes.push(appended("LD_LIBRARY_PATH", tree.libraries.as_os_str()));
         // UCXX would otherwise open its bundled libucs, and that would meet our libucm.
-        let rapids = "RAPIDS_LIBUCX_PREFER_SYSTEM_LIBRARY";
-        changes.extend(env::var_os(rapids).is_none().then(|| (rapids, "1".into())));
+        changes.extend(env::var_os(RAPIDS).is_none().then(|| (RAPIDS, "1".into())));
     }
     // AddressSanitizer refuses to start behind any preload, lest it replace malloc. Ours does not.
     changes.push(appended("ASAN_OPTIONS", "verify_asan_link_order=0".as_ref()));
     changes.extend(clients::settings(tree, choices));
+    let is_set = |name: &&str| env::var_os(name).is_some();
+    let made = changes.iter().map(|&(name, _)| name).chain(["LD_LIBRARY_PATH", RAPIDS]);
+    let names: Vec<_> = made.chain(clients::names().filter(is_set)).collect();
+    changes.extend(slurm::exports(&names));
     changes
 }
 

@@ -5,6 +5,7 @@
 mod clients;
 mod environment;
 pub mod search;
+mod slurm;
 mod tree;
 
 use std::env;
@@ -37,6 +38,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (program, arguments) = options.command.split_first().context("no program was named")?;
     let variables = environment::changes(&Tree::locate()?, &options.choices, Some(program));
+    slurm::warn_of_option(program, arguments);
     let exec = |file: &OsStr| Command::new(file).args(arguments).envs(variables.clone()).exec();
     let mut error = exec(program);
     // Open MPI looks for a rank's program in the working directory after PATH.
