@@ -13,13 +13,15 @@ use crate::worker::Engine;
 
 /// For the application to leave the calls that it is in. Meanwhile no other worker is served.
 const PATIENCE_WITH_APPLICATION: Duration = Duration::from_secs(1);
+/// For each worker, even if one before it has used that time up.
+const LEAST_PATIENCE: Duration = Duration::from_millis(20);
 const PATIENCE_WITH_PROCESS: Duration = Duration::from_secs(5);
 /// A call is dropped if a thread that waits for a peer's GPU memory happens to take it.
 const ATTEMPTS: usize = 3;
 
 const SILENT: Error = Error::new(
     ErrorKind::TimedOut,
-    "it does not answer: it may be stopped, in a debugger, or out of descriptors",
+    "it does not answer: it may be stopped, in a debugger, out of descriptors, or without a worker",
 );
 const REFUSED: Error =
     Error::new(ErrorKind::Rejected, "it hung up: it may be exiting, or run another version");
@@ -48,6 +50,7 @@ pub fn inspectable() -> Vec<u32> {
 pub(super) fn answer<'a>(call: &Call, workers: impl Iterator<Item = (u64, &'a Borrower<Engine>)>) {
     let deadline = Instant::now() + PATIENCE_WITH_APPLICATION;
     let workers = workers.map(|(id, engine)| {
+        let deadline = deadline.max(Instant::now() + LEAST_PATIENCE);
         let seen = engine.visit_by(deadline, |engine, _| snapshot::Worker {
             idle_seconds: clock::now().saturating_sub(engine.proto.io.links.pace.now) as f64 / 1e3,
             ..engine.proto.snapshot()
