@@ -18,6 +18,7 @@ new_key_type! {
     pub(crate) struct PendingId;
     pub(crate) struct FlushId;
     pub(crate) struct ListId;
+    pub(crate) struct TableId;
     pub(crate) struct OrderedId;
 }
 
@@ -32,6 +33,8 @@ pub(crate) enum Asker {
     One(Token),
     /// Several calls, which were gathered into it.
     List(ListId),
+    /// A table of blocks, of which it is a part.
+    Table(TableId),
 }
 
 /// An id as one word, which is never 0. Any word can be turned back.

@@ -46,10 +46,12 @@ pub mod simulation;
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
 pub use front::Callbacks;
-pub use gpu::{GpuInfo, GpuStream, gpu_vendors, gpus};
+pub use gpu::{GpuEvent, GpuInfo, GpuStream, gpu_vendors, gpus};
 pub use ids::{EndpointId, ListenerId, MessageId, Token};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
-pub use memory::{Allocation, Buffer, Generic, HostBytes, Registration, RemoteKey, Unlocated};
+pub use memory::{
+    Allocation, Blocks, Buffer, Generic, HostBytes, Layer, Registration, RemoteKey, Unlocated,
+};
 pub use os::poller::Signal;
 pub use proto::{ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Started};
 pub use report::Traffic;

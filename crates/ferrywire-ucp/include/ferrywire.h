@@ -6,6 +6,7 @@
 #define FERRYWIRE_H
 
 #include <stddef.h>
+#include <stdint.h>
 #include <ucp/api/ucp.h>
 
 #ifdef __cplusplus
@@ -37,6 +38,30 @@ ucs_status_ptr_t ferrywire_tag_send_on(ferrywire_stream_t stream, ucp_ep_h ep, c
  * which message matches. If `ep` fails or is closed before one has, the receive fails too. */
 ucs_status_ptr_t ferrywire_tag_recv_on(ferrywire_stream_t stream, ucp_ep_h ep, void *buffer, size_t count, ucp_tag_t tag,
                                        ucp_tag_t tag_mask, const ucp_request_param_t *param);
+
+/* Local memory of any kind, and the key to the peer's memory that it trades blocks with. */
+typedef struct ferrywire_layer {
+    void *buffer;
+    size_t length;
+    ucp_rkey_h rkey;
+} ferrywire_layer_t;
+
+/* Which blocks move, in every layer alike. Block n begins n * block_size bytes into a layer's buffer, or into the memory
+ * that the peer has mapped. local_ids[i] goes with remote_ids[i]. */
+typedef struct ferrywire_blocks {
+    const ferrywire_layer_t *layers;
+    size_t layer_count;
+    const uint64_t *local_ids;
+    const uint64_t *remote_ids;
+    size_t block_count;
+    size_t block_size;
+    const ucp_tag_t *notify; /* unless NULL, the tag of an empty message that tells the peer when all have landed */
+} ferrywire_blocks_t;
+
+/* Read or write a whole table of blocks as one operation, which completes when they have landed. They answer as
+ * ucp_get_nbx does. If an id is out of range, nothing moves. Only the layers' buffers are needed after the call. */
+ucs_status_ptr_t ferrywire_read_blocks(ucp_ep_h ep, const ferrywire_blocks_t *blocks, const ucp_request_param_t *param);
+ucs_status_ptr_t ferrywire_write_blocks(ucp_ep_h ep, const ferrywire_blocks_t *blocks, const ucp_request_param_t *param);
 
 /* Takes a send or receive back if it has not been matched within `seconds`. It then completes with UCS_ERR_TIMED_OUT,
  * has delivered nothing, and its buffer is free. Any other request ends as it would have. Of several timeouts the

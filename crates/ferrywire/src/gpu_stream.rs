@@ -1,10 +1,12 @@
 //! Sends and receives that take their turn in a CUDA or HIP stream.
 
 use std::ffi::c_void;
+use std::fmt;
 
 use ferrywire_engine::{self as engine, Vendor};
 
 use crate::endpoint::Endpoint;
+use crate::error::{Error, Result};
 use crate::memory::{ReceiveBuffer, SendBuffer};
 use crate::request::Request;
 use crate::runtime::Mode;
@@ -56,6 +58,30 @@ impl GpuStream {
     pub fn overlapping(mut self) -> Self {
         self.0.overlaps = true;
         self
+    }
+
+    /// The end of the work that is now in the stream, for the host to wait for before it lends
+    /// `buffer`. `None` if there is no such work, or the buffer is ordinary host memory. A default
+    /// stream is that of the buffer's device.
+    pub fn event_for<B: SendBuffer>(self, buffer: &mut B) -> Result<Option<GpuEvent>> {
+        let event = buffer.lend().and_then(|lent| lent.event_behind(self.0));
+        event.map(|event| event.map(GpuEvent)).map_err(Error::engine)
+    }
+}
+
+/// A place in a [`GpuStream`].
+pub struct GpuEvent(engine::GpuEvent);
+
+impl GpuEvent {
+    /// Whether the work before it has ended.
+    pub fn has_happened(&self) -> Result<bool> {
+        self.0.has_happened().map_err(Error::engine)
+    }
+}
+
+impl fmt::Debug for GpuEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GpuEvent").finish_non_exhaustive()
     }
 }
 

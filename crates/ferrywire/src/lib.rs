@@ -43,6 +43,7 @@ macro_rules! example_setup {
 
 mod active;
 mod address;
+mod blocks;
 mod config;
 mod context;
 mod endpoint;
@@ -60,13 +61,14 @@ mod worker;
 
 pub use active::{ActiveMessage, ActiveOptions, Inbox};
 pub use address::Address;
+pub use blocks::Blocks;
 pub use config::{Config, install_logger};
 pub use context::{Context, Gpu, Resource, gpus};
 pub use endpoint::{Endpoint, Traffic};
 pub use error::{Error, Result};
 pub use ferrywire_engine::config::Entry as Setting;
 pub use ferrywire_engine::{ErrorKind, Explanation, MemoryKind, Obstacle, Path, Vendor};
-pub use gpu_stream::GpuStream;
+pub use gpu_stream::{GpuEvent, GpuStream};
 pub use listener::{ConnectionRequest, Listener};
 pub use memory::{
     Access, Foreign, Memory, Number, Pack, Packed, Pieces, ReceiveBuffer, Region, SendBuffer,

@@ -26,7 +26,7 @@ use crate::worker::Worker;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone)]
-pub struct RemoteKey(engine::RemoteKey);
+pub struct RemoteKey(pub(crate) engine::RemoteKey);
 
 /// An operation on one aligned word, atomic against all others on that word by any path.
 ///
@@ -74,6 +74,19 @@ impl<M: Mode> Endpoint<M> {
             .act(|state| state.engine().unpack_key(self.id, key))
             .map(RemoteKey)
             .map_err(Error::engine)
+    }
+
+    /// The same for the keys of one or more regions, joined end to end.
+    pub fn unpack_keys(&self, mut keys: &[u8]) -> Result<Vec<RemoteKey>> {
+        let mut unpacked = Vec::new();
+        while unpacked.is_empty() || !keys.is_empty() {
+            // A key that is cut short fails to unpack, and says so.
+            let len = keys.first_chunk().map(engine::RemoteKey::packed_len).and_then(Result::ok);
+            let (key, rest) = keys.split_at(len.unwrap_or(usize::MAX).min(keys.len()));
+            unpacked.push(self.unpack_key(key)?);
+            keys = rest;
+        }
+        Ok(unpacked)
     }
 
     /// Writes the buffer at `offset` bytes into the region. It ends when the buffer is free;

@@ -4,7 +4,7 @@
 //! dropped sooner leaves the buffer with the worker, and one that is forgotten leaks it.
 
 use std::fmt;
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::time::{Duration, Instant};
@@ -153,9 +153,33 @@ impl<B: Send + 'static, M: Mode> Request<B, M> {
         self
     }
 
+    /// Lets the operation carry on with nobody to hear of its end, even if it is a receive that
+    /// has not matched. The worker drops the buffer afterwards.
+    pub fn detach(mut self) {
+        self.abandon(false);
+    }
+
+    /// Leaves the buffer with the worker, unless the operation has ended or `cancels` and does so.
+    #[inline]
+    fn abandon(&mut self, cancels: bool) {
+        let ended = Stage::Done(Completion { result: Ok(()), tag: 0, len: 0 });
+        let Stage::Pending { driver, key, id } = mem::replace(&mut self.stage, ended) else {
+            return;
+        };
+        driver.act(|state| {
+            if state.operations[key].completion.is_some()
+                || (cancels && state.engine().cancel(id).is_some())
+            {
+                state.operations.remove(key);
+            } else {
+                state.operations[key].orphan = Some(Box::new(self.buffer.take()));
+            }
+        });
+    }
+
     /// `begin` may give the engine the bytes that `buffer` has lent.
     #[inline]
-    fn start(
+    pub(crate) fn start(
         driver: &Driver<M>,
         buffer: B,
         begin: impl FnOnce(&mut State, Token) -> Started,
@@ -277,14 +301,7 @@ impl<B: Send + 'static, M: Mode> Unpin for Request<B, M> {}
 impl<B: Send + 'static, M: Mode> Drop for Request<B, M> {
     #[inline]
     fn drop(&mut self) {
-        let Stage::Pending { driver, key, id } = &self.stage else { return };
-        driver.act(|state| {
-            if state.operations[*key].completion.is_some() || state.engine().cancel(*id).is_some() {
-                state.operations.remove(*key);
-            } else {
-                state.operations[*key].orphan = Some(Box::new(self.buffer.take()));
-            }
-        });
+        self.abandon(true);
     }
 }
 

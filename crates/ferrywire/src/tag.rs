@@ -88,6 +88,22 @@ impl<M: Mode> Worker<M> {
         })
     }
 
+    /// From now on, a receive that is too short fails as truncated with its buffer untouched, and
+    /// the message waits for another. Otherwise it takes the message, and as much as fits.
+    ///
+    /// ```
+    #[doc = example_setup!()]
+    /// worker.keep_long_messages();
+    /// endpoint.send(1, b"hello".as_slice()).wait()?;
+    /// let failed = worker.receive(1, u64::MAX, vec![0u8; 2]).wait().unwrap_err();
+    /// assert_eq!(failed.buffer, [0, 0]);
+    /// assert_eq!(worker.receive(1, u64::MAX, vec![0u8; failed.len]).wait()?.buffer, b"hello");
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn keep_long_messages(&self) {
+        self.driver.peek(|state| state.engine().keep_long_messages());
+    }
+
     /// Describes the message that a receive would match now. It does not progress.
     pub fn probe(&self, tag: u64, mask: u64) -> Option<Envelope> {
         self.driver.peek(|state| state.engine().probe(tag, mask)).map(envelope)

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Duration;
 use std::{fmt, future};
 
@@ -145,6 +146,13 @@ impl<M: Mode> Worker<M> {
     /// ```
     pub fn arm(&self) -> bool {
         self.driver.act(|state| state.engine().arm())
+    }
+
+    /// Progresses and [arms](Self::arm), for an event loop that shares the worker with other tasks
+    /// or threads. Then look at what you wait for, sleep until the descriptor is readable or `waker`
+    /// is woken, and call this again.
+    pub fn drive(&self, waker: &Waker) {
+        self.driver.drive(waker);
     }
 
     /// A handle that wakes this worker's sleepers.

@@ -7,6 +7,7 @@
 mod context;
 mod cuda;
 mod driver;
+mod event;
 mod exports;
 mod extent;
 mod gate;
@@ -32,6 +33,7 @@ mod work;
 
 pub(crate) use context::{Device, GpuContext};
 pub(crate) use driver::{Location, NO_PEER_ACCESS, Piece};
+pub use event::GpuEvent;
 pub(crate) use exports::Exports;
 pub(crate) use extent::Extent;
 pub(crate) use gate::{Gates, Turn};

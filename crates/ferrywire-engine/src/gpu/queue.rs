@@ -134,6 +134,11 @@ impl<W> OpenBatch<'_, W> {
         Some(value)
     }
 
+    /// [`Self::then`] for a batch that its caller will submit, however full it gets.
+    pub(crate) fn later(self, waiter: W) {
+        self.queue.open.waiters.push(waiter);
+    }
+
     /// Has `waiter` told when everything in the batch is done. Unless `more_follows`, a queue with nothing running
     /// starts at once; otherwise the batch waits for the end of a turn, or until it is full.
     #[inline(always)]

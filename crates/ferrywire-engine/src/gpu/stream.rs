@@ -38,7 +38,7 @@ impl GpuStream {
     }
 
     /// Both vendors number them alike: null, the legacy stream, and the calling thread's own.
-    fn is_default(&self) -> bool {
+    pub(super) fn is_default(&self) -> bool {
         self.handle.0 <= 2
     }
 

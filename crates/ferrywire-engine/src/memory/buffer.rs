@@ -6,7 +6,7 @@ use super::generic::Generic;
 use super::host_bytes::HostBytes;
 use super::region::{Entered, Region};
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{self, Chunk, Location};
+use crate::gpu::{self, Chunk, GpuEvent, GpuStream, Location};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::span::Span;
 
@@ -35,6 +35,14 @@ impl Part<'_> {
         let whole = self.buffer.contiguous().filter(|_| self.buffer.region().is_none());
         whole.map_or(0, |span| (span.address() + self.offset) as u64)
     }
+}
+
+/// A range of a buffer, and where its counterpart begins in a peer's memory.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub(crate) local: usize,
+    pub(crate) remote: usize,
+    pub(crate) len: usize,
 }
 
 #[derive(Default)]
@@ -246,6 +254,26 @@ impl Buffer {
     pub(crate) fn list(location: Option<Location>, pieces: Vec<(usize, Span)>) -> Self {
         let scattered = location.is_some_and(|at| !pieces.iter().all(|&(_, span)| at.covers(span)));
         Self::in_pieces(Detail { location, pieces, scattered, is_list: true, ..Detail::default() })
+    }
+
+    /// Part of a buffer that is in one piece, and that outlives the answer.
+    pub(crate) fn slice(&self, offset: usize, len: usize) -> Self {
+        Self::located(self.span.part(offset, len), self.location().copied())
+    }
+
+    /// The same for several parts, as a list.
+    pub(crate) fn runs(&self, runs: &[Run]) -> Self {
+        let mut total = 0;
+        let pieces = runs.iter().map(|run| {
+            total += run.len;
+            (total - run.len, self.span.part(run.local, run.len))
+        });
+        Self::list(self.location().copied(), pieces.collect())
+    }
+
+    /// The end of the work that is now in `stream`, unless it has none or the memory is no driver's.
+    pub fn event_behind(&self, stream: GpuStream) -> Result<Option<GpuEvent>> {
+        self.location().map_or(Ok(None), |at| GpuEvent::behind(stream, at))
     }
 
     /// How many of the application's calls it stands for.

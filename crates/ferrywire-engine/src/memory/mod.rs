@@ -2,6 +2,7 @@
 
 mod allocation;
 mod arena;
+mod blocks;
 mod buffer;
 mod generic;
 mod host_bytes;
@@ -14,8 +15,9 @@ mod remote_key;
 mod unlocated;
 
 pub use allocation::Allocation;
+pub use blocks::{Blocks, Layer};
 pub use buffer::Buffer;
-pub(crate) use buffer::Part;
+pub(crate) use buffer::{Part, Run};
 pub use generic::Generic;
 pub use host_bytes::HostBytes;
 pub(crate) use key_table::{KeyInUse, KeyTableView};

@@ -106,8 +106,7 @@ impl Cma {
             cma::check(pid, key.guard())?;
             self.verified[peer] = seen;
         }
-        let parts = run.iter().map(|op| (op.buffer.part(0, op.buffer.len()), op.address as usize));
-        self.attach(pid, kind.direction(), parts)
+        self.attach(pid, kind.direction(), run.iter().flat_map(AccessOp::parts))
     }
 
     /// Copies each part to or from its address in process `pid`, in as few calls as the kernel allows.

@@ -86,10 +86,15 @@ impl AccessKind {
     /// The bytes of the peer's that it touches, and the rights that it needs.
     #[inline]
     pub(crate) fn needs(self, buffer: &Buffer) -> (usize, Access) {
+        (if let Self::Atomic(atomic) = self { atomic.width } else { buffer.len() }, self.rights())
+    }
+
+    #[inline]
+    pub(crate) fn rights(self) -> Access {
         match self {
-            Self::Put => (buffer.len(), Access::WRITE),
-            Self::Get => (buffer.len(), Access::READ),
-            Self::Atomic(atomic) => (atomic.width, Access::BOTH),
+            Self::Put => Access::WRITE,
+            Self::Get => Access::READ,
+            Self::Atomic(_) => Access::BOTH,
         }
     }
 
@@ -101,7 +106,18 @@ impl AccessKind {
 impl AccessOp {
     pub(super) fn into_waiter(self, path: Path, in_use: Option<KeyInUse>) -> Waiter {
         let Self { peer, asker, buffer, .. } = self;
-        Waiter::Accessed { peer, asker, path, buffer, _in_use: in_use }
+        let moved = (buffer.operations(), buffer.len());
+        Waiter::Accessed { peer, asker, path, moved, buffer, _in_use: in_use }
+    }
+
+    /// The parts of the buffer that are contiguous at the peer, each with its address there.
+    pub(super) fn parts(&self) -> impl Iterator<Item = (Part<'_>, usize)> {
+        let whole = self.offsets.is_empty().then_some((0, self.buffer.len()));
+        let lens = whole.into_iter().chain(self.places().map(|(at, span)| (at, span.len())));
+        lens.scan(0, |done, (offset, len)| {
+            *done += len;
+            Some((self.buffer.part(*done - len, len), (self.address as usize).wrapping_add(offset)))
+        })
     }
 
     /// The pieces of a list, each with its offset from the address.
@@ -141,6 +157,8 @@ pub(crate) enum Waiter {
         peer: PeerId,
         asker: Asker,
         path: Path,
+        /// How many operations it stands for, and their bytes.
+        moved: (u64, usize),
         buffer: Buffer,
         _in_use: Option<KeyInUse>,
     },

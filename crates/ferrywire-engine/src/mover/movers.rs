@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{Home, NO_PEER_ACCESS, NOT_FILLED};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
-use crate::memory::{Part, RemoteKey};
+use crate::memory::{Part, RemoteKey, Run};
 use crate::os::clock::Millis;
 use crate::os::{cma, process};
 use crate::policy::Reach;
@@ -158,6 +158,13 @@ impl Movers {
             None => {}
         }
         self.outputs.push_back(Output::Declined(op, None));
+    }
+
+    /// See [`Gpu::access_runs`]. False if no GPU can make them.
+    pub(crate) fn access_runs(&mut self, links: &Links, op: AccessOp, runs: &[Run]) -> bool {
+        matches!(op.key.key().exposure, Exposure::Gpu { .. })
+            && self.path_for(links, &op) == Some(Path::GpuIpc)
+            && self.gpu.access_runs(links, op, runs)
     }
 
     pub(crate) fn on_notice(

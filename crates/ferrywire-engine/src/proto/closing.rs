@@ -6,7 +6,7 @@ use super::io::Step;
 use super::protocols::Protocols;
 use super::sender::Outgoing;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ids::{EndpointId, PeerId, Token};
+use crate::ids::{Asker, EndpointId, PeerId, Token};
 use crate::transport::Ending;
 use crate::wire::Frame;
 
@@ -36,7 +36,7 @@ impl Protocols {
         if self.io.links[peer].private {
             self.initiator.expect_close(peer);
         }
-        self.initiator.flush(&mut self.io, &mut self.sender, Some(peer), token);
+        self.initiator.flush(&mut self.io, &mut self.sender, Some(peer), Asker::One(token));
     }
 
     /// Ends a forcibly closed endpoint's operations. Those that the peer has a part in end at once only if the link is

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 
 use super::event::{Completion, Events};
 use crate::error::{Error, Result};
-use crate::ids::{Asker, EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, Token};
+use crate::ids::{
+    Asker, EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, TableId, Token,
+};
 use crate::kinds::{Access, MemoryKind};
 use crate::memory::{Buffer, Generic, Lease, Part};
 use crate::mover::{Movers, Pins};
@@ -42,6 +44,8 @@ pub(super) enum Step {
     /// A receive needs a way to fetch its offer.
     Plan(ReceiveId),
     Accessed(PeerId, Asker, Result<()>),
+    /// A part of a table of blocks has ended.
+    Table(TableId, Result<()>),
     PutLanded(PeerId, Result<()>),
     /// More has arrived for a stream.
     Stream(EndpointId),

@@ -5,7 +5,7 @@ use super::event::{Completion, Event, Op};
 use super::io::{After, Io, Notify, Step};
 use super::ordered::{Call, Ordered};
 use super::receiver::{Receive, Receiver};
-use super::rma::{Initiator, Target};
+use super::rma::{Initiator, Tables, Target};
 use super::sender::{Message, Sender};
 use super::stream::Streams;
 use crate::error::{Error, Result};
@@ -23,6 +23,7 @@ pub(crate) struct Protocols {
     pub(crate) streams: Streams,
     pub(crate) endpoints: Endpoints,
     pub(crate) initiator: Initiator,
+    pub(crate) tables: Tables,
     pub(super) target: Target,
     pub(crate) ordered: Ordered,
 }
@@ -32,8 +33,8 @@ impl Protocols {
         let context = &io.links.context;
         let sender = Sender::new(context.config().rendezvous_threshold);
         let receiver = Receiver::new(context.max_unexpected);
-        let (streams, endpoints, initiator, target, ordered) = Default::default();
-        Self { io, sender, receiver, streams, endpoints, initiator, target, ordered }
+        let (streams, endpoints, initiator, tables, target, ordered) = Default::default();
+        Self { io, sender, receiver, streams, endpoints, initiator, tables, target, ordered }
     }
 
     /// Takes the steps that are due, and those that follow from them. It comes after every frame and every call, so none is
@@ -102,6 +103,9 @@ impl Protocols {
             },
             Step::Plan(id) => receiver.plan(io, id, sender),
             Step::Accessed(peer, asker, result) => initiator.done(io, peer, asker, result),
+            Step::Table(id, result) => {
+                self.tables.on_ended((io, initiator, sender), &self.endpoints, id, result)
+            }
             Step::PutLanded(peer, result) => self.target.on_landed(io, peer, result),
             Step::Stream(id) => streams.advance(io, receiver, id),
             Step::StreamFilled(id, buffer, landed) => {
@@ -150,13 +154,9 @@ impl Protocols {
                 sender.release(io, send, read, result);
                 receiver.release(io, receive, written, result);
             }
-            Waiter::Accessed { peer, asker, path, buffer, .. } => {
+            Waiter::Accessed { peer, asker, path, moved, buffer, .. } => {
                 if let (Ok(()), Some(peer)) = (result, io.links.peers.get(peer)) {
-                    peer.ledger.count_many(
-                        path,
-                        buffer.kind(),
-                        (buffer.operations(), buffer.len()),
-                    );
+                    peer.ledger.count_many(path, buffer.kind(), moved);
                 }
                 initiator.done(io, peer, asker, result);
             }
@@ -250,6 +250,10 @@ impl Protocols {
                 self.message(endpoint, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
             return self.sender.start(&mut self.io, message, &[]);
         };
+        if let Some(refused) = self.receiver.too_long(&mut self.io, (tag, mask), buffer.len()) {
+            self.io.events.complete(token, refused);
+            return Ok(Op::Other);
+        }
         match self.receiver.find(&mut self.io, tag, mask, true) {
             Some((message, _)) => self.receive_held(message, buffer, token),
             None => Ok(self.receiver.post(tag, mask, buffer.off_the_short_path(), token)),

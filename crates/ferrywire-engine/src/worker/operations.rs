@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::gpu::GpuStream;
 use crate::ids::{Asker, EndpointId, MessageId, Token};
 use crate::kinds::{Atomic, MemoryKind, Vendor};
-use crate::memory::{Buffer, RemoteKey, Unlocated};
+use crate::memory::{Blocks, Buffer, Layer, RemoteKey, Unlocated};
 use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
 use crate::policy::Reach;
 use crate::proto::{
@@ -49,6 +49,11 @@ impl Engine {
         if let Some(completion) = waiting.and_then(|id| receiver.take_whole(io, id, &buffer)) {
             return Started::Done(completion);
         }
+        if let Some(refused) =
+            waiting.and_then(|_| receiver.too_long(io, (tag, mask), buffer.len()))
+        {
+            return Started::Done(refused);
+        }
         match waiting.and_then(|_| self.claim(tag, mask)) {
             Some((message, _)) => self.receive_message(message, buffer, token),
             None => {
@@ -59,6 +64,11 @@ impl Engine {
                 Started::Pending(OpId(op))
             }
         }
+    }
+
+    /// From now on a tagged receive that is too short fails with its buffer untouched, and the message waits for another.
+    pub fn keep_long_messages(&mut self) {
+        self.proto.receiver.keeps_long = true;
     }
 
     /// The message that such a receive would get.
@@ -228,6 +238,25 @@ impl Engine {
         self.access(AccessKind::Get, (from, token), buffer, (key, remote))
     }
 
+    /// Writes `blocks` of each layer to the peer, or reads them unless `is_put`. It completes when they have landed, and
+    /// moves nothing if one is out of range.
+    pub fn move_blocks(
+        &mut self,
+        is_put: bool,
+        endpoint: EndpointId,
+        layers: Vec<Layer>,
+        blocks: Blocks,
+        token: Token,
+    ) -> Started {
+        let kind = if is_put { AccessKind::Put } else { AccessKind::Get };
+        self.started(token, |Protocols { io, endpoints, initiator, tables, .. }| {
+            let ends = (endpoints.usable(endpoint)?.peer, endpoint, token);
+            tables.start((io, initiator), ends, kind, layers, blocks)?;
+            io.movers.submit(&mut io.links);
+            Ok(Op::Other)
+        })
+    }
+
     /// Updates the word at the peer's address `remote`. Its old value goes to `fetched`, if given.
     pub fn atomic(
         &mut self,
@@ -328,7 +357,7 @@ impl Engine {
             let peer =
                 endpoint.map(|id| proto.endpoints.usable(id).map(|at| at.peer)).transpose()?;
             proto.submit();
-            proto.initiator.flush(&mut proto.io, &mut proto.sender, peer, token);
+            proto.initiator.flush(&mut proto.io, &mut proto.sender, peer, Asker::One(token));
             Ok(Op::Other)
         })
     }

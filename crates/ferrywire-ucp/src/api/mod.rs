@@ -3,6 +3,7 @@
 
 mod am;
 mod atomic;
+mod blocks;
 mod compat;
 mod config;
 mod context;

@@ -105,6 +105,14 @@ impl<M: Mode> Driver<M> {
         Poll::Ready(value)
     }
 
+    /// Progresses and arms for a sleeper that watches the engine's descriptor itself.
+    pub fn drive(&self, waker: &Waker) {
+        self.spin(&mut || None::<()>, SPINS);
+        if !self.arm_for(waker) {
+            self.wake_sleepers();
+        }
+    }
+
     /// Takes up to `turns` turns. It answers the value, if any, and whether anything happened.
     #[inline]
     fn spin<T>(&self, ready: &mut impl FnMut() -> Option<T>, turns: u32) -> (Option<T>, bool) {

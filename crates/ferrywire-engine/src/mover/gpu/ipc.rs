@@ -4,11 +4,14 @@ use std::borrow::Cow;
 
 use super::local::{Gpu, piece, queue_pieces};
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{Device, Extent, Foreign, Local};
+use crate::gpu::{Device, Extent, Foreign, Local, OpenBatch};
 use crate::ids::PeerId;
 use crate::kinds::{Access, Direction, Path};
-use crate::memory::{Buffer, Part};
-use crate::mover::contract::{AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins};
+use crate::memory::{Buffer, Part, RemoteKey, Run};
+use crate::mover::contract::{
+    AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
+};
+use crate::span::Span;
 use crate::transport::{Links, Peer};
 use crate::wire::{Exposure, GpuExposure};
 
@@ -37,6 +40,44 @@ fn local(buffer: &Buffer, direction: Direction) -> Local<'_> {
         is_uniform: buffer.is_uniform(),
         piece_len: buffer.piece_len(),
         direction,
+    }
+}
+
+impl Gpu {
+    /// Queues the `runs` of an access that names a whole buffer and a whole key, for the caller to submit. False if
+    /// [`Mover::access`] would decline it.
+    pub(in crate::mover) fn access_runs(
+        &mut self,
+        links: &Links,
+        op: AccessOp,
+        runs: &[Run],
+    ) -> bool {
+        let AccessOp { kind, peer, asker, buffer, key, .. } = op;
+        let (Some(in_use), Some(own)) = (key.enter(), buffer.contiguous()) else { return false };
+        let (direction, len) = (kind.direction(), runs.iter().map(|run| run.len).sum());
+        let local = Local { piece_len: len / runs.len(), ..local(&buffer, direction) };
+        let Ok((remote, mut batch)) = self.reach_key(links, peer, local, &key) else {
+            return false;
+        };
+        for run in runs {
+            let (own, other) = (own.part(run.local, run.len), remote.part(run.remote, run.len));
+            batch.copy(piece(own, other, direction), None);
+        }
+        let (path, moved) = (Path::GpuIpc, (runs.len() as u64, len));
+        batch.later(Waiter::Accessed { peer, asker, path, moved, buffer, _in_use: Some(in_use) });
+        true
+    }
+
+    /// Where all of a key's memory lies here, and the batch for copying between it and `local`.
+    fn reach_key(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        local: Local,
+        key: &RemoteKey,
+    ) -> Result<(Span, OpenBatch<'_, Waiter>)> {
+        let whole = foreign(&links[peer], &key.key().exposure, 0, key.len())?;
+        self.lanes.reach(local, &key.naming(whole), links.pace.now)
     }
 }
 
@@ -102,10 +143,7 @@ impl Mover for Gpu {
         let Some(in_use) = key.enter() else {
             return outputs.push_back(Output::Declined(op, None));
         };
-        let whole = foreign(&links[op.peer], &key.key().exposure, 0, key.len());
-        let reached = whole.and_then(|whole| {
-            self.lanes.reach(local(&op.buffer, direction), &key.naming(whole), links.pace.now)
-        });
+        let reached = self.reach_key(links, op.peer, local(&op.buffer, direction), key);
         let (remote, mut batch) = match reached {
             Ok(reached) => reached,
             Err(error) => {

@@ -32,6 +32,8 @@ pub(crate) struct Receiver {
     pub(super) awaited: Vec<Position>,
     /// For how many more copies of host memory the worker counts as exchanging, because it has made one with sends in flight.
     pub(super) exchanging: u8,
+    /// Whether a tagged message that is too long for its receive fails that untouched, and waits for another.
+    pub(crate) keeps_long: bool,
     /// Peers that were told that the store is full.
     pub(super) throttled: Vec<PeerId>,
 }

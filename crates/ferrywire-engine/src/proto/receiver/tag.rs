@@ -62,11 +62,37 @@ impl Receiver {
         }
     }
 
+    /// How a receive with so much `room` ends, if the message that it would match is to be kept for a longer one.
+    #[inline]
+    pub(crate) fn too_long(
+        &mut self,
+        io: &mut Io,
+        (tag, mask): (u64, u64),
+        room: usize,
+    ) -> Option<Completion> {
+        let (_, Probed { tag, len }) =
+            self.keeps_long.then(|| self.find(io, tag, mask, false))??;
+        (len > room).then(|| Completion::received(tag, len, room))
+    }
+
+    /// Fails the posted receives that an arriving message would match and overflow, if it is to be kept.
+    #[inline(always)]
+    fn refuse_short(&mut self, io: &mut Io, tag: u64, len: usize) {
+        while self.keeps_long
+            && let Some(at) = self.posted.find(tag)
+            && self.posted.get(at).is_some_and(|receive| receive.buffer.len() < len)
+            && let Some(PostedReceive { buffer, token }) = self.posted.remove(at)
+        {
+            io.events.complete(token, Completion::received(tag, len, buffer.len()));
+        }
+    }
+
     /// A whole tagged message in one frame.
     #[inline(always)]
     pub(crate) fn on_tag(&mut self, io: &mut Io, peer: PeerId, tag: u64, payload: &[u8]) {
         let len = payload.len();
         self.owe(io, peer, 1, len);
+        self.refuse_short(io, tag, len);
         let Some(PostedReceive { buffer, token }) =
             self.posted.find(tag).and_then(|at| self.posted.remove(at))
         else {
@@ -92,6 +118,9 @@ impl Receiver {
         ticket: u32,
     ) -> Sink {
         // One that has been taken back waits for the `Withdraw` behind it.
+        if io.links.ticket(arrival.peer, ticket).is_none_or(|at| !at.is_revoked()) {
+            self.refuse_short(io, tag, arrival.len);
+        }
         let word = io.links.ticket(arrival.peer, ticket);
         let found = self.posted.find(tag).filter(|_| word.is_none_or(|at| at.redeem(arrival.send)));
         let Some(PostedReceive { buffer, token }) = found.and_then(|at| self.posted.remove(at))

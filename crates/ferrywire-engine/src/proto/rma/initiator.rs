@@ -10,12 +10,12 @@ use super::lists::{List, Listed, Lists};
 use crate::error::{Error, Result};
 use crate::ids::{Asker, EndpointId, FlushId, ListId, PeerId, PerPeer, Token};
 use crate::kinds::MemoryKind;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Run};
 use crate::mover::{AccessKind, AccessOp, access_mapped};
 use crate::policy::Reach;
 use crate::policy::tuning::LONG_COPY;
 use crate::proto::event::Completion;
-use crate::proto::io::{After, Io, Notify};
+use crate::proto::io::{After, Io, Notify, Step};
 use crate::proto::receiver::{Receive, Receiver};
 use crate::proto::sender::{Message, Outgoing, Sender};
 use crate::wire::{Envelope, Exposure, Frame, encode_places};
@@ -24,7 +24,7 @@ use crate::wire::{Envelope, Exposure, Frame, encode_places};
 pub(crate) struct Initiator {
     peers: PerPeer<Accesses>,
     /// For each flush: the peers still to answer, the result so far, and whom to tell.
-    flushes: SlotMap<FlushId, (usize, Result<()>, Token)>,
+    flushes: SlotMap<FlushId, (usize, Result<()>, Asker)>,
     pub(crate) lists: Lists,
     /// The calls of each list that has been issued.
     listed: SlotMap<ListId, Vec<Token>>,
@@ -152,9 +152,7 @@ impl Initiator {
     }
 
     pub(crate) fn start(&mut self, io: &mut Io, op: AccessOp) {
-        let is_first = !std::mem::replace(&mut self.peers[op.peer].unfenced, true);
-        self.unfenced.extend(is_first.then_some(op.peer));
-        self.in_hand += 1;
+        self.take_in_hand(op.peer);
         if self.is_clear(op.peer) {
             self.issue(io, op)
         } else {
@@ -162,20 +160,42 @@ impl Initiator {
         }
     }
 
+    /// Starts the `runs` of an access that names a whole buffer and a whole key, if a GPU can make them now.
+    pub(super) fn try_runs(&mut self, io: &mut Io, op: AccessOp, runs: &[Run]) -> bool {
+        let peer = op.peer;
+        Self::open(io, &op);
+        let is_started = self.is_clear(peer) && io.movers.access_runs(&io.links, op, runs);
+        if is_started {
+            self.take_in_hand(peer);
+            self.peers[peer].outstanding += 1;
+        }
+        is_started
+    }
+
+    fn take_in_hand(&mut self, peer: PeerId) {
+        let is_first = !std::mem::replace(&mut self.peers[peer].unfenced, true);
+        self.unfenced.extend(is_first.then_some(peer));
+        self.in_hand += 1;
+    }
+
+    /// Makes the link and maps the key, as far as that has not been done.
+    fn open(io: &mut Io, op: &AccessOp) {
+        if io.links[op.peer].capabilities.reach == Reach::Host {
+            // A failure shows when the access goes as a message.
+            let _ = io.open(op.peer);
+        }
+        if op.key.is_live().is_none() {
+            io.movers.open_key(&mut io.links, op.peer, &op.key);
+        }
+    }
+
     fn issue(&mut self, io: &mut Io, op: AccessOp) {
         let (peer, offset) = (op.peer, (op.address - op.key.address()) as usize);
         self.peers[peer].outstanding += 1;
-        if io.links[peer].capabilities.reach == Reach::Host {
-            // A failure shows when the access goes as a message.
-            let _ = io.open(peer);
-        }
-        if op.key.is_live().is_none() {
-            io.movers.open_key(&mut io.links, peer, &op.key);
-        }
+        Self::open(io, &op);
         let revoked = (op.key.is_live() == Some(false)).then_some(Err(Error::REVOKED));
-        match revoked
-            .or_else(|| access_mapped(&io.links[peer], op.kind, &op.buffer, (&op.key, offset)))
-        {
+        let mapped = || access_mapped(&io.links[peer], op.kind, &op.buffer, (&op.key, offset));
+        match revoked.or_else(|| op.offsets.is_empty().then(mapped)?) {
             Some(result) => self.done(io, peer, op.asker, result),
             None => io.movers.access(&mut io.links, op),
         }
@@ -237,8 +257,13 @@ impl Initiator {
     }
 
     pub(crate) fn done(&mut self, io: &mut Io, peer: PeerId, asker: Asker, result: Result<()>) {
-        // A list is issued inside some other call than its own, which cannot report for it.
-        let is_late = io.links.pace.in_progress || matches!(asker, Asker::List(_));
+        let is_late = match asker {
+            Asker::One(_) => io.links.pace.in_progress,
+            // It is issued inside some other call than its own, which cannot report for it.
+            Asker::List(_) => true,
+            // It reports for itself, and the next table's flush must not.
+            Asker::Table(_) => false,
+        };
         self.complete(io, asker, result);
         self.in_hand -= 1;
         let Some(accesses) = self.peers.get_mut(peer) else { return };
@@ -256,6 +281,7 @@ impl Initiator {
         match asker {
             Asker::One(token) => complete(token),
             Asker::List(id) => self.listed.remove(id).into_iter().flatten().for_each(complete),
+            Asker::Table(id) => io.steps.push_back(Step::Table(id, result)),
         }
     }
 
@@ -276,13 +302,13 @@ impl Initiator {
         io: &mut Io,
         sender: &mut Sender,
         peer: Option<PeerId>,
-        token: Token,
+        asker: Asker,
     ) {
         // For stores to mapped memory.
         fence(SeqCst);
         sender.flushes = sender.flushes.wrapping_add(1);
         // One more, so that it outlives this call.
-        let id = self.flushes.insert((1, Ok(()), token));
+        let id = self.flushes.insert((1, Ok(()), asker));
         let (all, mut lost) =
             (if peer.is_none() { io.links.peers.keys().collect() } else { Vec::new() }, None);
         for at in all.into_iter().chain(peer) {
@@ -380,11 +406,12 @@ impl Initiator {
     }
 
     fn tell(&mut self, io: &mut Io, id: FlushId, result: Result<()>) {
-        let (left, all, token) = &mut self.flushes[id];
+        let (left, all, asker) = &mut self.flushes[id];
         (*left, *all) = (*left - 1, all.and(result));
         if *left == 0 {
-            io.events.complete(*token, Completion::of(*all));
+            let (asker, result) = (*asker, *all);
             self.flushes.remove(id);
+            self.complete(io, asker, result);
         }
     }
 

@@ -5,8 +5,10 @@
 
 mod initiator;
 mod lists;
+mod tables;
 mod target;
 
 pub(super) use initiator::Initiator;
 pub(crate) use lists::Listed;
+pub(super) use tables::Tables;
 pub(super) use target::Target;

@@ -1,0 +1,84 @@
+//! A table of equal blocks, such as the pages of a KV cache, that move between local memory and a peer's.
+
+use super::buffer::{Buffer, Run};
+use super::remote_key::RemoteKey;
+use crate::error::{Error, ErrorKind, Result};
+use crate::kinds::Access;
+
+const PAST_LOCAL: Error =
+    Error::new(ErrorKind::OutOfRange, "a local block id lies outside its buffer");
+const PAST_REMOTE: Error =
+    Error::new(ErrorKind::OutOfRange, "a remote block id lies outside the peer's region");
+
+/// Which blocks move, in every layer alike. Block `n` begins `n * block_len` bytes into its memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocks<'a> {
+    /// The bytes of each.
+    pub block_len: usize,
+    /// The blocks of this side.
+    pub local_ids: &'a [u64],
+    /// The peer's block for each of those.
+    pub remote_ids: &'a [u64],
+    /// The tag of an empty message that tells the peer when all have landed.
+    pub notify: Option<u64>,
+}
+
+/// A local buffer, and the peer's memory that it trades blocks with.
+pub struct Layer {
+    /// In one piece.
+    pub local: Buffer,
+    /// Names all of the peer's blocks.
+    pub key: RemoteKey,
+}
+
+impl Blocks<'_> {
+    /// Fails unless every block lies in every layer, and the keys allow what is `wanted`.
+    pub(crate) fn check(&self, layers: &[Layer], wanted: Access) -> Result<()> {
+        if self.local_ids.len() != self.remote_ids.len() {
+            return Err(Error::argument("there must be as many local block ids as remote ones"));
+        }
+        if self.block_len == 0 {
+            return Err(Error::argument("a block cannot be empty"));
+        }
+        let end = |ids: &[u64]| {
+            let count = ids.iter().max().map_or(0, |&last| (last as usize).saturating_add(1));
+            count.saturating_mul(self.block_len)
+        };
+        let (local_end, remote_end) = (end(self.local_ids), end(self.remote_ids));
+        layers.iter().try_for_each(|Layer { local, key }| {
+            local.contiguous().ok_or(Error::argument("a layer's buffer must be in one piece"))?;
+            (local_end <= local.len()).then_some(()).ok_or(PAST_LOCAL)?;
+            (remote_end <= key.len()).then_some(()).ok_or(PAST_REMOTE)?;
+            key.key().offset_of(key.address(), remote_end, wanted)?;
+            local.check(0, local_end)
+        })
+    }
+
+    /// Adds the runs of a table that has been checked against some layer.
+    pub(crate) fn find_runs(&self, runs: &mut Vec<Run>) {
+        let len = self.block_len;
+        for (&local, &remote) in self.local_ids.iter().zip(self.remote_ids) {
+            let (local, remote) = (local as usize * len, remote as usize * len);
+            match runs.last_mut() {
+                Some(run) if run.local + run.len == local && run.remote + run.len == remote => {
+                    run.len += len
+                }
+                _ => runs.push(Run { local, remote, len }),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_join_only_where_both_sides_are_neighbours() {
+        let (local_ids, remote_ids) = (&[4, 5, 6, 7, 0], &[1, 2, 9, 10, 11]);
+        let mut runs = Vec::new();
+        Blocks { block_len: 10, local_ids, remote_ids, notify: None }.find_runs(&mut runs);
+        let runs: Vec<_> = runs.iter().map(|run| (run.local, run.remote, run.len)).collect();
+        assert_eq!(runs, [(40, 10, 20), (60, 90, 20), (0, 110, 10)]);
+    }
+}
