@@ -26,6 +26,8 @@ RUN = [DIST / "bin/ferrywire", "run", "--"]
 # MPICH otherwise joins the ranks of one machine by its own shared memory.
 RUN_NOLOCAL = [DIST / "bin/ferrywire", "run", "--mpich-nolocal", "--"]
 PROGRAMS = Path(__file__).parent / "programs"
+# Settings with which Python finds the package and NumPy.
+PACKAGE = {"PYTHONPATH": os.environ.get("FERRYWIRE_PYTHONPATH", "")}
 SAME_MACHINE = {"self", "shm", "cma", "mapped"}
 
 ENVIRONMENT = {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use crate::dist::{self, Profile};
 use crate::workspace::{self, run};
-use crate::{packages, test};
+use crate::{packages, python, test};
 
 /// Every client, or those whose tests are named with one of `words`.
 pub fn all(words: &[&str]) -> Result<()> {
@@ -44,6 +44,8 @@ pub fn open_mpi() -> Result<PathBuf> {
 fn unittest(tree: &Path) -> Result<Command> {
     let mut python = python();
     python.args(["-m", "unittest", "discover", "--verbose"]);
+    python.env("FERRYWIRE_PYTHONPATH", python::path(tree)?);
+    python.env("FERRYWIRE_EXAMPLES", workspace::target().join("debug/examples"));
     python.env("FERRYWIRE_TARBALL", dist::tarball(tree, tree)?);
     python.env("FERRYWIRE_DIST", tree).env("FERRYWIRE_UCX", packages::ucx()?);
     python.env("FERRYWIRE_ORDINARY", test::ordinary()?);

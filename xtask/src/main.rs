@@ -5,6 +5,7 @@ mod bench;
 mod clients;
 mod dist;
 mod packages;
+mod python;
 mod rdma;
 mod test;
 mod workspace;
@@ -19,6 +20,7 @@ const USAGE: &str = "usage: cargo xtask TASK
 
   test [WORD]     install what the tests need, and run them all or those named with WORD
   clients [WORD]  install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
+  python [WORD]   run the Python package's tests
   simulate SEED.. run the simulator with one seed, or from the first to the last; --trace prints each step
   installs [WORD] install the last commit in each way that a user can, and run it
   bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
@@ -33,6 +35,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test", ref arguments @ ..] => test::test(arguments),
         ["clients", ref words @ ..] => clients::all(words),
+        ["python", ref words @ ..] => test::python(words),
         ["simulate", ref words @ ..] => test::simulate(words),
         ["installs", ref words @ ..] => clients::installs(words),
         ["bench", ref arguments @ ..] => bench::bench(arguments),

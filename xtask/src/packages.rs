@@ -24,6 +24,11 @@ pub fn ucx_for(arch: &str) -> Result<PathBuf> {
     Ok(wheel("libucx-cu12", "1.22.0", arch)?.join("libucx"))
 }
 
+/// A folder from which Python can import NumPy.
+pub fn numpy() -> Result<PathBuf> {
+    wheel("numpy", "2.4.6", ARCH)
+}
+
 /// The folder with `cuda.h`.
 pub fn cuda_include() -> Result<PathBuf> {
     Ok(wheel("nvidia-cuda-runtime-cu12", "12.9.79", ARCH)?.join("nvidia/cuda_runtime/include"))

@@ -7,12 +7,12 @@ use anyhow::Result;
 
 use crate::dist::{self, Profile};
 use crate::workspace::{self, run};
-use crate::{bench, clients, packages, rdma};
+use crate::{bench, clients, packages, python, rdma};
 
 /// Starts a test program under `$0`. The conformance runner does that itself, case by case.
 const RUNNER: &str = r#"case ${1##*/} in conformance-*) exec "$@" ;; *) exec "$0" "$@" ;; esac"#;
 
-/// `arguments` go to each test binary, so a word filters tests by name. With none, the simulator,
+/// `arguments` go to each test binary, so a word filters tests by name. With none, the simulator, the Python package's tests,
 /// the quick selection of clients, a smoke test of the measuring tools and the short form of the RDMA tests run too.
 pub fn test(arguments: &[&str]) -> Result<()> {
     // Before the tests, since it also installs the headers that one of them checks.
@@ -24,10 +24,16 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     run(cargo.arg("--").args(arguments))?;
     if arguments.is_empty() {
         simulate(&["1", "300"])?;
+        python(&[])?;
         clients::quick(&tree())?;
         bench::smoke_test(&tree().join("lib"))?;
     }
     if guest { rdma::in_guest(&["short"]) } else { Ok(()) }
+}
+
+/// Runs the Python package's tests, or those named with one of `words`.
+pub fn python(words: &[&str]) -> Result<()> {
+    python::test(&tree(), &ordinary()?, &simulated_driver()?, words)
 }
 
 /// Runs the engine on its simulated kernel.
