@@ -1,7 +1,8 @@
 """The build backend (PEP 517) that pip calls: it packs what `cargo xtask dist` builds.
 
-The wheel has no Python in it, so it serves every interpreter. Its libraries go to
-`libexec/ferrywire`, because in the environment's `lib` they would replace or hide a real UCX.
+The wheel has no Python in it, so it serves every interpreter. Its libraries and headers go to
+folders of their own, because in the environment's `lib` and `include` they would replace or hide
+a real UCX.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import io
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tarfile
@@ -22,6 +24,7 @@ from typing import Any
 
 SOURCE = Path(__file__).resolve().parent.parent
 LIBRARIES = "libexec/ferrywire"
+HEADERS = "include/ferrywire"
 # What a source package needs to build.
 SOURCES = ".cargo Cargo.* LICENSE-* README.md crates examples packaging pyproject.toml xtask"
 
@@ -78,11 +81,13 @@ def _installed(tree: Path) -> Iterator[tuple[str, bytes]]:
     yield "scripts/ferrywire", (tree / "bin/ferrywire").read_bytes()
     for file in sorted(tree.glob("lib/lib*")):
         yield f"data/{LIBRARIES}/{file.name}", file.read_bytes()
-    for file in sorted(tree.glob("lib/pkgconfig/*.pc")):
-        text = file.read_text().replace("${prefix}/lib\n", f"${{prefix}}/{LIBRARIES}\n")
-        yield f"data/lib/pkgconfig/{file.name}", text.encode()
-    for file in sorted(tree.glob("include/*")):
-        yield f"data/include/{file.name}", file.read_bytes()
+    for file in sorted([*tree.glob("lib/**/*.pc"), *tree.glob("lib/**/*.cmake")]):
+        text = re.sub(r"(?<=prefix}/)lib\b", LIBRARIES, file.read_text())
+        text = re.sub(r"(?<=prefix}/)include\b", HEADERS, text)
+        yield f"data/{file.relative_to(tree)}", text.encode()
+    yield "data/include/ferrywire.h", (tree / "include/ferrywire.h").read_bytes()
+    for file in sorted(tree.glob("include/**/*.h")):
+        yield f"data/{HEADERS}/{file.relative_to(tree / 'include')}", file.read_bytes()
 
 
 def _describe() -> tuple[dict[str, Any], Path]:

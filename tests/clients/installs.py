@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import building
 from harness import DIST, PROGRAMS, ClientTest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -68,7 +69,8 @@ class InstallTest(ClientTest):
 
     def check_whole(self, prefix: Path, libraries: str, mpi: str = "mpich==5.0.2") -> None:
         """The command, the libraries under mpi4py, and what a C program builds with."""
-        self.pip("install", "--only-binary", ":all:", "--no-compile", mpi, "mpi4py==4.1.2")
+        wheels = [mpi, "mpi4py==4.1.2", "cmake==4.4.4"]
+        self.pip("install", "--only-binary", ":all:", "--no-compile", *wheels)
         checks = self.check_command(prefix)
         libucp = prefix / libraries / "libucp.so.0"
         self.assertEqual(checks["libraries"]["detail"], f"{libucp} loads")
@@ -82,10 +84,16 @@ class InstallTest(ClientTest):
         self.assertEqual(output, f"{libucp}\n")
         self.assertGreaterEqual(self.summary["bytes_sent"], 2 << 20)
 
-        for header in HEADERS.glob("*"):
-            self.assertEqual((prefix / "include" / header.name).read_bytes(), header.read_bytes())
+        [installed] = prefix.glob("include/**/ucp")
+        for header in HEADERS.rglob("*.h"):
+            copy = installed.parent / header.relative_to(HEADERS)
+            self.assertEqual(copy.read_bytes(), header.read_bytes())
+        self.assertTrue((prefix / "include/ferrywire.h").is_file())
         if shutil.which("pkg-config"):
             self.check_linking(prefix, libucp)
+            building.check_pkg_config(self, prefix, libucp)
+        if shutil.which("make"):
+            building.check_cmake(self, self.environment / "bin/cmake", prefix, libucp)
 
     def check_linking(self, prefix: Path, libucp: Path) -> None:
         source = shutil.copy(PROGRAMS / "linked.c", self.folder)

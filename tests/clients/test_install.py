@@ -11,9 +11,9 @@ from installs import CHECKOUT, HEADERS, InstallTest
 
 class Packed(InstallTest):
     def check_headers(self, names: list[str]) -> None:
-        """UCX's are in the build folder, and must not come along."""
+        """UCX's are in the build folder, and only ours may come along."""
         headers = {Path(name).name for name in names if name.endswith(".h")}
-        self.assertEqual(headers, {file.name for file in HEADERS.glob("*.h")})
+        self.assertEqual(headers, {file.name for file in HEADERS.rglob("*.h")})
 
     def test_wheel(self) -> None:
         self.pip("wheel", "--config-settings", f"tree={DIST}", CHECKOUT)
@@ -22,6 +22,7 @@ class Packed(InstallTest):
             self.check_headers(archive.namelist())
         self.pip("install", wheel)
         self.assertEqual(list(self.environment.glob("lib/libuc*")), [])
+        self.assertEqual(list(self.environment.glob("include/uc*")), [])
         self.check_whole(self.environment, "libexec/ferrywire")
         self.pip("uninstall", "--yes", "ferrywire")
         left = self.environment.rglob("*ferrywire*")

@@ -27,7 +27,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   rdma [WORD]     run the conformance suite over this machine's RDMA cards
   softroce [WORD] the same and more over Soft-RoCE, in an emulated guest
   aarch64 [WORD]  build for 64-bit Arm and test under qemu-user; `check` runs clippy, `dist` only builds
-  dist            build the command, the UCX libraries and the header into target/dist and a tarball
+  dist            build the command, the UCX libraries and the headers into target/dist and a tarball
   libs DIR        build the UCX libraries alone into DIR, with debug assertions";
 
 fn main() -> Result<()> {

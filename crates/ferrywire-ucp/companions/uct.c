@@ -1,10 +1,8 @@
 /* libuct.so.0. Ferrywire has no transport-level API, but Open MPI 5 links one and asks it for
  * components when it starts. Given none, it leaves its uct transport out and carries on. */
-#include <stddef.h>
+#include <ucs/type/status.h>
 
-enum { UCS_OK = 0, UCS_ERR_UNSUPPORTED = -22 };
-
-signed char uct_query_components(void ***components, unsigned *count) {
+ucs_status_t uct_query_components(void ***components, unsigned *count) {
     *components = NULL;
     *count = 0;
     return UCS_OK;
@@ -12,7 +10,7 @@ signed char uct_query_components(void ***components, unsigned *count) {
 
 /* The rest must exist for the loader's sake. They ignore their arguments, so one shape serves
  * those that would make or use an object, and another those that would release one. */
-#define REFUSES(name) signed char name(void) { return UCS_ERR_UNSUPPORTED; }
+#define REFUSES(name) ucs_status_t name(void) { return UCS_ERR_UNSUPPORTED; }
 #define RELEASES(name) void name(void) {}
 
 REFUSES(uct_component_query)

@@ -2,7 +2,7 @@
 //!
 //! From the top: `api` holds the exported functions; `worker` owns the engine and turns its events
 //! into callbacks; `request`, `datatype`, `memory` and `context` are the objects behind C's
-//! handles; `abi` spells C's types and constants.
+//! handles; `abi` declares the C interface, for this library and for its headers.
 //!
 //! Two rules hold throughout:
 //! - The application's code (callbacks, datatypes, request hooks) never runs while the engine or a

@@ -1,7 +1,7 @@
 //! The built libraries export UCX's API and nothing else, under UCX's names.
 //!
 //! `FERRYWIRE_LIB_DIR` names our libraries and `FERRYWIRE_UCX` a packaged UCX. `cargo xtask test`
-//! sets both. Layouts and constants are checked in `src/abi/check.rs`.
+//! sets both. Layouts and constants are checked in `src/abi/headers`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,17 @@ fn libucp_exports_the_whole_api_and_two_ucs_calls() {
     exported.retain(|name| !name.starts_with("ferrywire_"));
     let different: Vec<_> = exported.symmetric_difference(&expected).collect();
     assert!(different.is_empty(), "missing or stray: {different:?}");
+}
+
+/// The headers promise no function that would fail to link.
+#[test]
+fn libraries_export_all_that_our_headers_declare() {
+    let Some((ours, _)) = folders() else { return };
+    let mut declared = declared(Path::new(env!("CARGO_MANIFEST_DIR")), "ucp/api/ucp.h");
+    declared.remove("ucp_init");
+    let mut exported = exports(&ours.join("libucp.so.0"));
+    exported.retain(|name| name.starts_with("ucp_") && !name.starts_with("ucp_device_"));
+    assert_eq!(declared, exported);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-/* Built with what pkg-config says, and UCX's headers. */
+/* Built with what pkg-config or CMake says, with UCX's headers or without. */
 #include <ferrywire.h>
 #include <stdio.h>
 

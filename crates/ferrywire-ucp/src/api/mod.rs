@@ -1,4 +1,4 @@
-//! The exported functions, a file for each family. UCX's headers document what they mean, and
+//! The exported functions, a file for each family. `abi` declares them and says what they mean, and
 //! `docs/ucx-differences.md` says where we depart from UCX.
 
 mod am;
