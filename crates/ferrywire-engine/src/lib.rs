@@ -46,7 +46,7 @@ pub mod simulation;
 pub use context::{Context, Resource};
 pub use error::{Error, ErrorKind, Result};
 pub use front::Callbacks;
-pub use gpu::{GpuEvent, GpuInfo, GpuStream, gpu_vendors, gpus};
+pub use gpu::{Counter, GpuEvent, GpuInfo, GpuStream, Window, gpu_vendors, gpus};
 pub use ids::{EndpointId, ListenerId, MessageId, Token};
 pub use kinds::{Access, Atomic, AtomicOp, MemoryKind, Path, Vendor};
 pub use memory::{

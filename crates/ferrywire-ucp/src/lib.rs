@@ -18,6 +18,7 @@ mod abi;
 mod api;
 mod context;
 mod datatype;
+mod device_list;
 mod memory;
 mod pointer;
 mod request;

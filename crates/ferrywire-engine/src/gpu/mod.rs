@@ -5,6 +5,7 @@
 //! Only [`preparation`] and [`release`] make calls that wait for the application's kernels.
 
 mod context;
+mod counter;
 mod cuda;
 mod driver;
 mod event;
@@ -29,9 +30,11 @@ mod release;
 mod ring;
 mod staging;
 mod stream;
+mod window;
 mod work;
 
 pub(crate) use context::{Device, GpuContext};
+pub use counter::Counter;
 pub(crate) use driver::{Location, NO_PEER_ACCESS, Piece};
 pub use event::GpuEvent;
 pub(crate) use exports::Exports;
@@ -51,4 +54,5 @@ pub(crate) use queue::OpenBatch;
 pub(crate) use ring::{Home, Ring};
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
 pub use stream::GpuStream;
+pub use window::Window;
 pub(crate) use work::Route;

@@ -16,6 +16,7 @@ mod summons;
 mod tests;
 mod unattended;
 mod wake;
+mod window;
 
 pub use endpoints::EndpointInfo;
 pub use engine::Engine;

@@ -39,7 +39,7 @@ declare! {
     handle ucp_rkey_h (ucp_rkey);
     /// A message that a probe has found.
     handle ucp_tag_message_h (ucp_recv_desc);
-    /// These two are for transfers that a GPU kernel starts, which Ferrywire does not offer.
+    /// These two are for transfers that a GPU kernel starts. They point into GPU memory.
     handle ucp_device_local_mem_list_h (ucp_device_local_mem_list);
     handle ucp_device_remote_mem_list_h (ucp_device_remote_mem_list);
 

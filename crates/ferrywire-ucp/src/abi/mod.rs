@@ -13,6 +13,7 @@ mod am;
 mod compat;
 mod context;
 mod datatype;
+mod device;
 mod endpoint;
 mod handles;
 #[cfg(test)]
@@ -28,7 +29,7 @@ use std::ffi::{c_char, c_int, c_uint, c_ulong, c_void};
 use libc::{FILE, sockaddr, sockaddr_storage, socklen_t};
 
 pub use self::ucs::{config_types::*, cpu_set::*, memory_type::*, status::*, thread_mode::*};
-pub use self::{am::*, compat::*, context::*, datatype::*, endpoint::*, handles::*};
+pub use self::{am::*, compat::*, context::*, datatype::*, device::*, endpoint::*, handles::*};
 pub use self::{memory::*, request::*, transfer::*, worker::*};
 use crate::status::Status;
 

@@ -64,7 +64,7 @@ typedef struct ucp_rkey *ucp_rkey_h;
 /* A message that a probe has found. */
 typedef struct ucp_recv_desc *ucp_tag_message_h;
 
-/* These two are for transfers that a GPU kernel starts, which Ferrywire does not offer. */
+/* These two are for transfers that a GPU kernel starts. They point into GPU memory. */
 typedef struct ucp_device_local_mem_list *ucp_device_local_mem_list_h;
 
 typedef struct ucp_device_remote_mem_list *ucp_device_remote_mem_list_h;

@@ -9,7 +9,9 @@ mod tests;
 use std::alloc::Layout;
 
 use super::ucs::*;
-use super::{am, compat, context, datatype, endpoint, handles, memory, request, transfer, worker};
+use super::{
+    am, compat, context, datatype, device, endpoint, handles, memory, request, transfer, worker,
+};
 
 /// A file under `include`.
 pub struct Header {
@@ -104,6 +106,12 @@ const HEADERS: &[Header] = &[
             ("Active messages", am::ITEMS),
             ("Older calls", compat::ITEMS),
         ],
+    },
+    Header {
+        path: "ucp/api/device/ucp_host.h",
+        about: "Lists and counters for GPU kernels that put and signal. The kernels' own calls are in UCX's headers.",
+        includes: &["ucp/api/ucp.h"],
+        sections: &[("", device::ITEMS)],
     },
     part_of_ucp("ucp/api/ucp_compat.h"),
     part_of_ucp("ucp/api/ucp_def.h"),
