@@ -218,6 +218,8 @@ CASE(generic_long_message_goes_in_pieces, PAIR) {
     ucp_request_param_t generic = in_slots();
     buffer_t packed = filled(HOST, LENGTH * ELEMENT, mine(0));
     char *slots = rank ? to_slots(packed) : calloc(LENGTH, SLOT);
+    /* A libfabric provider allocates its own pools as the link is made. */
+    exchange(ep, 8);
     size_t before = heap_in_use();
     longest_piece = 0;
     ucs_status_ptr_t request = rank ? ucp_tag_send_nbx(ep, slots, LENGTH, 1, &generic)

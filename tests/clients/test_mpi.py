@@ -1,7 +1,9 @@
 """MPI and OpenSHMEM programs on the builds that users have, with the launcher on either side."""
 
+import ctypes.util
 import json
 import re
+import unittest
 
 import packages
 from harness import PROGRAMS, RUN, RUN_NOLOCAL, ClientTest, in_own_network, slow
@@ -13,18 +15,20 @@ class Mpi(ClientTest):
         for command in ([*run, mpirun, "-n", 2, *program], [mpirun, "-n", 2, *run, *program]):
             self.assertEqual(job(*command), "2 ranks agree\n")
 
-    def two_networks(self, mpirun, program):
+    def two_networks(self, mpirun, program, paths=("tcp",), provider="auto"):
         """The second rank is started as on another machine, with no environment to inherit."""
         script = PROGRAMS / "two_networks.sh"
         agent = f"{script} --enter"
         output = self.timed_job(
             *[script, *RUN, mpirun, "--host", "192.0.2.1,192.0.2.2", "--map-by", "node"],
             *["-x", "FERRYWIRE_REPORT", "-x", "UCX_NET_DEVICES", "-x", "UCX_TLS"],
+            *["-x", "FERRYWIRE_FABRIC"],
             *["-n", 2, self.ordinary, program],
             # The launcher has to enter the second network. The ranks are ordinary again.
             privileged=True,
-            used=["tcp"],
-            allowed=["tcp", "self"],
+            used=paths,
+            allowed=[*paths, "self"],
+            FERRYWIRE_FABRIC=provider,
             UCX_NET_DEVICES="wire",
             # Two machines cannot read each other's memory.
             UCX_TLS="^cma",
@@ -71,6 +75,13 @@ class Wheels(Mpi):
     def test_open_mpi_over_two_networks(self):
         tools = packages.open_mpi_wheel() / "bin"
         self.two_networks(tools / "mpirun", self.compile(tools / "mpicc", "mpi.c"))
+
+    @in_own_network
+    @unittest.skipUnless(ctypes.util.find_library("fabric"), "libfabric is not installed")
+    def test_open_mpi_over_libfabric(self):
+        tools = packages.open_mpi_wheel() / "bin"
+        program = self.compile(tools / "mpicc", "mpi.c")
+        self.two_networks(tools / "mpirun", program, ("fabric", "fabric_rma"), "tcp")
 
     @in_own_network
     def test_sixteen_ranks(self):

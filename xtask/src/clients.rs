@@ -14,6 +14,7 @@ pub fn all(words: &[&str]) -> Result<()> {
     let tree = workspace::target().join("test");
     dist::tree(Profile::Dev, &tree)?;
     packages::iproute2();
+    packages::libfabric();
     let filters = words.iter().flat_map(|word| ["-k", word]);
     run(unittest(&tree)?.args(filters).env("FERRYWIRE_CLIENTS", "all"))
 }

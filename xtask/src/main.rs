@@ -4,6 +4,7 @@ mod aarch64;
 mod bench;
 mod clients;
 mod dist;
+mod fabric;
 mod packages;
 mod python;
 mod rdma;
@@ -26,6 +27,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
   rdma [WORD]     run the conformance suite over this machine's RDMA cards
   softroce [WORD] the same and more over Soft-RoCE, in an emulated guest
+  fabric [WORD]   run the conformance suite over libfabric
   aarch64 [WORD]  build for 64-bit Arm and test under qemu-user; `check` runs clippy, `dist` only builds
   dist            build the command, the UCX libraries and the headers into target/dist and a tarball
   libs DIR        build the UCX libraries alone into DIR, with debug assertions";
@@ -40,6 +42,7 @@ fn main() -> Result<()> {
         ["installs", ref words @ ..] => clients::installs(words),
         ["bench", ref arguments @ ..] => bench::bench(arguments),
         ["rdma", ref words @ ..] => rdma::cards(words),
+        ["fabric", ref words @ ..] => fabric::suite(words),
         ["softroce", ref words @ ..] => rdma::softroce(words),
         ["aarch64", "check"] => aarch64::check(),
         ["aarch64", "dist"] => aarch64::dist(),

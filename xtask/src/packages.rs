@@ -70,6 +70,13 @@ pub fn iproute2() {
     }
 }
 
+/// The same for libfabric and its headers.
+pub fn libfabric() {
+    if let Err(error) = debian(&["libfabric-dev"]) {
+        eprintln!("warning: without libfabric, the tests over it skip: {error:#}");
+    }
+}
+
 /// Installs Debian packages unless all are there, and never at the cost of another.
 pub fn debian(names: &[&str]) -> Result<()> {
     let mut query = Command::new("dpkg-query");

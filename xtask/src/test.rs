@@ -48,6 +48,7 @@ pub fn prepared_cargo() -> Result<Command> {
     let ucx = packages::ucx()?;
     let cuda_include = packages::cuda_include()?;
     packages::iproute2();
+    packages::libfabric();
     dist::tree(Profile::Dev, &tree())?;
     let mut cargo = workspace::cargo();
     cargo

@@ -3,19 +3,26 @@
 use std::sync::Arc;
 
 use crate::config::{Config, Means};
+use crate::fabric::Provider;
 use crate::gpu::gpu_vendors;
 use crate::os::host::{self, Interface};
 use crate::os::{fabric, job};
 use crate::report::warn_once;
 use crate::verbs::Port;
 
-/// `interfaces` and `ports` are those that will carry messages.
-pub(crate) fn give(config: &Config, interfaces: &[Interface], ports: &[Arc<Port>]) {
+/// `interfaces` and `ports` are those that will carry messages. `provider` is libfabric's, if one was looked for.
+pub(crate) fn give(
+    config: &Config,
+    interfaces: &[Interface],
+    ports: &[Arc<Port>],
+    provider: Option<&Result<Provider, String>>,
+) {
+    let has_cards = !ports.is_empty() || matches!(provider, Some(Ok(_)));
     let lacks = |means| match means {
         Means::Interface => {
             interfaces.is_empty().then_some("UCX_NET_DEVICES leaves no interface that is up")
         }
-        Means::Port => ports.is_empty().then_some("no RDMA port can be used: see ferrywire doctor"),
+        Means::Port => (!has_cards).then_some("no RDMA port can be used: see ferrywire doctor"),
         Means::Driver(vendor) => {
             (!gpu_vendors().contains(&vendor)).then_some("this machine has no such GPU driver")
         }
@@ -30,22 +37,31 @@ pub(crate) fn give(config: &Config, interfaces: &[Interface], ports: &[Arc<Port>
     };
     config.warnings(lacks, devices).iter().for_each(|warning| warn_once(warning));
     // One rank speaks for its host.
-    if config.transports.verbs && ports.is_empty() && job::local_rank().unwrap_or(0) == 0 {
-        warn_of_idle_fabric(config);
+    let cause = provider.and_then(|found| found.as_ref().err());
+    let is_idle = cause.is_some() || (config.transports.verbs && !has_cards);
+    if is_idle && job::local_rank().unwrap_or(0) == 0 {
+        warn_of_idle_fabric(config, cause, if has_cards { "plain verbs" } else { "TCP" });
     }
 }
 
-fn warn_of_idle_fabric(config: &Config) {
+/// `cause` is what keeps libfabric from being used.
+fn warn_of_idle_fabric(config: &Config, cause: Option<&String>, instead: &str) {
     let mut idle = fabric::active_ports();
     idle.retain(|port| config.net_devices.allows(&port.name));
-    let Some(first) = idle.first() else { return };
+    idle.sort_by_key(|port| port.foreign.is_none());
+    let Some(first) = idle.first() else {
+        return cause.into_iter().for_each(|cause| {
+            warn_once(&format!("FERRYWIRE CANNOT USE THE PROVIDER IN FERRYWIRE_FABRIC: {cause}"))
+        });
+    };
     let names = idle.iter().map(|port| &*port.name).collect::<Vec<_>>().join(", ");
-    let (fabric, advice) = match first.foreign {
-        Some(fabric) => (fabric, "For speed between hosts, run without Ferrywire"),
-        None => ("RDMA", "ferrywire doctor says why"),
+    let (fabric, advice) = match (first.foreign, cause) {
+        (fabric, Some(cause)) => (fabric.unwrap_or("RDMA"), format!("It needs libfabric: {cause}")),
+        (Some(fabric), None) => (fabric, "UCX_TLS or FERRYWIRE_FABRIC leaves libfabric out".into()),
+        (None, None) => ("RDMA", "ferrywire doctor says why".into()),
     };
     warn_once(&format!(
         "FERRYWIRE CANNOT USE THIS MACHINE'S {fabric} FABRIC ({names}), so messages to other hosts go \
-         by TCP, which is much slower. {advice}. UCX_TLS=^ib accepts TCP and ends this warning"
+         by {instead}, which is much slower. {advice}. UCX_TLS=^ib accepts TCP and ends this warning"
     ));
 }

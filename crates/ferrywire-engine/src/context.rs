@@ -8,6 +8,7 @@ use std::sync::Arc;
 use crate::advice;
 use crate::config::{Config, parse_size, parse_switch};
 use crate::error::{Error, Result};
+use crate::fabric::{Provider, choose};
 use crate::gpu::{gpu_vendors, prepare_current_context};
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
@@ -28,6 +29,8 @@ pub struct Context {
     pub(crate) tcp_carries: bool,
     /// The RDMA ports that may be used, fastest first.
     pub(crate) ports: Vec<Arc<Port>>,
+    /// The libfabric device that is to be used, if any.
+    pub(crate) fabric: Option<Arc<Provider>>,
     /// What listeners and their clients must both know.
     pub(crate) shared_secret: Option<Secret>,
     /// Whether the service thread takes turns for an application that is away.
@@ -58,13 +61,17 @@ impl Context {
         }
         let (tcp, allowed) = (config.transports.tcp, |name: &str| config.net_devices.allows(name));
         let ports = if config.transports.verbs { verbs::ports(allowed) } else { Vec::new() };
-        let mut interfaces =
-            if tcp || !ports.is_empty() { host::interfaces(allowed) } else { Vec::new() };
-        advice::give(&config, &interfaces, &ports);
+        let provider = choose(&config, !ports.is_empty())?;
+        let has_cards = !ports.is_empty() || matches!(provider, Some(Ok(_)));
+        let mut interfaces = if tcp || has_cards { host::interfaces(allowed) } else { Vec::new() };
+        advice::give(&config, &interfaces, &ports, provider.as_ref());
         // A list of RDMA ports alone says nothing of how their links are set up.
-        let only_ports = interfaces.is_empty() && !ports.is_empty();
+        let only_ports = interfaces.is_empty() && has_cards;
         if only_ports && config.net_devices.is_positive() {
-            interfaces = interfaces_for_wireup(ports.iter().map(|port| &*port.name));
+            let cards = fabric::active_ports().into_iter().map(|port| port.name);
+            let cards = cards.filter(|name| allowed(name)).collect::<Vec<_>>();
+            let names = ports.iter().map(|port| &port.name).chain(&cards);
+            interfaces = interfaces_for_wireup(names.map(String::as_str));
         }
         let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
         // Not through the settings, so that no program can leave it out by building its own.
@@ -90,6 +97,7 @@ impl Context {
             interfaces,
             tcp_carries,
             ports,
+            fabric: provider.and_then(|found| found.ok()).map(Arc::new),
         }))
     }
 
@@ -103,6 +111,7 @@ impl Context {
             interfaces: Vec::new(),
             tcp_carries,
             ports: Vec::new(),
+            fabric: None,
             shared_secret,
             async_progress: true,
             port: None,
@@ -112,7 +121,7 @@ impl Context {
 
     /// Whether workers listen and dial on TCP, be it only to set up RDMA links.
     pub(crate) fn uses_sockets(&self) -> bool {
-        self.tcp_carries || !self.ports.is_empty()
+        self.tcp_carries || !self.ports.is_empty() || self.fabric.is_some()
     }
 
     /// Whether the settings allow direct copies of host memory, and of this machine's GPU memory.
@@ -140,6 +149,7 @@ impl Context {
             found.extend([(copy, device, true), (ipc, device, allowed.ipc_of(vendor))]);
         }
         found.extend(self.ports.iter().map(|port| ("rc_verbs", &*port.name, true)));
+        found.extend(self.fabric.iter().map(|provider| ("ofi", &*provider.device, true)));
         for interface in self.interfaces.iter().filter(|_| self.tcp_carries) {
             if !found.contains(&("tcp", &interface.name, true)) {
                 found.push(("tcp", &interface.name, true));

@@ -87,6 +87,10 @@ pub enum Path {
     Verbs,
     /// RDMA reads or writes on the peer's own buffer.
     VerbsRdma,
+    /// Through libfabric, as datagrams between registered buffers of the library's.
+    Fabric,
+    /// libfabric's reads or writes on the peer's own buffer.
+    FabricRma,
 }
 
 impl Path {

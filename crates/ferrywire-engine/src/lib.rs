@@ -21,6 +21,8 @@ mod report;
 mod gpu;
 mod verbs;
 
+mod fabric;
+
 mod memory;
 
 mod advice;

@@ -82,7 +82,8 @@ fn protocols_and_policy_reach_neither_the_system_nor_a_clock() {
 
 #[test]
 fn only_the_transports_name_a_kind_of_link() {
-    let kinds = r"\b(Link::|Path::(?:Loopback|Shm|Tcp|Verbs)\b|TcpLink|VerbsLink)";
+    let kinds =
+        r"\b(Link::|Path::(?:Loopback|Shm|Tcp|Verbs|Fabric)\b|TcpLink|VerbsLink|FabricLink)";
     for (path, code) in modules().into_iter().filter(|(path, _)| !path.starts_with("transport::")) {
         assert_eq!(found(kinds, &code), [""; 0], "in {path}");
     }

@@ -2,6 +2,7 @@
 
 pub mod copy_kernel;
 pub mod cuda;
+pub mod fabric;
 pub mod hip;
 mod table;
 pub mod verbs;

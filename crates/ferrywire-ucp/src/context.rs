@@ -19,6 +19,7 @@ pub struct Context {
     /// The devices that `ucp_ep_query` names for TCP and RDMA. Each is known only if there is just one.
     tcp_device: CString,
     rdma_device: CString,
+    fabric_device: CString,
 }
 
 impl Named for Context {
@@ -37,13 +38,14 @@ impl Context {
         name: Option<String>,
     ) -> Outcome<Self> {
         let engine = engine::Context::new(config)?;
-        let [tcp_device, rdma_device] = ["tcp", "rc_verbs"].map(|transport| {
-            let mut resources = engine.resources();
-            resources.retain(|resource| resource.transport == transport);
-            let device = if let [only] = &resources[..] { &only.device } else { "any" };
-            CString::new(device).unwrap_or_default()
-        });
-        Ok(Self { engine, client_area, thread_mode, name, tcp_device, rdma_device })
+        let [tcp_device, rdma_device, fabric_device] =
+            ["tcp", "rc_verbs", "ofi"].map(|transport| {
+                let mut resources = engine.resources();
+                resources.retain(|resource| resource.transport == transport);
+                let device = if let [only] = &resources[..] { &only.device } else { "any" };
+                CString::new(device).unwrap_or_default()
+            });
+        Ok(Self { engine, client_area, thread_mode, name, tcp_device, rdma_device, fabric_device })
     }
 
     /// UCX's names for the transport and the device of a link.
@@ -52,6 +54,7 @@ impl Context {
             Path::Loopback => (c"self", c"memory"),
             Path::Tcp => (c"tcp", &self.tcp_device),
             Path::Verbs => (c"rc_verbs", &self.rdma_device),
+            Path::Fabric => (c"ofi", &self.fabric_device),
             _ => (c"posix", c"memory"),
         }
     }

@@ -34,6 +34,7 @@ enum trait {
     ONE_SIDED = 1 << 9,  /* its bulk is puts and gets, which no rendezvous scheme governs */
     ROCM = 1 << 10,      /* needs --rocm */
     CARD = 1 << 11,      /* needs the ranks to be joined by RDMA */
+    FABRIC = 1 << 12,    /* needs them to be joined by the libfabric of tests/fabric/strict.c */
 };
 
 typedef struct test_case {

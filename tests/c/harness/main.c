@@ -75,7 +75,8 @@ static void on_deadline(int signal_number) {
 
 static void list(bool with_traits) {
     static const char *const names[] = {"ucx",  "pair", "kinds", "any-to-any", "bulk",
-                                        "once", "bare", "gpu",   "silent",     "one-sided", "rocm", "card"};
+                                        "once", "bare", "gpu",   "silent",     "one-sided", "rocm", "card",
+                                        "fabric"};
     for (const case_t *listed = cases; listed; listed = listed->next) {
         printf("%s", listed->name);
         for (size_t bit = 0; with_traits && bit < COUNT(names); bit++)

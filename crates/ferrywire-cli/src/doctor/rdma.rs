@@ -16,7 +16,7 @@ const GPU_REMEDY: &str = "The card must be able to register GPU memory: use a dr
 /// The ports that the library would use, and a finding for each that only the kernel knows.
 pub fn find(children: &Children) -> (Vec<String>, Vec<Finding>) {
     let mut command = children.unset_ferrywire();
-    command.env("UCX_TLS", "rc");
+    command.env("UCX_TLS", "rc,ofi");
     let (resources, output) = match devices::resources(children, command) {
         Ok(listed) => listed,
         Err(error) => {
@@ -25,11 +25,16 @@ pub fn find(children: &Children) -> (Vec<String>, Vec<Finding>) {
             return (Vec::new(), vec![failed.mend("See that ibv_devinfo works")]);
         }
     };
+    let fabric = resources.iter().find(|resource| resource.transport == "ofi");
+    let fabric = fabric.map(|resource| try_libfabric(children, &resource.device));
     let ports = resources.into_iter().filter(|resource| resource.transport == "rc_verbs");
     let usable: Vec<_> = ports.map(|resource| resource.device).collect();
-    let others = kernel_ports().into_iter().filter(|(name, _)| !usable.contains(name));
+    let others = kernel_ports()
+        .into_iter()
+        .filter(|(name, state)| !usable.contains(name) && (fabric.is_none() || state != "ACTIVE"));
     let mut findings: Vec<_> =
         others.map(|(name, state)| unusable(&name, &state, &output.notes)).collect();
+    findings.extend(fabric);
     if usable.is_empty() && findings.is_empty() {
         let detail = "no RDMA device, so TCP joins this machine to others";
         findings.push(Group::Rdma.finding("ports", Status::Absent, detail));
@@ -60,6 +65,21 @@ pub fn check(children: &Children, ports: &[String], gpus: &[Gpu]) -> impl Iterat
     trials.into_iter().map(|trial| trial.run(children))
 }
 
+fn try_libfabric(children: &Children, device: &str) -> Finding {
+    let trial = Trial {
+        group: Group::Rdma,
+        name: format!("{device}/libfabric"),
+        what: "512 KiB of host memory".into(),
+        flags: "-t tag_lat -s 512k".into(),
+        transports: "ofi",
+        port: Some(device.into()),
+        expected: &["fabric_rma"],
+        foreseen: None,
+        remedy: "See that fi_pingpong works on this card, and that ulimit -l is unlimited".into(),
+    };
+    trial.run(children)
+}
+
 fn unusable(name: &str, state: &str, notes: &[String]) -> Finding {
     let finding = |status, detail: &str| Group::Rdma.finding(name, status, detail);
     if state != "ACTIVE" {
@@ -73,7 +93,7 @@ fn unusable(name: &str, state: &str, notes: &[String]) -> Finding {
         let detail = [&["the port is active, but cannot be used".into()], notes].concat();
         finding(Status::Warning, &detail.join("; ")).mend(
             "Install rdma-core 32 or later with this card's provider (Debian: ibverbs-providers). \
-             iWARP cards are not supported",
+             EFA and iWARP cards need libfabric with their provider",
         )
     }
 }

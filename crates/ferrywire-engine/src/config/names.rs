@@ -40,8 +40,10 @@ pub(super) fn nearest(name: &str) -> Option<String> {
 
 /// The same for a whole variable that is nearly one of Ferrywire's own.
 pub(super) fn nearest_own(variable: &str) -> Option<&'static str> {
-    const OWN: [&str; 4] = [
+    const OWN: [&str; 6] = [
         "FERRYWIRE_ASYNC_PROGRESS",
+        "FERRYWIRE_FABRIC",
+        "FERRYWIRE_FABRIC_ONE_SIDED",
         "FERRYWIRE_MAX_UNEXPECTED",
         "FERRYWIRE_REPORT",
         "FERRYWIRE_SECRET_FILE",

@@ -28,6 +28,8 @@ pub struct Transports {
     pub tcp: bool,
     /// RDMA network NICs.
     pub verbs: bool,
+    /// The fabrics that libfabric reaches.
+    pub fabric: bool,
 }
 
 impl Default for Transports {
@@ -70,6 +72,7 @@ impl Transports {
             rocm_ipc: any(CUDA_IPC | ROCM_IPC),
             tcp: any(TCP),
             verbs: any(IB),
+            fabric: any(SRD),
         }
     }
 }
@@ -152,7 +155,7 @@ fn transport_set(name: &str) -> Option<Set> {
         "ud_verbs" => UD_VERBS,
         "ud_mlx5" => UD_MLX5,
         "dc_mlx5" => DC,
-        "srd" => SRD,
+        "srd" | "ofi" => SRD,
         // Memory kinds are not transports: every pointer is understood whatever the list says.
         "cuda_copy" | "rocm_copy" | "ze_copy" | "gdr_copy" | "rocm_gdr" | "gaudi_gdr" => 0,
         "xpmem" | "knem" | "ze_ipc" | "ze_gdr" | "gga_mlx5" | "rc_gda" | "cm" | "rdmacm"

@@ -11,7 +11,7 @@ use crate::os::mapping::FileName;
 use crate::wire::verbs::{Notice, PerRail};
 use crate::wire::{
     Claim, DeviceId, Envelope, Export, ExportHandle, Exposure, Frame, GpuExposure, Introduction,
-    Method, Target,
+    Method, Target, fabric,
 };
 
 pub(super) struct Forger<'a, 'b> {
@@ -24,7 +24,7 @@ impl Forger<'_, '_> {
     pub(super) fn frame(&mut self) -> Frame {
         let (send, receive, len) = (self.word(), self.word(), self.len());
         let (number, flag) = (self.word() as u32, self.flag());
-        match self.input.below(28) {
+        match self.input.below(29) {
             0..3 => Frame::Message { envelope: self.envelope(), len, send: send * u64::from(flag) },
             3..5 => Frame::Offer { envelope: self.envelope(), len, send, source: self.exposure() },
             5 => Frame::Accept { send, receive, len, method: self.method() },
@@ -61,6 +61,7 @@ impl Forger<'_, '_> {
             }
             25 => Frame::Piece { receive },
             26 => Frame::Fetched { receive, old: send },
+            27 => Frame::Fabric { notice: fabric::Notice::AskKey { target: self.target() } },
             _ => Frame::Rdma { notice: Notice::AskKeys { target: self.target() } },
         }
     }
@@ -99,8 +100,9 @@ impl Forger<'_, '_> {
         let (address, vendor, flag) = (self.word(), self.input.pick(Vendor::VARIANTS), self.flag());
         let handle = ExportHandle::Ipc { words: [address; 8] };
         let export = flag.then_some(Export { id: address, base: address, handle });
-        match self.input.below(5) {
+        match self.input.below(6) {
             0 => Exposure::Hidden,
+            5 => Exposure::Fabric { start: fabric::Remote { address, key: 1 } },
             1 => {
                 let (device, ready, ticket) = (self.device(), self.word(), self.ticket());
                 Exposure::Gpu { at: GpuExposure { address, device, export, ready, ticket } }

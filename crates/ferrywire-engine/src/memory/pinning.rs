@@ -33,6 +33,8 @@ pub(crate) struct Pinned {
     pub(crate) local: PerRail,
     pub(crate) remote: PerRail,
     pins: [Option<Arc<Pin>>; RAILS],
+    /// What keeps it on offer through a link that has no rails.
+    pub(crate) shown: Option<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 impl Pinned {

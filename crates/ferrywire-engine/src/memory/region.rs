@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::allocation::Allocation;
 use crate::error::{Error, Result};
+use crate::fabric::RegionPins;
 use crate::gpu::{Extent, GpuContext, Location};
 use crate::kinds::{Access, MemoryKind};
 use crate::os::{biased, lock};
@@ -19,6 +20,7 @@ pub(crate) struct Region {
     pub(super) key: Key,
     /// By port, each made at its first use.
     pub(super) pins: Mutex<Vec<(usize, Result<Pin>)>>,
+    pub(super) fabric_pins: RegionPins,
     pub(super) revoked: AtomicBool,
     /// This process's threads that are touching the memory for a peer.
     pub(super) users: AtomicU64,

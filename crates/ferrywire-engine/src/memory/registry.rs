@@ -95,6 +95,7 @@ impl Registry {
             location,
             key,
             pins: Mutex::default(),
+            fabric_pins: Default::default(),
             revoked: AtomicBool::new(false),
             users: AtomicU64::new(0),
             _allocation: allocation,
@@ -184,6 +185,7 @@ impl Drop for Registration {
         let slot = self.region.key.start.slot;
         self.region.revoked.store(true, SeqCst);
         lock(&self.region.pins).clear();
+        self.region.fabric_pins.close();
         let Some(table) = self.registry.table.get() else { return };
         table.secret(slot).into_iter().for_each(|secret| revocable::revoke(secret, 0));
         // A forked child has none of the threads that were counted. Unwinding would free memory that is being written.

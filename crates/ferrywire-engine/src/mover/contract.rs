@@ -8,8 +8,8 @@ use crate::kinds::{Access, Atomic, Direction, Path};
 use crate::memory::{Buffer, KeyInUse, Lease, Part, Pinned, RemoteKey};
 use crate::span::Span;
 use crate::transport::Links;
-use crate::wire::Exposure;
 use crate::wire::verbs::Notice;
+use crate::wire::{Exposure, Frame};
 
 pub(super) trait Mover {
     /// What `peer` must know to have `access` to `part`, for as long as `pins` is kept. With none, only what memory it is.
@@ -134,6 +134,7 @@ pub(crate) enum Output {
     /// goes: the target knows better, and its answer is certain.
     Declined(AccessOp, Option<(Path, Error)>),
     Notice(PeerId, Notice),
+    Frame(PeerId, Box<Frame>),
 }
 
 /// Who waits for a copy to end. It holds the buffers meanwhile, or leases on them.

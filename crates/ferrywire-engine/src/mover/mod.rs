@@ -5,6 +5,7 @@
 mod calls;
 mod cma;
 mod contract;
+mod fabric;
 mod gpu;
 mod mapped;
 mod movers;

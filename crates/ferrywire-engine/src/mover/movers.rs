@@ -7,6 +7,7 @@ use super::cma::Cma;
 use super::contract::{
     AccessKind, AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
 };
+use super::fabric::Fabric;
 use super::gpu::{Gpu, StandIn};
 use super::mapped::Table;
 use super::rdma::{self, Rdma};
@@ -21,8 +22,8 @@ use crate::os::{cma, process};
 use crate::policy::Reach;
 use crate::policy::tuning::{RETRY_AFTER, WORTH_PINNING, WORTH_READING};
 use crate::transport::Links;
-use crate::wire::Exposure;
 use crate::wire::verbs::Notice;
+use crate::wire::{Exposure, fabric};
 
 const NO_TABLE: Error =
     Error::new(ErrorKind::Unreachable, "the peer's table of keys cannot be opened through /proc");
@@ -33,6 +34,7 @@ pub(crate) struct Movers {
     pub(crate) calls: Calls,
     cma: Cma,
     rdma: Rdma,
+    fabric: Fabric,
     tables: PerPeer<Table>,
     pub(crate) refusals: PerPeer<Refusals>,
     pub(crate) outputs: Outputs,
@@ -56,6 +58,7 @@ impl Movers {
         let mover: &mut dyn Mover = match path {
             Path::Cma => &mut self.cma,
             Path::VerbsRdma => &mut self.rdma,
+            Path::FabricRma => &mut self.fabric,
             _ => &mut self.gpu,
         };
         (mover, &mut self.outputs)
@@ -109,7 +112,7 @@ impl Movers {
 
     /// Whether a payload is spared its registration with a NIC, where that decides how it goes.
     pub(crate) fn is_registered(links: &Links, peer: PeerId, part: Part<'_>) -> bool {
-        links[peer].capabilities.reach == Reach::Nic
+        links[peer].capabilities.has_card()
             && (WORTH_READING..WORTH_PINNING).contains(&part.len)
             && rdma::is_registered(links, part)
     }
@@ -137,6 +140,9 @@ impl Movers {
         if reach == Reach::Nic {
             self.rdma.keys_to(links, peer, key.key().start, &mut self.outputs);
         }
+        if reach == Reach::Fabric {
+            self.fabric.key_to(links, peer, key.key().start, &mut self.outputs);
+        }
         let pid = if reach == Reach::Worker { Ok(process::id()) } else { links[peer].pid() };
         let shares_memory = !links[peer].capabilities.is_remote();
         pid.into_iter().for_each(|pid| self.tables[peer].open(pid, key, shares_memory));
@@ -148,7 +154,10 @@ impl Movers {
         let is_copy = !matches!(op.kind, AccessKind::Atomic(_)) && op.buffer.generic().is_none();
         match is_copy.then(|| self.path_for(links, &op)).flatten() {
             // Without the peer's table, the memory could be released under the copy.
-            Some(path) if path != Path::VerbsRdma && op.key.is_live().is_none() => {
+            Some(path)
+                if !matches!(path, Path::VerbsRdma | Path::FabricRma)
+                    && op.key.is_live().is_none() =>
+            {
                 peer.ledger.fall_back(path, peer.pid().err().unwrap_or(NO_TABLE));
             }
             Some(path) => {
@@ -183,6 +192,15 @@ impl Movers {
             self.rdma.poll(links, &mut self.outputs);
         }
         Ok(())
+    }
+
+    pub(crate) fn on_fabric_notice(
+        &mut self,
+        links: &mut Links,
+        peer: PeerId,
+        notice: fabric::Notice,
+    ) {
+        self.fabric.on_notice(links, peer, notice, &mut self.outputs);
     }
 
     pub(crate) fn allows(&self, links: &Links, peer: PeerId, path: Path) -> bool {
@@ -236,7 +254,7 @@ impl Movers {
 
     /// Whether a GPU or a NIC is at work.
     pub(crate) fn has_copies(&self) -> bool {
-        self.gpu.lanes.is_busy() || !self.rdma.jobs.is_empty()
+        self.gpu.lanes.is_busy() || !self.rdma.jobs.is_empty() || !self.fabric.jobs.is_empty()
     }
 
     /// Makes the accesses that have been gathered.
@@ -250,13 +268,14 @@ impl Movers {
     pub(crate) fn poll(&mut self, links: &mut Links) {
         self.submit(links);
         self.rdma.poll(links, &mut self.outputs);
+        self.fabric.poll(links, &mut self.outputs);
         if self.gpu.lanes.is_busy() {
             self.gpu.poll(links, &mut self.outputs);
         }
     }
 
     pub(crate) fn forget(&mut self, links: &mut Links, peer: PeerId) {
-        for path in [Path::Cma, Path::GpuIpc, Path::VerbsRdma] {
+        for path in [Path::Cma, Path::GpuIpc, Path::VerbsRdma, Path::FabricRma] {
             let (mover, outputs) = self.of(path);
             mover.forget(links, peer, outputs);
         }
@@ -271,10 +290,12 @@ impl Movers {
             self.gpu.exports.find_freed();
         }
         self.rdma.pinner.tidy(links.pace.now);
+        self.fabric.pinner.tidy(links.pace.now);
     }
 
     pub(crate) fn needs_tidying(&self, links: &Links) -> bool {
         self.rdma.pinner.remembers_any()
+            || self.fabric.pinner.remembers_any()
             || (links.pace.sleeps
                 && (self.gpu.lanes.needs_tidying() || self.gpu.exports.needs_tidying()))
     }
@@ -283,6 +304,7 @@ impl Movers {
         match path {
             Path::Cma => &self.cma,
             Path::VerbsRdma => &self.rdma,
+            Path::FabricRma => &self.fabric,
             _ => &self.gpu,
         }
     }

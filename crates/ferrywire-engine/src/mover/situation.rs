@@ -46,7 +46,7 @@ impl Movers {
                 && device.is_some_and(|device| !self.gpu.pairs[id].takes_turns(peer, device))
         };
         match source {
-            Exposure::Hidden => None,
+            Exposure::Hidden | Exposure::Fabric { .. } => None,
             // Such a sender cannot copy into a GPU.
             Exposure::Host { pinned: None, .. } if sink.gpu().is_some() => None,
             Exposure::Nic { .. }
@@ -77,7 +77,7 @@ impl Movers {
                 Exposure::Hidden | Exposure::Host { pinned: None, .. } => Memory::Pageable,
                 Exposure::Host { .. } => Memory::Pinned,
                 Exposure::Gpu { .. } => Memory::Gpu,
-                Exposure::Nic { .. } => Memory::Registered,
+                _ => Memory::Registered(exposure.path()),
             };
             let is_near =
                 exposure.gpu().is_some_and(|at| at.address != 0) && peer.is_in_this_process();
@@ -86,7 +86,7 @@ impl Movers {
         let theirs = source.gpu().map(|at| at.device).or(self.gpu.pairs[id].theirs);
         let at =
             self.between(links, id, (side(source), side(sink)), (part.buffer, theirs), part.len);
-        let is_known = peer.is_local() || source.path() == Path::VerbsRdma;
+        let is_known = peer.is_local() || source.is_remote();
         let is_shown = !matches!(sink, Exposure::Hidden);
         let same_gpu = source.gpu().zip(sink.gpu()).is_some_and(|(a, b)| a.device == b.device);
         Situation {
@@ -95,7 +95,7 @@ impl Movers {
                 && is_known
                 && !tried.read
                 && part.buffer.generic().is_none()
-                && (is_shown || source.path() == Path::VerbsRdma),
+                && (is_shown || source.is_remote()),
             may_write: at.may_write && !tried.write && is_shown,
             may_bounce: at.may_bounce && is_known && !tried.bounce,
             may_stage: at.may_stage && is_known && !tried.stage,
@@ -148,8 +148,11 @@ impl Movers {
     }
 
     fn by_nic(&self, links: &Links, op: &AccessOp) -> Option<Path> {
-        (links[op.peer].capabilities.reach == Reach::Nic && op.offsets.is_empty())
-            .then_some(Path::VerbsRdma)
+        match links[op.peer].capabilities.reach {
+            Reach::Nic if op.offsets.is_empty() => Some(Path::VerbsRdma),
+            Reach::Fabric if op.offsets.is_empty() => Some(Path::FabricRma),
+            _ => None,
+        }
     }
 
     /// With what has failed with the peer.
@@ -202,7 +205,9 @@ impl Movers {
     ) -> Option<String> {
         let allowed = links.context.config().transports;
         let (memory, hidden) = match buffer.gpu() {
-            _ if path == Path::VerbsRdma => (Memory::Registered, None),
+            _ if matches!(path, Path::VerbsRdma | Path::FabricRma) => {
+                (Memory::Registered(path), None)
+            }
             Some(at) if !allowed.ipc_of(at.driver.vendor()) => {
                 (Memory::Pageable, Some("UCX_TLS leaves out GPU IPC"))
             }

@@ -12,6 +12,8 @@ pub(crate) enum Reach {
     Host,
     /// RDMA NICs.
     Nic,
+    /// A libfabric provider.
+    Fabric,
     Nothing,
 }
 
@@ -34,7 +36,12 @@ pub(crate) struct Capabilities {
 impl Capabilities {
     /// Whether frames cross a network, and so are not safe with the peer as soon as they are written.
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.reach, Reach::Nic | Reach::Nothing)
+        matches!(self.reach, Reach::Nic | Reach::Fabric | Reach::Nothing)
+    }
+
+    /// Whether a card may read and write the peer's buffers.
+    pub(crate) fn has_card(&self) -> bool {
+        matches!(self.reach, Reach::Nic | Reach::Fabric)
     }
 
     /// The length from which a payload goes by rendezvous, unless a setting says otherwise.
@@ -52,6 +59,7 @@ impl Capabilities {
             _ if on_gpu && self.is_near(true) => &[Path::GpuIpc, Path::GpuBounce],
             _ if !on_gpu && self.is_near(false) => &[Path::Cma],
             Reach::Nic => &[Path::VerbsRdma],
+            Reach::Fabric => &[Path::FabricRma],
             _ => &[],
         }
     }

@@ -59,8 +59,8 @@ pub(crate) enum Memory {
     Pageable,
     Pinned,
     Gpu,
-    /// Of any kind, and for RDMA NICs to move.
-    Registered,
+    /// Of any kind, and for the network to move by this path.
+    Registered(Path),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +102,7 @@ impl Situation {
 /// The path of one copy between two buffers.
 pub(crate) fn direct_path(source: Side, sink: Side) -> Path {
     match (source.memory, sink.memory) {
-        (Memory::Registered, _) => Path::VerbsRdma,
+        (Memory::Registered(path), _) => path,
         (Memory::Gpu, _) | (_, Memory::Gpu) => Path::GpuIpc,
         _ => Path::Cma,
     }
@@ -170,7 +170,7 @@ pub(crate) fn chunk_of(len: usize, alone: bool) -> usize {
 fn can_copy(own: Side, other: Side) -> bool {
     other.visible
         && match other.memory {
-            Memory::Registered => true,
+            Memory::Registered(_) => true,
             Memory::Gpu => own.memory != Memory::Pageable,
             Memory::Pageable | Memory::Pinned => own.memory != Memory::Gpu,
         }
@@ -228,7 +228,8 @@ mod tests {
         assert_eq!(plan((Gpu, false), (Pinned, false)), Plan::Bounce);
         assert_eq!(plan((Pinned, true), (Gpu, false)), Plan::Bounce);
         assert_eq!(plan((Pageable, true), (Gpu, true)), Plan::Stream);
-        assert_eq!(plan((Registered, true), (Registered, false)), Plan::Pull);
+        let registered = Registered(Path::VerbsRdma);
+        assert_eq!(plan((registered, true), (registered, false)), Plan::Pull);
     }
 
     #[test]

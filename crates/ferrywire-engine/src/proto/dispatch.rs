@@ -68,6 +68,7 @@ impl Protocols {
             Frame::Retire { export } => {
                 io.movers.gpu.lanes.retire(io.links[peer].worker, Some(export))
             }
+            Frame::Fabric { notice } => io.movers.on_fabric_notice(&mut io.links, peer, notice),
             Frame::Rdma { notice } => io.movers.on_notice(&mut io.links, peer, notice)?,
         }
         Ok(())

@@ -119,6 +119,7 @@ impl Protocols {
         let (waiter, result) = match output {
             Output::Ended(waiter, result) => (waiter, result),
             Output::Notice(peer, notice) => return io.answer(peer, Frame::Rdma { notice }),
+            Output::Frame(peer, frame) => return io.answer(peer, *frame),
             Output::Declined(op, cause) => {
                 cause.into_iter().for_each(|(path, error)| {
                     io.movers.note_failure(&io.links, op.peer, path, error)

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::contract::Transport;
+use super::fabric::FabricLink;
 use super::shm::Rings;
 use super::tcp::{Dial, TcpLink};
 use super::verbs::{Pairing, VerbsLink};
@@ -27,6 +28,8 @@ pub(crate) enum Link {
     /// A TCP connection through which RDMA is being tried.
     Pairing(Box<Pairing>),
     Verbs(Box<VerbsLink>),
+    /// It takes no frames until it has paired.
+    Fabric(Box<FabricLink>),
 }
 
 /// What the links that are reported as `path` can do.
@@ -36,6 +39,9 @@ pub(super) fn capabilities(path: Path) -> Capabilities {
         Path::Loopback => (Reach::Worker, MAX_PAYLOAD, RING_WINDOW, [ring, RENDEZVOUS_GPU]),
         Path::Shm => (Reach::Host, MAX_PAYLOAD, RING_WINDOW, [ring, RENDEZVOUS_GPU]),
         Path::Verbs => (Reach::Nic, usize::MAX, NETWORK_WINDOW, [WORTH_PINNING, RENDEZVOUS_GPU]),
+        Path::Fabric => {
+            (Reach::Fabric, usize::MAX, NETWORK_WINDOW, [WORTH_PINNING, RENDEZVOUS_GPU])
+        }
         _ => (Reach::Nothing, usize::MAX, NETWORK_WINDOW, [RENDEZVOUS_TCP; 2]),
     };
     Capabilities { path, reach, near: [reach == Reach::Host; 2], max_payload, window, rendezvous }
@@ -95,6 +101,7 @@ impl Deref for Link {
             Self::Shm(rings) => rings,
             Self::Tcp(link) => &**link,
             Self::Verbs(link) => &**link,
+            Self::Fabric(link) => &**link,
             Self::Down | Self::Dialling(_) | Self::Pairing(_) => &NotUp,
         }
     }
@@ -107,6 +114,7 @@ impl DerefMut for Link {
             Self::Shm(rings) => rings,
             Self::Tcp(link) => &mut **link,
             Self::Verbs(link) => &mut **link,
+            Self::Fabric(link) => &mut **link,
             // A box of nothing takes no memory.
             Self::Down | Self::Dialling(_) | Self::Pairing(_) => Box::leak(Box::new(NotUp)),
         }

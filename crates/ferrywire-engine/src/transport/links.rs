@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use slotmap::SlotMap;
 
 use super::description::announce;
+use super::fabric::Fabric;
 use super::link::Link;
 use super::locality::Locality;
 use super::pace::Pace;
@@ -19,12 +20,14 @@ use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::os::poller::Poller;
 use crate::os::{host, job, process};
-use crate::wire::{Address, Identity};
+use crate::wire::{Address, Cards, Identity};
 
 pub(crate) struct Links {
     pub(crate) peers: SlotMap<PeerId, Peer>,
     /// After the peers, so that their queue pairs have stopped.
     pub(super) nics: Nics,
+    /// Present from the first libfabric link on.
+    pub(crate) fabric: Option<Box<Fabric>>,
     /// Peers by worker id, and those dialled through a listener by channel. Both are random words.
     pub(super) directory: HashMap<u64, PeerId>,
     pub(crate) local: Locality,
@@ -50,13 +53,17 @@ impl Links {
     pub(crate) fn new(context: Arc<Context>) -> Result<Self> {
         let (worker, secret) = (process::random()?, [process::random()?, process::random()?]);
         let (namespace, user) = (host::network_namespace(), host::user_word(host::own_user()));
-        let nic = context.ports.first().is_some_and(|port| port.is_ours());
+        let nic = Cards {
+            verbs: context.ports.first().is_some_and(|port| port.is_ours()),
+            fabric: context.fabric.as_ref().is_some_and(|provider| provider.is_ours()),
+        };
         let processes = if context.near() == [false; 2] { 0 } else { host::pid_namespace() };
         let (mailbox, rank) = (None, job::rank().unwrap_or(u32::MAX));
         let identity = Identity { worker, secret, rank, namespace, user, processes, mailbox, nic };
         Ok(Self {
             peers: SlotMap::default(),
             nics: Nics::default(),
+            fabric: None,
             directory: HashMap::new(),
             local: Locality::default(),
             hot: Vec::new(),
@@ -197,7 +204,13 @@ impl Links {
         log::log!(level, "lost peer {:016x}: {error} {}", peer.worker, peer.failure_detail);
         let name = peer.listed_as.take().filter(|name| self.directory.get(name) == Some(&id));
         name.and_then(|name| self.directory.remove(&name));
-        peer.shut_down()
+        let drains = peer.shut_down();
+        if let (Link::Fabric(link), Some(fabric), false) =
+            (&mut peer.link, &mut self.fabric, peer.broken)
+        {
+            link.say_last(&mut fabric.station);
+        }
+        drains
     }
 
     pub(crate) fn drop_link(&mut self, id: PeerId) {
@@ -212,6 +225,7 @@ impl Links {
         match link {
             Link::Pairing(mut pairing) => pairing.release(&mut self.nics.queues, self.pace.now),
             Link::Verbs(link) => link.close(&mut self.nics.queues, self.pace.now),
+            Link::Fabric(_) => self.fabric.iter_mut().for_each(|fabric| fabric.forget(id)),
             _ => {}
         }
     }

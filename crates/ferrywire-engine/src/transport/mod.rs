@@ -1,7 +1,9 @@
 //! Links: ordered, reliable carriers of frames between two workers. They know nothing of what the frames mean.
 
 mod contract;
+mod datagrams;
 mod description;
+mod fabric;
 mod link;
 mod links;
 mod locality;
@@ -17,6 +19,8 @@ mod verbs;
 mod wireup;
 
 pub(crate) use contract::Outbound;
+pub(crate) use datagrams::{endpoint_to, start_job};
+pub(crate) use fabric::FabricJob;
 pub(crate) use links::Links;
 pub(crate) use peer::{Ending, Peer};
 #[cfg(any(test, feature = "fuzz"))]

@@ -1,5 +1,6 @@
 //! Links whose frames arrive through queues that all peers share, and the rails beside them for reads and writes.
 
+use super::datagrams;
 use super::link::Link;
 use super::links::Links;
 use super::segment::take_frame;
@@ -14,11 +15,11 @@ use crate::wire::verbs::{Notice, RAILS};
 impl Links {
     #[inline(always)]
     pub(crate) fn has_shared_queues(&self) -> bool {
-        !self.nics.queues.is_empty()
+        !self.nics.queues.is_empty() | self.fabric.is_some()
     }
 
     pub(crate) fn uses_shared_queues(&self, id: PeerId) -> bool {
-        matches!(self[id].link, Link::Pairing(_) | Link::Verbs(_))
+        matches!(self[id].link, Link::Pairing(_) | Link::Verbs(_) | Link::Fabric(_))
     }
 
     /// Collects completions for [`Self::next_shared_frame`]. True if there are any.
@@ -32,7 +33,7 @@ impl Links {
             }
             result.unwrap_or_else(|error| self.lose_nics(error));
         }
-        !(self.nics.completions.is_empty() && self.nics.early.is_empty())
+        datagrams::poll(self) || !(self.nics.completions.is_empty() && self.nics.early.is_empty())
     }
 
     #[cold]
@@ -63,9 +64,10 @@ impl Links {
             if let Some((peer, mut bytes, credits)) = self.nics.early.pop_front() {
                 let rest = Span::of_vec(&mut bytes);
                 self.on_segment(Segment { peer, rest, home: Err(bytes) }, Ok(credits));
-            } else {
-                let (index, completion) = self.nics.completions.pop_front()?;
+            } else if let Some((index, completion)) = self.nics.completions.pop_front() {
                 self.on_completion(index, completion);
+            } else {
+                return datagrams::next_frame(self);
             }
         }
     }

@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::kinds::Path;
 use crate::memory::Part;
 use crate::os::process;
+use crate::policy::Capabilities;
 use crate::policy::tuning::{RENDEZVOUS_BESIDE_TCP, RENDEZVOUS_GPU};
-use crate::policy::{Capabilities, Reach};
 use crate::report::Ledger;
 use crate::wire::{Address, Frame, Kind};
 
@@ -95,11 +95,11 @@ impl Peer {
 
     pub(super) fn expect(&mut self, path: Path) {
         self.capabilities = capabilities(path);
-        let is_remote = self.capabilities.is_remote();
-        let Capabilities { reach, near, rendezvous, .. } = &mut self.capabilities;
+        let (is_remote, has_card) = (self.capabilities.is_remote(), self.capabilities.has_card());
+        let Capabilities { near, rendezvous, .. } = &mut self.capabilities;
         if is_remote {
             // A NIC is as fast as the kernel, and takes no core.
-            *near = [self.near[0] && *reach != Reach::Nic, self.near[1]];
+            *near = [self.near[0] && !has_card, self.near[1]];
             let beside = [RENDEZVOUS_BESIDE_TCP, RENDEZVOUS_GPU];
             *rendezvous =
                 std::array::from_fn(|at| if near[at] { beside[at] } else { rendezvous[at] });

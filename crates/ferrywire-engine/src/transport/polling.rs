@@ -17,6 +17,9 @@ impl Links {
         let (before, _) = link.marks();
         let (result, needs_turn) = match link {
             Link::Verbs(link) => self.nics.transmit(id, link),
+            Link::Fabric(link) => {
+                (self.fabric.as_mut().map_or(Ok(()), |at| link.post(&mut at.station)), false)
+            }
             _ => (link.transmit(), false),
         };
         let moved = link.marks().0 != before;
@@ -86,6 +89,7 @@ impl Links {
             self.peers.get_mut(id).into_iter().for_each(|peer| peer.link.ask_for_room());
         }
         self.nics.arm();
+        is_quiet &= self.fabric.as_ref().is_none_or(|fabric| fabric.station.arm());
         self.local.mailbox.as_ref().is_none_or(Mailbox::fall_asleep) && is_quiet
     }
 
@@ -124,6 +128,7 @@ impl Links {
             self.local.peers.iter().any(is_probed).then_some(TIDY),
             self.pace.recheck_at.map(|_| RECHECK),
             unlinked.then_some(TICK),
+            self.fabric.as_ref().map(|fabric| fabric.next_duty()),
             self.nics.needs_time().then_some(TIDY),
             keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),
         ];

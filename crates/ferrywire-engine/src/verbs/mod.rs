@@ -11,6 +11,7 @@ mod port;
 mod queue_pair;
 
 pub(crate) use completions::{CHAIN, Completion, Completions, SharedReceives};
+pub(crate) use object::Object;
 pub(crate) use pin::{Keys, LOCK_LIMIT, Pin, Rights};
 pub(crate) use port::{Port, ports};
 pub(crate) use queue_pair::{Operation, QueuePair, Request, Route};

@@ -42,10 +42,17 @@ pub(crate) struct Identity {
     pub(crate) processes: u64,
     /// Present if it listens for shared-memory peers.
     pub(crate) mailbox: Option<FileName>,
-    /// Whether it has an RDMA port.
-    pub(crate) nic: bool,
+    pub(crate) nic: Cards,
 }
 
+/// Whether a worker has an RDMA port, and a libfabric provider.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cards {
+    pub(crate) verbs: bool,
+    pub(crate) fabric: bool,
+}
+
+wire_struct!(Cards { verbs, fabric });
 wire_struct!(Identity { worker, secret, rank, namespace, user, processes, mailbox, nic });
 
 impl Identity {
@@ -135,7 +142,7 @@ mod tests {
             user: 4,
             processes: 5,
             mailbox: Some(FileName { descriptor: 6, inode: 7 }),
-            nic: true,
+            nic: Cards { verbs: true, fabric: false },
         };
         Address {
             identity,

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::fabric::Remote;
 use super::verbs::PerRail;
 use super::words::{wire_enum, wire_struct};
 use crate::kinds::{Path, Vendor};
@@ -26,6 +27,8 @@ wire_enum! {
         3 Gpu { at: GpuExposure },
         /// Memory of any kind that is registered with the NICs of an RDMA link.
         4 Nic { address: u64, keys: PerRail },
+        /// The same for a libfabric link, which only ever reads it.
+        10 Fabric { start: Remote },
     }
 }
 
@@ -36,7 +39,13 @@ impl Exposure {
             Self::Hidden | Self::Host { .. } => Path::Cma,
             Self::Gpu { .. } => Path::GpuIpc,
             Self::Nic { .. } => Path::VerbsRdma,
+            Self::Fabric { .. } => Path::FabricRma,
         }
+    }
+
+    /// Whether it is reached through the network, by a receiver that need show nothing of its own buffer.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self, Self::Nic { .. } | Self::Fabric { .. })
     }
 
     pub(crate) fn gpu(&self) -> Option<&GpuExposure> {
@@ -52,10 +61,8 @@ impl Exposure {
     pub(crate) fn is_reachable(&self) -> bool {
         matches!(
             self,
-            Self::Host { address: 1.., .. }
-                | Self::Gpu { at: GpuExposure { export: Some(_), .. } }
-                | Self::Nic { .. }
-        )
+            Self::Host { address: 1.., .. } | Self::Gpu { at: GpuExposure { export: Some(_), .. } }
+        ) || self.is_remote()
     }
 
     /// What is left of it for a buffer that `own` serves. One driver can use nothing of another's.

@@ -5,6 +5,7 @@
 
 use super::envelope::{Envelope, MAX_AM_HEADER, Target};
 use super::exposure::{DeviceId, Exposure};
+use super::fabric;
 use super::verbs::Notice;
 use super::words::{Reader, Writer, wire_enum, wire_struct};
 use crate::error::{Error, Result};
@@ -115,6 +116,7 @@ wire_enum! {
         /// On a network link between two processes of one machine, comes before any offer.
         31 Neighbour { introduction: Introduction },
         32 Rdma { notice: Notice },
+        40 Fabric { notice: fabric::Notice },
     }
 }
 

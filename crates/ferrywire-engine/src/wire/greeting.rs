@@ -3,7 +3,8 @@
 //! No lasting secret crosses a connection: each side shows a keyed hash instead. On TCP the dialler's first hash only
 //! keeps strangers from holding a socket, for it can be replayed. The two that follow answer fresh nonces.
 
-use super::address::{Identity, Secret};
+use super::address::{Cards, Identity, Secret};
+use super::fabric;
 use super::verbs::Note;
 use super::words::VERSION;
 use super::words::{Reader, Writer, wire_enum};
@@ -24,21 +25,23 @@ wire_enum! {
         2 Hello { from: u64, nonce: u64, proof: Proof },
         3 Answer { nonce: u64, proof: Proof },
         /// The dialler has chosen this socket. Frames follow.
-        4 Confirm { proof: Proof, nic: bool },
+        4 Confirm { proof: Proof, nic: Cards },
         /// Client to listener. The identity's secret opens this channel only.
         5 Knock { client: Identity, channel: u64, client_id: u64 },
         /// Frames follow on this socket, or, if `local`, on the ring that has just been sent.
-        6 Welcome { worker: u64, local: bool, nic: bool, processes: u64 },
+        6 Welcome { worker: u64, local: bool, nic: Cards, processes: u64 },
         7 Rejected,
         /// Comes before the frames if both sides have said that they have an RDMA `nic`.
         8 Pairing { note: Note },
         /// The client and the listener do not have the same shared secret.
         9 Denied,
+        /// Comes before the frames, or in their place, if both sides have a libfabric provider.
+        20 Fabric { note: fabric::Note },
     }
 }
 
 impl Greeting {
-    /// The longest is the note of an InfiniBand port, at 104 bytes.
+    /// The longest is the hello of a libfabric endpoint, at 111 bytes.
     pub(crate) const LEN: usize = 128;
 
     pub(crate) fn encode(&self) -> [u8; Self::LEN] {

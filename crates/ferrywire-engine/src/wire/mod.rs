@@ -5,6 +5,7 @@ mod address;
 mod call;
 mod envelope;
 mod exposure;
+pub(crate) mod fabric;
 mod frame;
 pub(crate) mod greeting;
 pub(crate) mod key;
@@ -15,7 +16,7 @@ pub(crate) mod words;
 pub use address::Address;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use address::SEAL as ADDRESS_SEAL;
-pub(crate) use address::{Identity, Secret};
+pub(crate) use address::{Cards, Identity, Secret};
 pub(crate) use call::{Handed, Request};
 pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, MAX_PLACES, Target, decode_places, encode_places};

@@ -30,6 +30,12 @@ extern "C" fn ferrywire_sim_default_queries() -> u64 {
     driver().gpu.as_ref().map_or(0, |gpu| gpu.default_queries)
 }
 
+/// For `tests/fabric/strict.c`: the host address behind a range of device memory, or 0.
+#[unsafe(no_mangle)]
+extern "C" fn ferrywire_sim_pages(address: u64, len: usize) -> u64 {
+    driver().gpu.as_ref().and_then(|gpu| gpu.pages(address, len)).unwrap_or(0)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn ferrywire_sim_stop_spinning() {
     if let Some(gpu) = &mut driver().gpu {

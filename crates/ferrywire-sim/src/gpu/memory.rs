@@ -222,6 +222,12 @@ impl Gpu {
         self.arena.contains(address) || self.reservation(address).is_some()
     }
 
+    /// Where a card would find a range, if that is in one piece.
+    pub fn pages(&self, address: u64, len: usize) -> Option<u64> {
+        let spans = self.translate(address, len, |_| true)?;
+        (spans.len() == 1).then(|| spans[0].0)
+    }
+
     /// Finds the bytes of a range. It lies in one region, or in adjacent pieces of virtual memory.
     pub(super) fn translate(
         &self,

@@ -18,6 +18,7 @@ macro_rules! layouts {
 }
 
 mod cuda;
+mod fabric;
 mod hip;
 mod verbs;
 

@@ -26,6 +26,7 @@ pub enum Trait {
     OneSided,
     Rocm,
     Card,
+    Fabric,
 }
 
 impl Case {
@@ -70,6 +71,7 @@ impl FromStr for Trait {
             "one-sided" => Self::OneSided,
             "rocm" => Self::Rocm,
             "card" => Self::Card,
+            "fabric" => Self::Fabric,
             _ => bail!("unknown trait {word}"),
         })
     }

@@ -4,6 +4,7 @@
 //! path carried the bytes. Cases that UCX promises also run on stock UCX, which keeps them honest.
 
 mod case;
+mod fabric;
 mod paths;
 mod privileges;
 mod program;
@@ -58,7 +59,11 @@ fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
     let check = move || Ok(privileges::check_dropped(&checked)?);
     let mut trials = vec![Trial::test("cases_run_as_an_ordinary_user", check)];
     for stack in [Stack::Host, Stack::SimulatedCuda, Stack::SimulatedRocm, Stack::Ucx] {
-        for path in if rdma::ports().is_some() { rdma::PATHS } else { PATHS } {
+        for path in if rdma::ports().is_some() {
+            rdma::PATHS.iter().collect()
+        } else {
+            fabric::paths(PATHS)
+        } {
             let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });
             trials.extend(runs.filter(Run::applies).map(|run| {
                 let program = Arc::clone(program);
@@ -99,6 +104,9 @@ impl Run {
     }
 
     fn check(&self, program: &Program) -> Result<Completion> {
+        if let Some(reason) = self.path.lacks_fabric(&self.case)? {
+            return Ok(Completion::ignored_with(reason));
+        }
         let reports = tempfile::tempdir()?;
         if let Verdict::Skip(reason) = program.run(self, reports.path())? {
             return Ok(Completion::ignored_with(reason));

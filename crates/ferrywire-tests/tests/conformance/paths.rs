@@ -34,6 +34,8 @@ pub enum Cases {
     Solitary,
     /// Those that move bulk data, for paths that differ from another only in how they do that.
     Bulk,
+    /// Those that depend on the path, and whose names begin with one of these.
+    Named(&'static [&'static str]),
 }
 
 const SHM: Path = Path {
@@ -52,7 +54,7 @@ const SHM: Path = Path {
 const SHM_WITHOUT_CMA: Path =
     Path { allowed: &["shm", "mapped", "gpu_ipc", "gpu_bounce"], host_bulk: "shm", ..SHM };
 
-const TCP: Path = Path {
+pub const TCP: Path = Path {
     name: "tcp",
     settings: &[("UCX_TLS", "tcp")],
     allowed: &["tcp"],
@@ -182,13 +184,16 @@ impl Cases {
             Cases::Most => !case.is(Trait::Once),
             Cases::Solitary => !case.is(Trait::Once) && !case.is(Trait::Pair),
             Cases::Bulk => case.is(Trait::Bulk),
+            Cases::Named(names) => {
+                !case.is(Trait::Once) && names.iter().any(|name| case.name.starts_with(name))
+            }
         }
     }
 }
 
 impl Path {
     pub fn runs(&self, case: &Case) -> bool {
-        self.cases.include(case)
+        self.cases.include(case) && self.has_fabric_for(case)
     }
 
     pub fn has_two_vendors(&self) -> bool {

@@ -84,7 +84,8 @@ impl Evidence {
             ensure!(path.allowed.contains(&&*traffic.path), "{} was used", traffic.path);
         }
         let has_scheme = path.settings.iter().any(|&(name, _)| name == "UCX_RNDV_SCHEME");
-        if case.is(Trait::Bulk) && !(has_scheme && case.is(Trait::OneSided)) {
+        let is_unproved = (has_scheme || path.serves_accesses()) && case.is(Trait::OneSided);
+        if case.is(Trait::Bulk) && !is_unproved {
             let (memory, wanted) = match stack {
                 Stack::SimulatedCuda | Stack::SimulatedRocm => ("device", path.device_bulk),
                 _ => ("host", path.host_bulk),

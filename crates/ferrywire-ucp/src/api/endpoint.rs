@@ -113,7 +113,7 @@ extern "C" fn ucp_ep_evaluate_perf(
         let (latency, bytes_per_second) = match worker.engine().endpoint_info(id)?.link {
             Path::Loopback => (0.1e-6, 10e9),
             Path::Tcp => (10e-6, 1e9),
-            Path::Verbs => (1.5e-6, 10e9),
+            Path::Verbs | Path::Fabric => (1.5e-6, 10e9),
             _ => (0.3e-6, 10e9),
         };
         let time = latency + size as f64 / bytes_per_second;

@@ -112,7 +112,7 @@ impl Initiator {
                 false
             }
             Exposure::Gpu { .. } if capabilities.is_near(true) => true,
-            _ if !location.kind.on_gpu() || capabilities.reach == Reach::Nic => false,
+            _ if !location.kind.on_gpu() || capabilities.has_card() => false,
             Exposure::Host { pinned: Some(_), .. } if capabilities.is_near(true) => true,
             // Puts that must be staged anyway stream through the link with no round trip.
             _ => call.kind == AccessKind::Get,

@@ -43,10 +43,7 @@ struct Attempt {
 }
 
 /// How a dial stands.
-#[cfg_attr(
-    feature = "simulation",
-    expect(clippy::large_enum_variant, reason = "it is only returned")
-)]
+#[expect(clippy::large_enum_variant, reason = "it is only returned")]
 pub(crate) enum Dialled {
     Pending,
     Answered(Greeter, Greeting),

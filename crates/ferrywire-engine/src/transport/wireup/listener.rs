@@ -63,7 +63,7 @@ impl Wireup {
         let id = links.peers.insert(Peer {
             private: true,
             listed_as: Some(channel),
-            ..Peer::new(0, links.network_path(true).unwrap_or(Path::Tcp))
+            ..Peer::new(0, links.network_path(links.address.identity.nic).unwrap_or(Path::Tcp))
         });
         let (own, label) = (links.address.identity, Source::Peer(id).label());
         let client = Identity { secret: channel_secret(own.secret, channel), ..own };

@@ -6,6 +6,7 @@
 
 mod acceptors;
 mod changes;
+mod fabric;
 mod listener;
 mod local;
 mod network;

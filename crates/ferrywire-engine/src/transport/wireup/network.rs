@@ -1,8 +1,9 @@
-//! Turns a new TCP connection into an RDMA link where both workers have a NIC and it works between them, and otherwise into a
-//! TCP link.
+//! Turns a new TCP connection into a libfabric or RDMA link where both workers have the card for it and it works between
+//! them, and otherwise into a TCP link.
 
 use std::time::Duration;
 
+use super::fabric;
 use super::routes::NO_PATH;
 use super::sockets::Source;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,18 +13,24 @@ use crate::os::clock;
 use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::neighbour::Ends;
+use crate::transport::peer::Ending;
 use crate::transport::tcp::{Greeter, TcpLink};
 use crate::transport::verbs::{Paired, Pairing, Site};
 use crate::verbs::LOCK_LIMIT;
+use crate::wire::Cards;
 
 impl Links {
     /// Makes the best link through a connection that both sides have accepted. The one that dialled `leads`.
-    pub(super) fn link_network(&mut self, id: PeerId, greeter: Greeter, nic: bool, leads: bool) {
+    pub(super) fn link_network(&mut self, id: PeerId, greeter: Greeter, nic: Cards, leads: bool) {
         if self.address.identity.processes != 0 {
             self[id].neighbour.get_or_insert_default().ends = Ends::of(&greeter.socket);
         }
         match self.network_path(nic) {
             Some(Path::Verbs) => {}
+            Some(Path::Fabric) => {
+                let begun = fabric::begin(self, id, greeter);
+                return self.doom_on(id, begun);
+            }
             Some(_) => return self.link_socket(id, greeter),
             None => return self.doom_on(id, Err(NO_PATH)),
         }
@@ -48,12 +55,36 @@ impl Links {
 
     /// A turn for the pairings that await their probes. `idle` says that the completion queues have just been found empty.
     pub(crate) fn advance_probes(&mut self, idle: bool) {
+        for index in (0..self.fabric.as_ref().map_or(0, |fabric| fabric.pairing.len())).rev() {
+            let id = self.fabric.as_ref().map(|fabric| fabric.pairing[index]);
+            self.advance_fabric(id.unwrap_or_default());
+        }
         for index in (0..self.nics.pairing.len()).rev() {
             let id = self.nics.pairing[index];
             if matches!(&self[id].link, Link::Pairing(pairing) if pairing.is_probing()) {
                 let advanced = self.advance_pairing(id, idle);
                 self.doom_on(id, advanced);
             }
+        }
+    }
+
+    /// Acts on the socket of a libfabric link, or on the passing of time while it pairs.
+    pub(super) fn advance_fabric(&mut self, id: PeerId) {
+        match fabric::advance(self, id) {
+            Ok(None) => {}
+            Ok(Some((greeter, cause))) if self.context.tcp_carries => {
+                self[id].ledger.fall_back(Path::Fabric, cause);
+                self.link_socket(id, greeter);
+            }
+            Ok(Some((_, cause))) => {
+                let error = "libfabric does not work with the peer, and the settings leave out TCP";
+                self.doom(id, Error::new(ErrorKind::Unreachable, error), cause.to_string());
+            }
+            Err(error) => self.doom_on(id, Err(error)),
+        }
+        // It was given up while it paired.
+        if self[id].ending == Ending::Draining && self[id].link.can_write() {
+            self[id].shut_down();
         }
     }
 

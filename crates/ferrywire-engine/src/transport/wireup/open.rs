@@ -70,6 +70,7 @@ impl Wireup {
                 Some(Link::Tcp(_)) if links[id].hot => links.woken.push(id),
                 Some(Link::Tcp(_)) => links.heat(id),
                 Some(Link::Verbs(link)) => links.doom_on(id, link.check_socket()),
+                Some(Link::Fabric(_)) => links.advance_fabric(id),
                 Some(Link::Pairing(_)) => {
                     let advanced = links.advance_pairing(id, false);
                     links.doom_on(id, advanced);
@@ -110,6 +111,7 @@ impl Wireup {
     #[inline]
     pub(crate) fn is_linking(&self, links: &Links) -> bool {
         self.dialling.len() | self.pending.len() | links.nics.pairing.len() != 0
+            || links.fabric.as_ref().is_some_and(|fabric| !fabric.pairing.is_empty())
     }
 
     #[cfg(feature = "simulation")]

@@ -8,7 +8,7 @@ use crate::kinds::Path;
 use crate::policy::Capabilities;
 use crate::transport::link::capabilities;
 use crate::transport::links::Links;
-use crate::wire::{Address, Introduction};
+use crate::wire::{Address, Cards, Introduction};
 
 pub(super) const NO_PATH: Error = Error::new(
     ErrorKind::Unreachable,
@@ -66,9 +66,12 @@ impl Links {
         own == theirs || own == 0 || theirs == 0
     }
 
-    /// The link that a peer on the network is expected to get, given whether it has a NIC.
-    pub(super) fn network_path(&self, has_nic: bool) -> Option<Path> {
-        if has_nic && self.address.identity.nic {
+    /// The link that a peer on the network is expected to get, given its cards.
+    pub(super) fn network_path(&self, theirs: Cards) -> Option<Path> {
+        let own = self.address.identity.nic;
+        if theirs.fabric && own.fabric {
+            Some(Path::Fabric)
+        } else if theirs.verbs && own.verbs {
             Some(Path::Verbs)
         } else {
             self.context.tcp_carries.then_some(Path::Tcp)
@@ -109,9 +112,15 @@ impl Links {
         };
         let all = [
             (Path::Shm, cause(Path::Shm), against_shm),
+            (
+                Path::Fabric,
+                cause(Path::Fabric),
+                "the peer has no libfabric provider that it may use",
+            ),
             (Path::Verbs, cause(Path::Verbs).or(cause(Path::VerbsRdma)), against_verbs),
         ];
         (all.into_iter().take_while(|(path, ..)| ![*path, Path::Loopback].contains(&peer.path())))
+            .filter(|&(path, ..)| path != Path::Fabric || self.context.fabric.is_some())
             .map(|(path, cause, or)| {
                 (capabilities(path), cause.map_or(or.into(), |at| at.to_string()))
             })

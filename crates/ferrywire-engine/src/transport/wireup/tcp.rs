@@ -13,7 +13,7 @@ use crate::transport::links::Links;
 use crate::transport::peer::Peer;
 use crate::transport::tcp::{Dial, Dialled};
 use crate::wire::greeting::{Greeting, Purpose, prove, same};
-use crate::wire::{Address, Secret};
+use crate::wire::{Address, Cards, Secret};
 
 /// A dial says one hello at each address, and may try again. More copies of it than that are replays.
 const MAX_COPIES: usize = 2 * Address::MAX_SOCKETS;
@@ -90,7 +90,8 @@ impl Wireup {
             Dialled::Pending => return self.dialling.push(id),
             Dialled::Answered(greeter, Greeting::Answer { nonce, .. }) => {
                 let proof = prove(secret.unwrap_or_default(), Purpose::Confirm, own, nonce);
-                let theirs = peer.address.as_ref().is_some_and(|address| address.identity.nic);
+                let theirs =
+                    peer.address.as_ref().map(|address| address.identity.nic).unwrap_or_default();
                 match greeter.write(&Greeting::Confirm { proof, nic: links.address.identity.nic }) {
                     Ok(_) if private => {
                         dial.go_on_to_knock(greeter);
@@ -229,7 +230,7 @@ impl Wireup {
         Ok(())
     }
 
-    fn on_confirm(&mut self, links: &mut Links, id: PendingId, from: u64, nic: bool) {
+    fn on_confirm(&mut self, links: &mut Links, id: PendingId, from: u64, nic: Cards) {
         let Some(PendingConnection::Tcp { greeter, .. }) = self.pending.remove(id) else { return };
         let peer = links.peer_named(from, Path::Tcp);
         if !links[peer].link.is_connected() {
