@@ -5,6 +5,7 @@ Make a `Worker` in each process, swap their addresses by any means, and `connect
 
 from ._install import install
 from ._native import (
+    Channel,
     Explanation,
     Listener,
     Peer,
@@ -16,9 +17,11 @@ from ._native import (
     Truncated,
     Worker,
     __version__,
+    start,
 )
 
 __all__ = [
+    "Channel",
     "Explanation",
     "Listener",
     "Peer",
@@ -31,4 +34,5 @@ __all__ = [
     "Worker",
     "__version__",
     "install",
+    "start",
 ]

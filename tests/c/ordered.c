@@ -1,25 +1,5 @@
-/* Sends and receives in the order of a GPU stream. Asynchronous copies stand for the application's kernels. */
-#include "harness/extensions.h"
-
-enum { NON_BLOCKING = 1, NOT_READY = 600 };
-
-static ferrywire_stream_t new_stream(void) {
-    ferrywire_stream_t stream = {NULL, rocm ? FERRYWIRE_STREAM_HIP : 0};
-    CU(cuStreamCreate, &stream.handle, NON_BLOCKING);
-    return stream;
-}
-
-static ferrywire_stream_t overlapping(ferrywire_stream_t stream) {
-    stream.flags |= FERRYWIRE_STREAM_OVERLAP;
-    return stream;
-}
-
-static void copy_on(ferrywire_stream_t stream, buffer_t destination, buffer_t source) {
-    enum { ANY_DIRECTION = 4 };
-    if (!source.size) return;
-    if (rocm) CU(hipMemcpyAsync, destination.data, source.data, source.size, ANY_DIRECTION, stream.handle);
-    else CU(cuMemcpyAsync, destination.data, source.data, source.size, stream.handle);
-}
+/* Sends and receives in the order of a GPU stream. */
+#include "harness/streams.h"
 
 static ucs_status_ptr_t send_on(ferrywire_stream_t stream, buffer_t out, ucp_tag_t tag) {
     return EXTENSION(ferrywire_tag_send_on, stream, ep, out.data, out.size, tag, &plain);
@@ -27,12 +7,6 @@ static ucs_status_ptr_t send_on(ferrywire_stream_t stream, buffer_t out, ucp_tag
 
 static ucs_status_ptr_t receive_on(ferrywire_stream_t stream, buffer_t in, ucp_tag_t tag) {
     return EXTENSION(ferrywire_tag_recv_on, stream, ep, in.data, in.size, tag, ALL_BITS, &plain);
-}
-
-static void end_stream(ferrywire_stream_t stream) {
-    last_step = HERE;
-    CU(cuStreamSynchronize, stream.handle);
-    CU(cuStreamDestroy_v2, stream.handle);
 }
 
 /* Several rounds through the same two buffers are queued before the first has begun. */
@@ -60,6 +34,24 @@ static void run_loop(ferrywire_stream_t stream, size_t size) {
 CASE(ordered_loop, GPU | KINDS | BULK) {
     ferrywire_stream_t stream = new_stream();
     EACH_SIZE(size) run_loop(stream, size);
+    end_stream(stream);
+}
+
+/* Only a real driver's queue fills up. */
+CASE(ordered_needs_no_progress, GPU | ONCE) {
+    static ucs_status_ptr_t requests[3000];
+    ferrywire_stream_t stream = new_stream();
+    for (size_t size = 288; size < 4 * MIB; size *= 3701) {
+        buffer_t out = filled(DEVICE, size, mine(0)), in = blank(DEVICE, size);
+        size_t count = gpu_is_simulated() || size > MIB ? 6 : COUNT(requests);
+        if (rank) usleep(20000);
+        for (size_t i = 0; i < count; i += 2)
+            requests[i] = send_on(overlapping(stream), out, 1), requests[i + 1] = receive_on(stream, in, 1);
+        SYNCHRONIZE(stream);
+        EXPECT(in, theirs(0));
+        for (size_t i = 0; i < count; i++) DONE(requests[i]);
+        DROP(out), DROP(in);
+    }
     end_stream(stream);
 }
 

@@ -1,9 +1,16 @@
 """Arrays on a GPU: the driver's own, which the simulated one has too, and two libraries'."""
 
 import ctypes
+import importlib.util
+import unittest
 from functools import cache
 
 import numpy as np
+
+
+def needs(module):
+    is_there = importlib.util.find_spec(module)
+    return unittest.skipUnless(is_there, f"needs {module} and a real GPU")
 
 
 @cache
@@ -26,7 +33,8 @@ def made_by(name, *arguments):
 
 
 class Raw:
-    """Each kind makes a copy of host bytes, and has `fill_late`, which queues a fill behind work."""
+    """Each kind makes a copy of host bytes, and has `fill_late`, which queues a fill behind work,
+    and `capture`, which returns what replays the work that its argument puts in a stream."""
 
     def __init__(self, host):
         self.size, self.address = host.size, made_by("cuMemAlloc_v2", host.size)
@@ -41,6 +49,13 @@ class Raw:
 
     def fill_late(self, value):
         call("cuMemsetD8Async", self.address, value, self.size, self.stream)
+
+    def capture(self, queue):
+        call("cuStreamBeginCapture_v2", self.stream, 0)
+        queue(self.stream)
+        call("cuStreamEndCapture", self.stream, ctypes.byref(graph := ctypes.c_size_t()))
+        executable = made_by("cuGraphInstantiateWithFlags", graph, 0)
+        return lambda: call("cuGraphLaunch", executable, self.stream)
 
     def host(self):
         host = np.zeros(self.size, np.uint8)
@@ -62,6 +77,11 @@ class Torch:
         self.torch.cuda._sleep(20_000_000)
         self.array.view(self.torch.uint8).fill_(value)
 
+    def capture(self, queue):
+        with self.torch.cuda.graph(graph := self.torch.cuda.CUDAGraph()):
+            queue(self.torch.cuda.current_stream())
+        return graph.replay
+
     def host(self):
         self.stream.synchronize()
         return self.array.view(self.torch.uint8).cpu().numpy()
@@ -79,6 +99,12 @@ class Cupy:
         for _ in range(50):
             self.work += 1
         self.array.fill(value)
+
+    def capture(self, queue):
+        self.stream.begin_capture()
+        queue(self.stream)
+        graph = self.stream.end_capture()
+        return lambda: graph.launch(self.stream)
 
     def host(self):
         self.stream.synchronize()

@@ -1,10 +1,8 @@
 """Arrays on a GPU, be it real or simulated."""
 
-import importlib.util
-import unittest
-
 import gpu_arrays
 import numpy as np
+from gpu_arrays import needs
 from pair import Case, paths, pattern, receive, send
 from test_blocks import BLOCK, BLOCKS, SHUFFLED, cache
 
@@ -26,11 +24,6 @@ def register(side, kind):
 def layers_when_told(side, tag):
     side.worker.recv(b"", tag).wait()
     return [layer.host() for layer in side.layers]
-
-
-def needs(module):
-    is_there = importlib.util.find_spec(module)
-    return unittest.skipUnless(is_there, f"needs {module} and a real GPU")
 
 
 class Raw(Case):

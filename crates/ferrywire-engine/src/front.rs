@@ -60,6 +60,13 @@ impl Worker {
         count
     }
 
+    /// Puts the turn of the stream-ordered call that has just been made in its stream, with the engine unlocked.
+    pub fn queue_turn(&self) {
+        let Some((id, unqueued)) = ({ self.lock().proto.ordered.unqueued.take() }) else { return };
+        let result = unqueued.queue();
+        self.lock().on_queued(id, unqueued.turn, result);
+    }
+
     /// Cancels a request. A receive that has not matched completes here. A send is taken back if it has not matched, and
     /// says so when it completes.
     pub fn cancel(&self, op: OpId, token: Token, mut to: impl Callbacks) {

@@ -20,6 +20,7 @@ new_key_type! {
     pub(crate) struct ListId;
     pub(crate) struct TableId;
     pub(crate) struct OrderedId;
+    pub(crate) struct ChannelId;
 }
 
 /// The front end's name for an operation. It comes back in exactly one event if, and only if, the call answered that the

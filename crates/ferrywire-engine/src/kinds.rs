@@ -2,6 +2,9 @@
 //!
 //! Peers number each enum's variants in the order of their declaration.
 
+use std::ffi::{CStr, CString};
+use std::sync::LazyLock;
+
 use strum::{IntoStaticStr, VariantArray};
 
 /// Where a buffer's memory comes from.
@@ -97,6 +100,18 @@ impl Path {
     /// The name used in reports.
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// The same for C.
+    #[doc(hidden)]
+    pub fn c_name(self) -> &'static CStr {
+        static NAMES: LazyLock<Vec<CString>> = LazyLock::new(|| {
+            Path::VARIANTS
+                .iter()
+                .map(|path| CString::new(path.name()).unwrap_or_default())
+                .collect()
+        });
+        &NAMES[self as usize]
     }
 }
 

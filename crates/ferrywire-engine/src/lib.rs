@@ -61,4 +61,4 @@ pub use service::{EngineGuard, Worker, inspect, inspectable};
 pub use transport::ConnectionRequest;
 pub use wire::Address;
 pub use wire::MAX_AM_HEADER;
-pub use worker::{EndpointInfo, Engine, Explanation, Obstacle, Tiny};
+pub use worker::{Channel, ChannelOptions, EndpointInfo, Engine, Explanation, Obstacle, Tiny};

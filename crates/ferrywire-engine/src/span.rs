@@ -232,6 +232,18 @@ impl Span {
         }
     }
 
+    /// The value of this aligned host word of 4 or 8 bytes, which a device may be writing.
+    pub(crate) fn load(self) -> u64 {
+        assert!(matches!(self.len, 4 | 8) && self.address.is_multiple_of(self.len));
+        // SAFETY: valid by the module's rule, and aligned.
+        unsafe {
+            match self.len {
+                4 => AtomicU32::from_ptr(self.address as *mut u32).load(SeqCst).into(),
+                _ => AtomicU64::from_ptr(self.address as *mut u64).load(SeqCst),
+            }
+        }
+    }
+
     /// Atomically replaces this aligned host word of 4 or 8 bytes, and returns its old value.
     pub(crate) fn update(self, new: impl Fn(u64) -> u64) -> u64 {
         assert!(matches!(self.len, 4 | 8) && self.address.is_multiple_of(self.len));

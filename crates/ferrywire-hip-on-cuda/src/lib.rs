@@ -117,6 +117,9 @@ forward! { cuda;
     fn hipStreamWaitValue64(stream: CUstream, word: u64, value: u64, flags: c_uint, _mask: u64) {
         (cuda.cuStreamWaitValue64)(stream, word, value, flags)
     }
+    fn hipStreamWriteValue32(stream: CUstream, word: u64, value: u32, flags: c_uint) {
+        (cuda.cuStreamWriteValue32)(stream, word, value, flags)
+    }
     fn hipStreamDestroy(stream: CUstream) { (cuda.cuStreamDestroy)(stream) }
     fn hipStreamQuery(stream: CUstream) { (cuda.cuStreamQuery)(stream) }
     fn hipStreamSynchronize(stream: CUstream) { (cuda.cuStreamSynchronize)(stream) }

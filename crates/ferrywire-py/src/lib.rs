@@ -4,6 +4,7 @@
 //! for a lock whose holder needs the GIL.
 
 mod array;
+mod channel;
 mod errors;
 mod event_loop;
 mod ids;
@@ -21,6 +22,7 @@ mod worker;
 mod _native {
     #[pymodule_export]
     use crate::{
+        channel::{Channel, start},
         errors::Truncated,
         listener::Listener,
         peer::Peer,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 
 use crate::array::{self, Ordering};
+use crate::channel::Channel;
 use crate::errors::raised;
 use crate::link::{Link, Receive, Wanted};
 use crate::remote::RemoteRegion;
@@ -55,6 +56,28 @@ impl Peer {
                 Ok(Receive::start(&link.worker, Some(link.clone()), array.lend_mut()?, wanted))
             }
         }
+    }
+
+    /// Opens the sending end of a channel. A start that has waited for `timeout` seconds fails.
+    #[pyo3(signature = (array, tag = 0, *, timeout = None))]
+    fn send_channel(
+        &self,
+        array: &Bound<PyAny>,
+        tag: u64,
+        timeout: Option<f64>,
+    ) -> PyResult<Channel> {
+        Channel::open(&self.0, true, array, tag, timeout)
+    }
+
+    /// The same for the receiving end, whose array is at least as long.
+    #[pyo3(signature = (array, tag = 0, *, timeout = None))]
+    fn recv_channel(
+        &self,
+        array: &Bound<PyAny>,
+        tag: u64,
+        timeout: Option<f64>,
+    ) -> PyResult<Channel> {
+        Channel::open(&self.0, false, array, tag, timeout)
     }
 
     /// The peer's memory that a `Region.key` names.

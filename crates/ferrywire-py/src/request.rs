@@ -161,7 +161,7 @@ impl Request {
             }
         };
         Err(match failure.error.kind() {
-            ErrorKind::Truncated => truncated(py, failure.tag, failure.len)?,
+            ErrorKind::Truncated if failure.len != 0 => truncated(py, failure.tag, failure.len)?,
             _ => raised(failure.error),
         })
     }

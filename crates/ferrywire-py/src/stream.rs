@@ -25,9 +25,17 @@ pub fn ordered(
 ) -> PyResult<(Array, Option<GpuStream>)> {
     let Some(stream) = stream else { return Ok((finished(worker, object)?, None)) };
     let array = array::borrow(object, Ordering::Callers)?;
-    let vendor = array.pending.map_or_else(vendor_of_this_machine, |at| Ok(at.vendor))?;
-    let stream = wrap(Pending { vendor, stream: handle_of(stream)? });
+    let stream = named(vendor_for(&array)?, stream)?;
     Ok((array, Some(if overlap { stream.overlapping() } else { stream })))
+}
+
+/// Whose streams an operation on `array` takes its turn in.
+pub fn vendor_for(array: &Array) -> PyResult<Vendor> {
+    array.pending.map_or_else(vendor_of_this_machine, |at| Ok(at.vendor))
+}
+
+pub fn named(vendor: Vendor, stream: &Bound<PyAny>) -> PyResult<GpuStream> {
+    Ok(wrap(Pending { vendor, stream: handle_of(stream)? }))
 }
 
 /// Borrows an array, and waits for the work that its library has queued. The worker progresses meanwhile, since that work

@@ -25,7 +25,26 @@ macro_rules! entry_points {
     )*};
 }
 
-pub(crate) use entry_points;
+/// The same for the calls that synchronise. They unlock the driver for as long as a stream is held.
+macro_rules! waiting_entry_points {
+    ($(fn $name:ident($gpu:pat_param $(, $arg:ident: $ty:ty)*) $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($arg: $ty),*) -> std::ffi::c_uint {
+            $crate::entry::patiently(|| serve(stringify!($name), |$gpu| $body))
+        }
+    )*};
+}
+
+pub(crate) use {entry_points, waiting_entry_points};
+
+pub fn patiently(wait: impl Fn() -> CUresult) -> CUresult {
+    loop {
+        match wait() {
+            CUDA_ERROR_NOT_READY => std::thread::sleep(std::time::Duration::from_micros(20)),
+            code => return code,
+        }
+    }
+}
 
 pub struct Driver {
     pub calls: Calls,

@@ -1,5 +1,6 @@
 //! Driver function tables, opened at run time. This crate holds declarations and no policy.
 
+pub mod channel_kernel;
 pub mod copy_kernel;
 pub mod cuda;
 pub mod fabric;

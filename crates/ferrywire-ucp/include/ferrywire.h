@@ -29,8 +29,8 @@ typedef struct ferrywire_stream {
 /* As ucp_tag_send_nbx, but the send starts when the work that is now in the stream has ended, and later work waits until
  * the buffer is free. It answers a request or an error, never NULL. The datatype is contiguous or IOV.
  *
- * Some thread must call ucp_worker_progress until the request completes. If that is this thread, it must not wait for
- * the GPU meanwhile. A failure lets the stream go on, and shows only in the request's status. */
+ * It needs no progress, so this thread may wait for the stream. A failure lets the stream go on, and shows only in the
+ * request's status, which ucp_worker_progress sets as for any request. */
 ucs_status_ptr_t ferrywire_tag_send_on(ferrywire_stream_t stream, ucp_ep_h ep, const void *buffer, size_t count,
                                        ucp_tag_t tag, const ucp_request_param_t *param);
 
@@ -38,6 +38,41 @@ ucs_status_ptr_t ferrywire_tag_send_on(ferrywire_stream_t stream, ucp_ep_h ep, c
  * which message matches. If `ep` fails or is closed before one has, the receive fails too. */
 ucs_status_ptr_t ferrywire_tag_recv_on(ferrywire_stream_t stream, ucp_ep_h ep, void *buffer, size_t count, ucp_tag_t tag,
                                        ucp_tag_t tag_mask, const ucp_request_param_t *param);
+
+/* One end of a channel: a send buffer and a receive buffer that are matched once, and then started any number of times
+ * in a GPU stream or graph. docs/channels.md has the rules. */
+typedef struct ferrywire_channel *ferrywire_channel_h;
+
+enum { FERRYWIRE_CHANNEL_SEND = 1, FERRYWIRE_CHANNEL_RECV = 2 };
+
+typedef struct ferrywire_channel_params {
+    unsigned direction; /* FERRYWIRE_CHANNEL_SEND or FERRYWIRE_CHANNEL_RECV */
+    ucp_tag_t tag;      /* channels match only channels, in the order in which they are opened */
+    void *buffer;       /* memory of any kind, which stays allocated until the channel has been closed */
+    size_t length;
+    double timeout;     /* the seconds that one start may wait for the peer, or 0 for no limit */
+} ferrywire_channel_params_t;
+
+/* Opens one end. It answers a request, which completes when the peer has opened the other and which can be cancelled or
+ * given a timeout, or else an error. With a request, `channel` is set at once and must be closed whatever follows. */
+ucs_status_ptr_t ferrywire_channel_open(ucp_ep_h ep, const ferrywire_channel_params_t *params, ferrywire_channel_h *channel,
+                                        const ucp_request_param_t *param);
+
+/* Queues one message on each of the channels: first the sends, then the receives. Later work in the stream may overwrite
+ * the send buffers, and sees the data in the receive buffers. The call can be captured in a graph, needs no progress, and
+ * may be made from any thread. Of the stream's flags only FERRYWIRE_STREAM_HIP is allowed. */
+ucs_status_t ferrywire_channel_start(ferrywire_stream_t stream, const ferrywire_channel_h *channels, size_t count);
+
+/* UCS_INPROGRESS until the channel is matched, and then UCS_OK until a start has failed. A failure lets the stream go on,
+ * so ask after waiting for the stream and before trusting its results. Any thread may ask. */
+ucs_status_t ferrywire_channel_status(ferrywire_channel_h channel);
+
+/* The name of the path that carries it, or NULL until it is matched. With "gpu_ipc" the host has no part. */
+const char *ferrywire_channel_path(ferrywire_channel_h channel);
+
+/* Fails the starts that wait, here and at the peer, and frees the handle. What has been sent still arrives. It answers as
+ * ucp_ep_close_nbx does, and completes when the starts that were made outside a graph have left their streams. */
+ucs_status_ptr_t ferrywire_channel_close(ferrywire_channel_h channel, const ucp_request_param_t *param);
 
 /* Local memory of any kind, and the key to the peer's memory that it trades blocks with. */
 typedef struct ferrywire_layer {

@@ -14,8 +14,7 @@ use crate::runtime::Mode;
 /// A CUDA or HIP stream of the application's.
 ///
 /// An operation on it starts when the work before it has ended, and later work waits for it, so
-/// the host need not synchronise. It still needs progress: a thread that waits for the GPU while
-/// an operation is pending blocks for ever, unless another thread progresses the worker.
+/// the host need not synchronise. It needs no progress, so any thread may wait for the stream.
 ///
 /// A failure lets the stream go on, and shows only in the request's outcome.
 ///
@@ -35,7 +34,7 @@ use crate::runtime::Mode;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct GpuStream(engine::GpuStream);
+pub struct GpuStream(pub(crate) engine::GpuStream);
 
 impl GpuStream {
     /// Wraps a `cudaStream_t`, `CUstream` or `hipStream_t`. Null is the default stream.
@@ -89,7 +88,7 @@ impl<M: Mode> Endpoint<M> {
     /// [`send`](Self::send), in the order of a [`GpuStream`].
     pub fn send_on<B: SendBuffer>(&self, stream: GpuStream, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            state.engine().send_tag_on(stream.0, self.id, tag, lent, token)
+            state.in_stream(|engine| engine.send_tag_on(stream.0, self.id, tag, lent, token))
         })
     }
 
@@ -105,7 +104,9 @@ impl<M: Mode> Endpoint<M> {
         buffer: B,
     ) -> Request<B, M> {
         Request::receiving(&self.driver, buffer, |state, lent, token| {
-            state.engine().receive_tag_on(stream.0, self.id, (tag, mask), lent, token)
+            state.in_stream(|engine| {
+                engine.receive_tag_on(stream.0, self.id, (tag, mask), lent, token)
+            })
         })
     }
 }

@@ -44,6 +44,7 @@ macro_rules! example_setup {
 mod active;
 mod address;
 mod blocks;
+mod channel;
 mod config;
 mod context;
 mod endpoint;
@@ -62,6 +63,7 @@ mod worker;
 pub use active::{ActiveMessage, ActiveOptions, Inbox};
 pub use address::Address;
 pub use blocks::Blocks;
+pub use channel::{Channel, ChannelEnd};
 pub use config::{Config, install_logger};
 pub use context::{Context, Gpu, Resource, gpus};
 pub use endpoint::{Endpoint, Traffic};

@@ -10,8 +10,8 @@ use crate::kinds::{Atomic, AtomicOp, Path, Vendor};
 use crate::os::mapping::FileName;
 use crate::wire::verbs::{Notice, PerRail};
 use crate::wire::{
-    Claim, DeviceId, Envelope, Export, ExportHandle, Exposure, Frame, GpuExposure, Introduction,
-    Method, Target, fabric,
+    ChannelStep, Claim, DeviceId, Envelope, Export, ExportHandle, Exposure, Frame, GpuExposure,
+    Introduction, Method, Target, fabric,
 };
 
 pub(super) struct Forger<'a, 'b> {
@@ -24,7 +24,7 @@ impl Forger<'_, '_> {
     pub(super) fn frame(&mut self) -> Frame {
         let (send, receive, len) = (self.word(), self.word(), self.len());
         let (number, flag) = (self.word() as u32, self.flag());
-        match self.input.below(29) {
+        match self.input.below(30) {
             0..3 => Frame::Message { envelope: self.envelope(), len, send: send * u64::from(flag) },
             3..5 => Frame::Offer { envelope: self.envelope(), len, send, source: self.exposure() },
             5 => Frame::Accept { send, receive, len, method: self.method() },
@@ -62,8 +62,23 @@ impl Forger<'_, '_> {
             25 => Frame::Piece { receive },
             26 => Frame::Fetched { receive, old: send },
             27 => Frame::Fabric { notice: fabric::Notice::AskKey { target: self.target() } },
+            28 => Frame::Channel { from: send, to: receive, step: self.channel_step() },
             _ => Frame::Rdma { notice: Notice::AskKeys { target: self.target() } },
         }
+    }
+
+    fn channel_step(&mut self) -> ChannelStep {
+        let (mailbox, word, len) = (self.exposure().gpu().copied(), self.word(), self.len());
+        let is_direct = self.flag();
+        self.input.pick(&[
+            ChannelStep::Offer { tag: word % 3, len, mailbox },
+            ChannelStep::Accept { mailbox },
+            ChannelStep::Confirm { is_direct },
+            ChannelStep::Room { receive: word },
+            ChannelStep::Sent,
+            ChannelStep::TooLong,
+            ChannelStep::Closed,
+        ])
     }
 
     fn envelope(&mut self) -> Envelope {

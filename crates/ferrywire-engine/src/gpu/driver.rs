@@ -1,7 +1,9 @@
 //! What the engine needs from a vendor's driver. Nothing above this file knows the vendor.
 
 use std::os::fd::OwnedFd;
+use std::sync::Weak;
 
+use ferrywire_sys::channel_kernel::Start;
 use ferrywire_sys::copy_kernel::Launch;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -130,6 +132,9 @@ pub(super) const NO_SETTING: Error =
 
 const NO_SHORTCUT: Error =
     Error::new(ErrorKind::Unsupported, "the GPU driver makes only plain copies");
+
+const NO_CAPTURE: Error =
+    Error::new(ErrorKind::Unsupported, "HIP cannot capture a channel's start in a graph");
 
 pub(crate) const NO_PEER_ACCESS: Error = Error::new(
     ErrorKind::Unreachable,
@@ -263,6 +268,16 @@ pub(crate) trait Driver: Send + Sync {
 
     fn is_capturing(&self, stream: Handle) -> Result<bool>;
 
+    /// The number of the capture that `stream` is in, and its graph.
+    fn capture(&self, _stream: Handle) -> Result<(u64, Handle)> {
+        Err(NO_CAPTURE)
+    }
+
+    /// The answer lasts as long as the graph, what is made from it, and their launches.
+    fn watch_graph(&self, _graph: Handle) -> Result<Weak<()>> {
+        Err(NO_CAPTURE)
+    }
+
     /// Eight bytes that the CPU can write and a stream can wait for. They last as long as the context.
     fn allocate_word(&self) -> Result<Span>;
 
@@ -287,10 +302,8 @@ pub(crate) trait Driver: Send + Sync {
         self.copy(piece, stream)
     }
 
-    /// Sets an aligned device word of 4 or 8 bytes, with no kernel.
-    fn write_word(&self, _word: Span, _value: u64, _stream: Handle) -> Result<()> {
-        Err(NO_SHORTCUT)
-    }
+    /// Sets an aligned word of 4 bytes, or with shortcuts of 8, once the work before it is visible.
+    fn write_word(&self, word: Span, value: u64, stream: Handle) -> Result<()>;
 
     /// Uploads two rows of equal length, which lie a pitch apart on the host and side by side on the device.
     fn upload_two_rows(&self, _row: Piece, _pitch: usize, _stream: Handle) -> Result<()> {
@@ -302,8 +315,18 @@ pub(crate) trait Driver: Send + Sync {
         Err(NO_SHORTCUT)
     }
 
-    /// *Waits.* Returns the copy kernel, which lasts as long as the context.
-    fn load_kernel(&self) -> Result<Handle> {
+    /// *Waits.* Returns the copy kernel and the one that starts channels, which last as long as the context.
+    fn load_kernels(&self) -> Result<[Handle; 2]> {
+        Err(NO_SHORTCUT)
+    }
+
+    fn start_channels(
+        &self,
+        _kernel: Handle,
+        _: &Start,
+        _blocks: usize,
+        _stream: Handle,
+    ) -> Result<()> {
         Err(NO_SHORTCUT)
     }
 

@@ -7,7 +7,7 @@ use crate::error::Result;
 
 /// A place in a stream.
 pub struct GpuEvent {
-    context: GpuContext,
+    pub(super) context: GpuContext,
     handle: Handle,
 }
 
@@ -23,8 +23,13 @@ impl GpuEvent {
         if driver.is_capturing(stream.handle) != Ok(false) || driver.is_idle(stream.handle)? {
             return Ok(None);
         }
-        let event = Self { context, handle: driver.create_event()? };
-        driver.record(event.handle, stream.handle).and(Ok(Some(event)))
+        Self::at_end_of(&context, stream.handle).map(Some)
+    }
+
+    /// `context` is current.
+    pub(super) fn at_end_of(context: &GpuContext, stream: Handle) -> Result<Self> {
+        let event = Self { context: *context, handle: context.driver.create_event()? };
+        context.driver.record(event.handle, stream).and(Ok(event))
     }
 
     /// Whether the stream has got there.

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::context::{GpuContext, Hold};
 use super::driver::Handle;
@@ -15,6 +15,7 @@ use super::stream::GpuStream;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::OrderedId;
 use crate::os::lock;
+use crate::policy::tuning::LIVELY;
 use crate::span::Span;
 
 const CAPTURING: Error =
@@ -23,8 +24,6 @@ const CROWDED: Error = Error::new(
     ErrorKind::Exhausted,
     "one more waiting stream would leave no hardware queue for the copies: raise CUDA_DEVICE_MAX_CONNECTIONS",
 );
-/// How long a stream's next turn is expected at any moment. After that, a long kernel is probably ahead of it.
-const EXPECTED_FOR: Duration = Duration::from_millis(2);
 
 /// Words are never freed, since that would wait for the GPU. One that is reused goes on counting, so that a stream
 /// which has yet to look at it still passes.
@@ -41,6 +40,27 @@ pub(crate) struct Turn {
 #[derive(Default)]
 pub(crate) struct Gates(Vec<Gate>);
 
+/// A turn that is still to be put in its stream. That waits while the driver's queue is full, perhaps for an earlier turn, so
+/// it is done with the worker unlocked.
+pub(crate) struct Unqueued {
+    context: GpuContext,
+    stream: GpuStream,
+    event: Handle,
+    word: Span,
+    pub(crate) turn: Turn,
+}
+
+impl Unqueued {
+    pub(crate) fn queue(&self) -> Result<()> {
+        let (driver, stream) = (self.context.enter()?, self.stream.handle);
+        driver.record(self.event, stream)?;
+        match self.stream.overlaps {
+            true => Ok(()),
+            false => driver.wait_for_word(stream, self.word, self.turn.number + 1),
+        }
+    }
+}
+
 struct Gate {
     context: GpuContext,
     /// While there are turns: the stream, and its thread if that is part of its name.
@@ -50,6 +70,8 @@ struct Gate {
     passed: u64,
     /// Each with its event, and with its operation until that has ended.
     turns: VecDeque<(Handle, Option<OrderedId>)>,
+    /// The number of the first that is not in the stream yet.
+    queued: u64,
     /// How many of them the stream is known to have reached.
     reached: usize,
     moved_at: Instant,
@@ -57,13 +79,13 @@ struct Gate {
 }
 
 impl Gates {
-    /// Adds a turn behind the work that is now in `stream`.
+    /// Adds a turn for `stream`, which counts once [`Self::on_queued`] has been called.
     pub(crate) fn book(
         &mut self,
         context: GpuContext,
         stream: GpuStream,
         label: OrderedId,
-    ) -> Result<Turn> {
+    ) -> Result<Unqueued> {
         let name = (stream.handle, stream.is_per_thread().then(|| thread::current().id()));
         let of = |wanted| {
             let serves = |gate: &Gate| gate.stream.as_ref().map(|&(name, _)| name) == wanted;
@@ -83,15 +105,14 @@ impl Gates {
             let _ = context.prepare();
         }
         let event = gate.spare_events.pop().map_or_else(|| driver.create_event(), Ok)?;
-        let booked = driver.record(event, stream.handle).and_then(|()| match stream.overlaps {
-            true => Ok(()),
-            false => driver.wait_for_word(stream.handle, gate.word, number + 1),
-        });
-        booked.inspect_err(|_| gate.spare_events.push(event))?;
         gate.stream.get_or_insert_with(|| (name, context.hold()));
         gate.turns.push_back((event, Some(label)));
-        gate.moved_at = Instant::now();
-        Ok(Turn { gate: index, number })
+        Ok(Unqueued { context, stream, event, word: gate.word, turn: Turn { gate: index, number } })
+    }
+
+    pub(crate) fn on_queued(&mut self, turn: Turn) {
+        let gate = &mut self.0[turn.gate];
+        (gate.queued, gate.moved_at) = (turn.number + 1, Instant::now());
     }
 
     /// Makes a gate, in the place of one whose context is gone if there is any.
@@ -133,7 +154,12 @@ impl Gates {
 
     /// Whether that may happen at any moment.
     pub(crate) fn is_expecting(&self) -> bool {
-        self.0.iter().any(|gate| gate.is_waiting() && gate.moved_at.elapsed() < EXPECTED_FOR)
+        self.0.iter().any(|gate| gate.is_waiting() && gate.moved_at.elapsed() < LIVELY)
+    }
+
+    /// Whether the same holds of that, or of the end of an operation that a stream waits for.
+    pub(crate) fn is_lively(&self) -> bool {
+        self.0.iter().any(|gate| !gate.turns.is_empty() && gate.moved_at.elapsed() < LIVELY)
     }
 }
 
@@ -152,6 +178,7 @@ impl Gate {
             word,
             passed,
             turns: VecDeque::new(),
+            queued: passed,
             reached: 0,
             moved_at: Instant::now(),
             spare_events: Vec::new(),
@@ -164,13 +191,14 @@ impl Gate {
 
     fn next_reached(&mut self) -> Option<(OrderedId, Result<()>)> {
         loop {
-            let &(event, label) = self.turns.get(self.reached)?;
+            let is_queued = self.passed + (self.reached as u64) < self.queued;
+            let &(event, label) = self.turns.get(self.reached).filter(|_| is_queued)?;
             let ask = || self.context.enter().and_then(|driver| driver.has_happened(event));
             let answer = label.map(|label| (label, ask()));
             if matches!(answer, Some((_, Ok(false)))) {
                 return None;
             }
-            self.reached += 1;
+            (self.reached, self.moved_at) = (self.reached + 1, Instant::now());
             if let Some((label, answer)) = answer {
                 return Some((label, answer.map(drop)));
             }

@@ -30,6 +30,8 @@ const ROUND: usize = 4 * 16 * THREADS;
 /// Loaded in one context, and lasts as long as that.
 pub(super) struct Kernel {
     function: Handle,
+    /// The module's other kernel.
+    pub(super) start_channels: Handle,
     states: Span,
     /// Our own pages, so that they can still be read when the context has gone.
     words: WordArray<{ SLOTS * LINE / 8 }>,
@@ -50,12 +52,12 @@ impl Kernel {
         const UNMAPPED: Error =
             Error::new(ErrorKind::Unsupported, "kernels cannot reach pinned memory");
         let words = WordArray::new(Mapping::private(SLOTS * LINE)?).ok_or(UNMAPPED)?;
-        let (function, states) = context.blocking(|driver, stream| {
-            let (function, len) = (driver.load_kernel()?, SLOTS * LINE);
+        let ([function, start_channels], states) = context.blocking(|driver, stream| {
+            let (functions, len) = (driver.load_kernels()?, SLOTS * LINE);
             // SAFETY: nothing frees it but the end of its context.
             let states =
                 unsafe { Span::new(driver.allocate(MemoryKind::Device, len, stream)?, len) };
-            driver.zero(states, stream).map(|()| (function, states))
+            driver.zero(states, stream).map(|()| (functions, states))
         })?;
         if !context.enter()?.pin(words.span())? {
             // The driver has them locked.
@@ -63,7 +65,7 @@ impl Kernel {
             return Err(UNMAPPED);
         }
         let free = Mutex::new((0..SLOTS).rev().map(|slot| (slot, 0)).collect());
-        Ok(Arc::new(Self { function, states, words, free }))
+        Ok(Arc::new(Self { function, start_channels, states, words, free }))
     }
 }
 

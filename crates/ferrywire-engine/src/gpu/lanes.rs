@@ -8,8 +8,8 @@ use super::issue::NOT_FILLED;
 use super::lane::Lane;
 use super::locate::span_at;
 use super::queue::OpenBatch;
-use super::release;
 use super::work::Route;
+use super::{release, starts};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{Direction, Vendor};
 use crate::os::clock::Millis;
@@ -175,6 +175,7 @@ impl<W> Lanes<W> {
     /// Lets go of unused mappings, and of lanes whose context is gone. `is_awaited` says that the application has operations
     /// in flight, for which its kernels may be waiting.
     pub(crate) fn tidy(&mut self, now: Millis, is_awaited: bool) {
+        starts::forget_graphs();
         self.lanes.retain(|lane| lane.is_busy() || lane.context().is_alive());
         self.lanes.iter_mut().for_each(|lane| lane.imports.forget_unused(now));
         if is_awaited { release::retry() } else { release::retry_between_kernels() }

@@ -53,6 +53,13 @@ impl GpuMemory {
         Ok(Self { context, kind, span: unsafe { Span::new(address, len) } })
     }
 
+    /// A zeroed [word](super::driver::Driver::allocate_word), on a driver that frees those as it does device memory.
+    pub(super) fn word(context: &GpuContext) -> Result<Self> {
+        let span = context.enter()?.allocate_word()?;
+        span.update(|_| 0);
+        Ok(Self { context: *context, kind: MemoryKind::Device, span })
+    }
+
     pub(crate) fn span(&self) -> Span {
         self.span
     }

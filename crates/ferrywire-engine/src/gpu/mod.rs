@@ -4,6 +4,7 @@
 //! to allocate, it puts work on no stream of the application's unasked, and it leaves the caller's current context as it was.
 //! Only [`preparation`] and [`release`] make calls that wait for the application's kernels.
 
+mod channel;
 mod context;
 mod counter;
 mod cuda;
@@ -29,17 +30,19 @@ mod queue;
 mod release;
 mod ring;
 mod staging;
+mod starts;
 mod stream;
 mod window;
 mod work;
 
+pub(crate) use channel::{Arena, ChannelEnd, Direct, Mailbox, Relay};
 pub(crate) use context::{Device, GpuContext};
 pub use counter::Counter;
 pub(crate) use driver::{Location, NO_PEER_ACCESS, Piece};
 pub use event::GpuEvent;
 pub(crate) use exports::Exports;
 pub(crate) use extent::Extent;
-pub(crate) use gate::{Gates, Turn};
+pub(crate) use gate::{Gates, Turn, Unqueued};
 pub(crate) use handout::serve as serve_port;
 pub(crate) use imports::{Foreign, Revocable};
 pub(crate) use installed::TWO_VENDORS;

@@ -1,8 +1,8 @@
-//! Shared host memory that is pinned in one context, so that two processes' GPUs can copy to and from it.
+//! Host memory that is pinned in one context. If it is shared, two processes' GPUs can copy to and from it.
 
 use super::context::GpuContext;
 use super::release::{self, Leftover};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::os::mapping::{Mapping, SharedFile};
 use crate::span::Span;
 
@@ -19,6 +19,16 @@ impl Pinned {
         let pages = file.map(0, len, true)?;
         context.enter()?.pin(pages.span())?;
         Ok(Self { context: *context, span: pages.span(), pages: Some(pages) })
+    }
+
+    /// Zeroed pages, which the GPU reaches at their host address.
+    pub(super) fn private(context: &GpuContext, len: usize) -> Result<Self> {
+        const UNMAPPED: Error =
+            Error::new(ErrorKind::Unsupported, "the GPU cannot reach pinned memory at its address");
+        let pages = Mapping::private(len)?;
+        let is_mapped = context.enter()?.pin(pages.span())?;
+        let pinned = Self { context: *context, span: pages.span(), pages: Some(pages) };
+        is_mapped.then_some(pinned).ok_or(UNMAPPED)
     }
 
     pub(super) fn span(&self) -> Span {

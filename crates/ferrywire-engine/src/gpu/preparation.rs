@@ -16,6 +16,7 @@ use super::context::GpuContext;
 use super::driver::{Handle, Location};
 use super::installed::installed;
 use super::kernel::Kernel;
+use super::starts;
 use crate::error::Result;
 use crate::kinds::MemoryKind;
 use crate::report::warn_once;
@@ -96,6 +97,10 @@ impl GpuContext {
         if (blocks && loaded) || self.held_streams() != 0 || driver.sees_capture() {
             return Ok(());
         }
+        starts::if_none(self, || self.finish_preparing(loaded, blocks)).unwrap_or(Ok(()))
+    }
+
+    fn finish_preparing(&self, loaded: bool, blocks: bool) -> Result<()> {
         if !loaded {
             let kernel = Kernel::load(self)
                 .inspect_err(|error| log::warn!("GPU copies will be slower: {error}"));
@@ -106,7 +111,7 @@ impl GpuContext {
         if blocks {
             return Ok(());
         }
-        driver.make_copies_block().inspect_err(|error| {
+        self.driver.make_copies_block().inspect_err(|error| {
             warn_once(&format!(
                 "synchronise between a plain GPU copy or fill and a transfer: {error}"
             ));

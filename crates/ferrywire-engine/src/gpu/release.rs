@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::context::GpuContext;
 use super::driver::Handle;
+use super::starts;
 use crate::error::Result;
 use crate::kinds::MemoryKind;
 use crate::os::lock;
@@ -78,7 +79,7 @@ pub(super) fn retry_between_kernels() {
     });
     if is_pending() && lock(&PUT_OFF).iter().any(|at| at.since.elapsed() > WORTH_A_WARNING) {
         warn_once(
-            "freed GPU memory stays allocated until the kernels in this process's blocking streams pause",
+            "freed GPU memory stays allocated until the kernels in this process's blocking streams pause, and no graph holds a channel",
         );
     }
 }
@@ -98,11 +99,12 @@ fn give_back_if(ready: impl Fn(&GpuContext) -> bool) {
         std::mem::take(&mut *list)
     };
     while let Some(context) = left.first().map(|at| at.context) {
-        let its: Vec<_> = left.extract_if(.., |at| at.context.is(&context)).collect();
-        match context.is_alive() {
-            true if ready(&context) => its.into_iter().for_each(give_back),
-            true => keep(its),
-            false => {}
+        let mut its: Vec<_> = left.extract_if(.., |at| at.context.is(&context)).collect();
+        if context.is_alive() {
+            starts::if_none(&context, || {
+                ready(&context).then(|| its.drain(..).for_each(give_back))
+            });
+            keep(its);
         }
     }
 }
@@ -122,8 +124,9 @@ fn give_back(PutOff { context, leftover, span, .. }: PutOff) {
 }
 
 fn keep(more: impl IntoIterator<Item = PutOff>) {
-    lock(&PUT_OFF).extend(more);
-    ANY.store(true, Relaxed);
+    let mut list = lock(&PUT_OFF);
+    list.extend(more);
+    ANY.store(!list.is_empty(), Relaxed);
 }
 
 /// Whether work that the default stream held at the last call has ended since.

@@ -12,7 +12,7 @@ use crate::kinds::Vendor;
 /// Where an operation takes its turn.
 #[derive(Clone, Copy, Debug)]
 pub struct GpuStream {
-    vendor: Vendor,
+    pub(super) vendor: Vendor,
     pub(super) handle: Handle,
     /// Whether later work goes ahead without waiting for the operation.
     pub overlaps: bool,

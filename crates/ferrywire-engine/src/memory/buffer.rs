@@ -246,6 +246,11 @@ impl Buffer {
         self
     }
 
+    /// A channel's stage, which outlives the operation.
+    pub(crate) fn of_stage(span: Span) -> Self {
+        Self::of(span)
+    }
+
     pub(crate) fn staged(chunk: Chunk) -> Self {
         Self::of(chunk.span).with(Owner::Staging { _chunk: chunk })
     }

@@ -13,7 +13,7 @@ mod rdma;
 mod situation;
 
 pub(crate) use contract::{AccessKind, AccessOp, Copying, Crossing, Output, Pins, Waiter};
-pub(crate) use gpu::StandIn;
+pub(crate) use gpu::{Gpu, StandIn};
 pub(crate) use mapped::access as access_mapped;
 pub(crate) use movers::Movers;
 pub(crate) use situation::Tried;

@@ -155,6 +155,14 @@ pub(crate) const LONGEST_STAND_IN: usize = 2 << 20;
 pub(crate) const FULL_LIST: usize = 512;
 pub(crate) const FULL_LIST_BYTES: usize = 16 << 20;
 
+/// A channel's message is cut into stripes of this length, which one block moves in one round, unless that would take more blocks
+/// than these. They may all be waiting, so they leave most of a GPU to a peer on it.
+pub(crate) const CHANNEL_STRIPE: usize = 16 << 10;
+pub(crate) const CHANNEL_BLOCKS: usize = 64;
+/// For so long after a GPU stream's last step with the worker, its next is expected at any moment. After that, a long kernel is
+/// probably ahead of it.
+pub(crate) const LIVELY: Duration = Duration::from_millis(2);
+
 // RDMA. These are estimates, for no NIC has been measured.
 
 /// Registering costs tens of microseconds, which copying at 10 GB/s reaches at about this length.
@@ -209,5 +217,7 @@ pub(crate) const LINGER: [Duration; 2] = [Duration::from_micros(20), Duration::f
 /// How long an application may go without progress before its worker is visited, if that has work in hand. A look at
 /// one that does progress takes about 10 us from its core.
 pub(crate) const PROMPTLY: Duration = Duration::from_millis(2);
+/// The same while a GPU stream may be waiting for it.
+pub(crate) const AT_ONCE: Duration = Duration::from_micros(50);
 /// The same if it has only network links to read.
 pub(crate) const LEISURELY: Duration = Duration::from_millis(100);

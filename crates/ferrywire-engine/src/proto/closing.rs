@@ -128,8 +128,9 @@ impl Protocols {
     }
 
     /// Ends the receives that wait for an endpoint whose stream has ended. Stream-ordered ones that have yet to be posted
-    /// end when their turn comes.
+    /// end when their turn comes. Its channels stop.
     fn end_receives(&mut self, id: EndpointId, error: Error) {
+        self.channels.stop_all_of((&mut self.io, &mut self.sender, &mut self.receiver), id, error);
         let waiting = self.ordered.calls.iter().filter(|(_, booking)| booking.endpoint == id);
         for call in waiting.map(|(call, _)| call).collect::<Vec<_>>() {
             self.fail_unmatched(call, error);
@@ -166,6 +167,7 @@ impl Protocols {
             self.io.links.peers.remove(id);
             self.endpoints.of_peer.take(id);
             self.sender.outboxes.take(id);
+            self.channels.forget_peer(id);
         }
     }
 

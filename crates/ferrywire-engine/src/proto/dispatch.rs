@@ -50,6 +50,9 @@ impl Protocols {
             Frame::Piece { receive } => receiver.on_piece(io, peer, receive, rest)?,
             Frame::Fetched { receive, old } => receiver.on_fetched(io, peer, receive, old)?,
             Frame::Withdraw { send, ticket } => receiver.on_withdraw(io, peer, send, ticket),
+            Frame::Channel { from, to, step } => {
+                self.channels.on_step((io, sender, receiver), peer, (from, to), step)?
+            }
             Frame::Ping => receiver.give_credit(io, peer),
             Frame::Get { .. } | Frame::Atomic { .. } => target.serve(io, sender, peer, frame, rest),
             Frame::Flush => target.on_flush(io, peer),

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use hashbrown::HashMap;
 
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, ListenerId, MessageId, OrderedId, SendId, Token};
+use crate::ids::{ChannelId, EndpointId, ListenerId, MessageId, OrderedId, SendId, Token};
 use crate::matching::Position;
 use crate::span::Span;
 use crate::transport::ConnectionRequest;
@@ -24,6 +24,8 @@ pub(crate) enum Op {
     Send(SendId),
     StreamReceive(EndpointId, u32),
     Ordered(OrderedId),
+    /// The match of a channel.
+    Channel(ChannelId),
     /// Cannot be cancelled.
     Other,
 }

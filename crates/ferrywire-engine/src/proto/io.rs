@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::event::{Completion, Events};
 use crate::error::{Error, Result};
 use crate::ids::{
-    Asker, EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, TableId, Token,
+    Asker, ChannelId, EndpointId, MessageId, PeerId, PerPeer, ReceiveId, SendId, TableId, Token,
 };
 use crate::kinds::{Access, MemoryKind};
 use crate::memory::{Buffer, Generic, Lease, Part};
@@ -47,6 +47,10 @@ pub(super) enum Step {
     /// A part of a table of blocks has ended.
     Table(TableId, Result<()>),
     PutLanded(PeerId, Result<()>),
+    /// The send or receive of a channel's stage has ended.
+    Carried(ChannelId, Result<()>),
+    /// A channel's close has only to see its messages to this peer delivered.
+    ChannelClosed(Option<PeerId>, Token),
     /// More has arrived for a stream.
     Stream(EndpointId),
     /// A stream's oldest receive has its buffer back, with so many more bytes in it.
@@ -77,6 +81,7 @@ pub(crate) enum Notify {
     Application(Token),
     /// The application, of a put, get or atomic, which also holds up flushes.
     Access(Asker),
+    Channel(ChannelId),
     /// A peer's put has landed.
     Put,
     /// Nobody: this was the answer to a peer's get, or a message that is thrown away.
@@ -98,6 +103,7 @@ impl Io {
         let step = match notify {
             Notify::Application(token) => return self.events.complete(token, completion),
             Notify::Access(asker) => Step::Accessed(peer, asker, completion.result),
+            Notify::Channel(id) => Step::Carried(id, completion.result),
             Notify::Put => Step::PutLanded(peer, completion.result),
             Notify::Stream(endpoint) | Notify::Fetched(endpoint, _) => Step::Stream(endpoint),
             Notify::Nobody => return,

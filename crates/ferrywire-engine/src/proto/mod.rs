@@ -9,6 +9,7 @@
 //! those above. None reads a clock or makes a system call of its own.
 #![forbid(unsafe_code)]
 
+mod channels;
 mod closing;
 mod credit;
 mod dispatch;

@@ -1,6 +1,6 @@
 //! Tagged sends and receives in the order of an application's GPU stream.
 //!
-//! A call only books a turn in the stream. Progress starts the ordinary operation when the stream has got there, and the
+//! A call only books a turn in the stream. A turn of the worker starts the ordinary operation when the stream has got there, and the
 //! operation's end, good or bad, lets the stream go on.
 
 use slotmap::SlotMap;
@@ -8,13 +8,15 @@ use slotmap::SlotMap;
 use super::event::{Completion, Op};
 use super::io::Io;
 use crate::error::{Error, Result};
-use crate::gpu::{GpuStream, Turn};
+use crate::gpu::{GpuStream, Turn, Unqueued};
 use crate::ids::{EndpointId, OrderedId, Token};
 use crate::memory::Buffer;
 
 #[derive(Default)]
 pub(crate) struct Ordered {
     pub(crate) calls: SlotMap<OrderedId, Booking>,
+    /// The newest, until its turn has been put in its stream.
+    pub(crate) unqueued: Option<(OrderedId, Unqueued)>,
 }
 
 pub(crate) struct Booking {
@@ -45,10 +47,15 @@ impl Ordered {
         let (context, gpu) = (stream.context(call.buffer.location())?, &mut io.movers.gpu);
         call.buffer.gpu().map(|location| gpu.lanes.owning(location)).transpose()?;
         let booked = self.calls.try_insert_with_key(|id| {
-            let turn = gpu.gates.book(context, stream, id)?;
+            let turn = self.unqueued.insert((id, gpu.gates.book(context, stream, id)?)).1.turn;
             Ok(Booking { endpoint, token, turn, call: Some(call), running: Op::Other })
         });
         booked.map(Op::Ordered)
+    }
+
+    pub(crate) fn on_queued(&mut self, io: &mut Io, id: OrderedId, turn: Turn, result: Result<()>) {
+        io.movers.gpu.gates.on_queued(turn);
+        result.err().into_iter().for_each(|error| self.fail(io, id, error));
     }
 
     /// The next call that its stream has reached, from gate number `from` on. Its token's completion will end it.

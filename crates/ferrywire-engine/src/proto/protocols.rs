@@ -1,5 +1,6 @@
 //! A worker's protocols, and the steps that lead from one to another.
 
+use super::channels::Channels;
 use super::endpoints::Endpoints;
 use super::event::{Completion, Event, Op};
 use super::io::{After, Io, Notify, Step};
@@ -9,7 +10,7 @@ use super::rma::{Initiator, Tables, Target};
 use super::sender::{Message, Sender};
 use super::stream::Streams;
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, Id, MessageId, OrderedId, PeerId, Token};
+use crate::ids::{Asker, EndpointId, Id, MessageId, OrderedId, PeerId, Token};
 use crate::memory::Buffer;
 use crate::mover::{Output, Waiter};
 use crate::transport::News;
@@ -26,6 +27,7 @@ pub(crate) struct Protocols {
     pub(crate) tables: Tables,
     pub(super) target: Target,
     pub(crate) ordered: Ordered,
+    pub(crate) channels: Channels,
 }
 
 impl Protocols {
@@ -33,8 +35,19 @@ impl Protocols {
         let context = &io.links.context;
         let sender = Sender::new(context.config().rendezvous_threshold);
         let receiver = Receiver::new(context.max_unexpected);
-        let (streams, endpoints, initiator, tables, target, ordered) = Default::default();
-        Self { io, sender, receiver, streams, endpoints, initiator, tables, target, ordered }
+        let (streams, endpoints, initiator, tables, target, ordered, channels) = Default::default();
+        Self {
+            io,
+            sender,
+            receiver,
+            streams,
+            endpoints,
+            initiator,
+            tables,
+            target,
+            ordered,
+            channels,
+        }
     }
 
     /// Takes the steps that are due, and those that follow from them. It comes after every frame and every call, so none is
@@ -107,6 +120,11 @@ impl Protocols {
                 self.tables.on_ended((io, initiator, sender), &self.endpoints, id, result)
             }
             Step::PutLanded(peer, result) => self.target.on_landed(io, peer, result),
+            Step::Carried(id, result) => self.channels.on_moved((io, sender, receiver), id, result),
+            Step::ChannelClosed(Some(peer), token) if io.links.sound(peer).is_ok() => {
+                initiator.flush(io, sender, Some(peer), Asker::One(token))
+            }
+            Step::ChannelClosed(_, token) => io.events.complete(token, Completion::of(Ok(()))),
             Step::Stream(id) => streams.advance(io, receiver, id),
             Step::StreamFilled(id, buffer, landed) => {
                 streams.on_filled(io, receiver, id, (buffer, landed))
@@ -276,6 +294,9 @@ impl Protocols {
             Op::Posted(position) => self.receiver.posted.remove(position).is_some(),
             Op::StreamReceive(endpoint, serial) => self.streams.cancel(endpoint, serial),
             Op::Ordered(id) => self.is_booked(id, true),
+            Op::Channel(id) => {
+                self.channels.cancel((&mut self.io, &mut self.sender, &mut self.receiver), id)
+            }
             Op::Send(_) | Op::Other => false,
         };
         if let (true, Op::Ordered(id)) = (is_canceled, op) {
@@ -308,6 +329,7 @@ impl Protocols {
                 self.streams.streams[endpoint].has_receive(serial)
             }
             Op::Ordered(id) => self.ordered.calls.contains_key(id),
+            Op::Channel(id) => self.channels.is_opening(id),
             Op::Other => false,
         }
     }

@@ -15,6 +15,7 @@ impl Protocols {
         receiver.describe(io, &mut worker);
         let pending = &mut worker.pending;
         sender.list_pending(io, pending);
+        self.channels.list_pending(io, pending);
         for peer in io.links.peers.keys() {
             let unwritten = ("send", io.unwritten_sends(peer), "the peer to read from the link");
             let all = initiator.waits(peer).into_iter().chain([unwritten]);

@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::os::alarm::{self, Alarm};
 use crate::os::biased::Borrower;
 use crate::os::fork::Descriptor;
-use crate::policy::tuning::{LEISURELY, PROMPTLY};
+use crate::policy::tuning::{AT_ONCE, LEISURELY, PROMPTLY};
 use crate::worker::{Engine, Need, Revisit, Summons};
 
 pub(super) struct Ward {
@@ -81,9 +81,10 @@ impl Ward {
             Need::Never => None,
             Need::Eventually => Some(LEISURELY),
             Need::Soon => Some(PROMPTLY),
+            Need::Now => Some(AT_ONCE),
         };
-        if let Some(due) = patience.map(alarm::beat)
-            && self.due.is_none_or(|later| due + PROMPTLY / 2 < later)
+        if let Some((due, patience)) = patience.map(|patience| (alarm::beat(patience), patience))
+            && self.due.is_none_or(|later| due + patience.min(PROMPTLY) / 2 < later)
         {
             // Only progress from now on counts.
             self.is_away(alarm);

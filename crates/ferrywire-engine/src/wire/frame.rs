@@ -3,6 +3,7 @@
 //! A link gives each frame a [`Kind`] and a length. Operations are named by their owner's ids, which carry a
 //! generation: a frame for an operation that has ended finds nothing.
 
+use super::channel::ChannelStep;
 use super::envelope::{Envelope, MAX_AM_HEADER, Target};
 use super::exposure::{DeviceId, Exposure};
 use super::fabric;
@@ -109,6 +110,8 @@ wire_enum! {
         20 Piece { receive: u64 },
         /// The old value of an atomic's word.
         21 Fetched { receive: u64, old: u64 },
+        /// From the channel's end `from` to the end `to`, which is 0 until the two have been matched.
+        22 Channel { from: u64, to: u64, step: ChannelStep },
         /// Where both sides dialled, comes before any answer. `ring` is the guard's value of the ring that is answered.
         29 Paired { ring: u64 },
         /// The GPU that this side now uses for its traffic with the peer.

@@ -3,6 +3,7 @@
 
 mod address;
 mod call;
+mod channel;
 mod envelope;
 mod exposure;
 pub(crate) mod fabric;
@@ -18,6 +19,7 @@ pub use address::Address;
 pub(crate) use address::SEAL as ADDRESS_SEAL;
 pub(crate) use address::{Cards, Identity, Secret};
 pub(crate) use call::{Handed, Request};
+pub(crate) use channel::ChannelStep;
 pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, MAX_PLACES, Target, decode_places, encode_places};
 pub(crate) use exposure::{DeviceId, Export, ExportHandle, Exposure, GpuExposure};

@@ -151,7 +151,13 @@ impl Engine {
         let io = &self.proto.io;
         // A peer on the network cannot call the service thread, as a local one does.
         let is_target = io.links.remote != 0 && io.links.context.registry.has_any();
-        if io.wireup.has_work(&io.links) || self.has_operations() || self.is_called || is_target {
+        if self.has_lively_streams() {
+            Need::Now
+        } else if io.wireup.has_work(&io.links)
+            || self.has_operations()
+            || self.is_called
+            || is_target
+        {
             Need::Soon
         } else if io.links.remote != 0 {
             Need::Eventually
@@ -160,11 +166,18 @@ impl Engine {
         }
     }
 
+    /// Whether a GPU stream has lately taken a step with this worker, and so is likely to need it again at any moment.
+    #[inline]
+    pub(super) fn has_lively_streams(&self) -> bool {
+        self.proto.io.movers.gpu.gates.is_lively() || self.proto.channels.is_lively()
+    }
+
     /// Whether something that this worker has accepted waits for its next turn.
     #[inline]
     pub(super) fn has_operations(&self) -> bool {
         let Protocols { io, sender, receiver, initiator, endpoints, ordered, .. } = &self.proto;
         sender.len() | initiator.in_hand | endpoints.closing.len() | ordered.calls.len() != 0
+            || self.proto.channels.len() != 0
             || receiver.expects_payloads()
             || !initiator.lists.is_empty()
             || io.movers.has_copies()

@@ -19,6 +19,7 @@ pub(crate) struct Leaving(Vec<PeerId>);
 impl Leaving {
     /// Lets every GPU stream go on, and shuts every link down.
     pub(crate) fn begin(proto: &mut Protocols) -> Self {
+        proto.channels.release_all();
         if !proto.ordered.calls.is_empty() {
             proto.io.movers.gpu.lanes.finish();
             proto.io.movers.gpu.gates = Default::default();

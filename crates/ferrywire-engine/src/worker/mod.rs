@@ -1,6 +1,7 @@
 //! A worker's life: its start, its calls, its turns, its sleep and its end.
 #![forbid(unsafe_code)]
 
+mod channels;
 mod deadlines;
 mod endpoints;
 mod engine;
@@ -18,6 +19,7 @@ mod unattended;
 mod wake;
 mod window;
 
+pub use channels::{Channel, ChannelOptions};
 pub use endpoints::EndpointInfo;
 pub use engine::Engine;
 pub use explain::{Explanation, Obstacle};

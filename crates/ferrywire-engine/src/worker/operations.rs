@@ -6,9 +6,10 @@
 use std::time::Instant;
 
 use super::engine::Engine;
+use super::summons::Need;
 use crate::error::{Error, Result};
-use crate::gpu::GpuStream;
-use crate::ids::{Asker, EndpointId, MessageId, Token};
+use crate::gpu::{GpuStream, Turn};
+use crate::ids::{Asker, EndpointId, MessageId, OrderedId, Token};
 use crate::kinds::{Atomic, MemoryKind, Vendor};
 use crate::memory::{Blocks, Buffer, Layer, RemoteKey, Unlocated};
 use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
@@ -96,7 +97,7 @@ impl Engine {
         self.call(|proto| proto.receiver.discard(&mut proto.io, message));
     }
 
-    /// [`Self::send_tag`], once the work that is now in `stream` has ended.
+    /// [`Self::send_tag`], once the work that is now in `stream` has ended. [`Worker::queue_turn`](crate::Worker::queue_turn) must follow.
     pub fn send_tag_on(
         &mut self,
         stream: GpuStream,
@@ -128,6 +129,12 @@ impl Engine {
             }
             ordered.book(io, stream, (endpoint, token), Call { buffer, tag, mask: Some(mask) })
         })
+    }
+
+    /// The turn of such a call has been put in its stream, or could not be.
+    pub(crate) fn on_queued(&mut self, id: OrderedId, turn: Turn, result: Result<()>) {
+        self.call(|proto| proto.ordered.on_queued(&mut proto.io, id, turn, result));
+        self.summons.set(Need::Now);
     }
 
     /// Sends `header` and `buffer` to the peer's handler `id`. The header is copied before this returns.
@@ -394,7 +401,12 @@ impl Engine {
     /// Ends a receive that has not matched, and returns its completion in place of an event. Anything else is left to
     /// end as usual.
     pub fn cancel(&mut self, op: OpId) -> Option<Completion> {
-        self.proto.cancel(op.0).then_some(Completion::of(Err(Error::CANCELED)))
+        let is_canceled = match op.0 {
+            // Its peer is told.
+            Op::Channel(_) => self.call(|proto| proto.cancel(op.0)),
+            _ => self.proto.cancel(op.0),
+        };
+        is_canceled.then_some(Completion::of(Err(Error::CANCELED)))
     }
 
     /// Takes back a send that has not matched. Its event says whether it was cancelled or delivered.

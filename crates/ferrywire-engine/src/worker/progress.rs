@@ -176,9 +176,9 @@ impl Engine {
 
     #[inline(always)]
     fn has_work(&self) -> bool {
-        let Protocols { io, sender, receiver, ordered, initiator, .. } = &self.proto;
+        let Protocols { io, sender, receiver, ordered, initiator, channels, .. } = &self.proto;
         let listed = io.links.busy.len() | io.links.doomed.len() | ordered.calls.len();
-        let timed = sender.brief.len() | initiator.lists.len();
+        let timed = sender.brief.len() | initiator.lists.len() | channels.polled.len();
         listed | timed | receiver.pulling.len() | sender.pushing.len() != 0
             || io.movers.gpu.lanes.is_busy() | io.links.has_shared_queues()
     }
@@ -200,6 +200,9 @@ impl Engine {
             proto.route();
         }
         moved |= !proto.ordered.calls.is_empty() && proto.start_ordered();
+        if !proto.channels.polled.is_empty() {
+            moved |= proto.channels.poll((&mut proto.io, &mut proto.sender, &mut proto.receiver));
+        }
         if proto.io.links.has_shared_queues() {
             let any = read_shared_queues(proto);
             proto.io.links.advance_probes(!any);
@@ -278,6 +281,7 @@ impl Engine {
             proto.io.wireup.tidy_local(&mut proto.io.links);
             hear_wireup(proto);
             proto.io.movers.tidy(&proto.io.links, is_awaited);
+            proto.channels.tidy((&mut proto.io, &mut proto.sender, &mut proto.receiver));
             proto.io.retire_exports();
             proto.io.links.check_hosts();
             proto.check_limits();

@@ -14,6 +14,8 @@ pub(crate) enum Need {
     Eventually,
     /// It has work in hand.
     Soon,
+    /// A GPU stream may be waiting for it.
+    Now,
 }
 
 #[derive(Default)]
@@ -30,7 +32,7 @@ impl Summons {
     }
 
     pub(crate) fn need(&self) -> Need {
-        [Need::Never, Need::Eventually, Need::Soon][usize::from(self.need.load(SeqCst))]
+        [Need::Never, Need::Eventually, Need::Soon, Need::Now][usize::from(self.need.load(SeqCst))]
     }
 
     /// A system call if the need has grown.
@@ -45,7 +47,7 @@ impl Summons {
     #[inline(always)]
     pub(crate) fn raise(&self, need: impl FnOnce() -> Need) {
         let known = self.need.load(Relaxed);
-        if known != Need::Soon as u8
+        if known < Need::Soon as u8
             && let need = need() as u8
             && need > known
             && self.need.fetch_max(need, SeqCst) < need

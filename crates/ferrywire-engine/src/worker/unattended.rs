@@ -46,7 +46,11 @@ impl Engine {
         self.proto.io.links.pace.unattended = true;
         let mut turns = (0..TURNS).take_while(|_| !is_wanted());
         let outcome = turns.find_map(|_| self.unattended_turn());
-        let (revisit, need) = outcome.unwrap_or((Revisit::AtOnce, Need::Soon));
+        let (revisit, need) = outcome.unwrap_or_else(|| match self.has_lively_streams() {
+            // The application may be spinning on this core as it waits for its stream, or have more to queue.
+            true => (Revisit::WhenIdle, Need::Now),
+            false => (Revisit::AtOnce, Need::Soon),
+        });
         if outcome.is_some() {
             self.attended_at = None;
         }
@@ -83,8 +87,9 @@ impl Engine {
         // No event tells of a copy's end, and a peer that has called will probably send more.
         let linger = LINGER[usize::from(self.proto.io.movers.gpu.lanes.is_in_use())];
         let patience = if self.is_copying() { PROMPTLY } else { linger * self.is_called.into() };
-        let moved =
-            moved || self.attended_at.is_some_and(|time| clock::precise() - time < patience);
+        let moved = moved
+            || self.has_lively_streams()
+            || self.attended_at.is_some_and(|time| clock::precise() - time < patience);
         let sleeps = !moved && self.need() != Need::Never && self.prepare_to_sleep();
         self.unheard += self.proto.io.events.queue.range(heard..).map(weight).sum::<usize>();
         match self.need() {

@@ -9,7 +9,7 @@ use crate::os::poller::Signal;
 use crate::policy::tuning::{DOZE, SILENCE, TICK, TIDY};
 use crate::proto::Protocols;
 
-/// How often a sleeper looks whether an application's GPU stream has reached an operation.
+/// How often a sleeper looks whether an application's GPU stream has reached an operation, or a channel's start.
 const GPU_STREAM: Millis = 1;
 
 impl Engine {
@@ -80,19 +80,22 @@ impl Engine {
 
     /// No event tells of a GPU's progress.
     pub(super) fn awaits_gpu(&self) -> bool {
-        self.is_copying() || self.proto.io.movers.gpu.gates.is_expecting()
+        self.is_copying()
+            || self.proto.io.movers.gpu.gates.is_expecting()
+            || self.proto.channels.is_lively()
     }
 
     /// How long the worker may sleep before time alone gives it something to do.
     fn next_duty(&mut self) -> Option<Millis> {
-        let Protocols { io, endpoints, streams, .. } = &mut self.proto;
+        let Protocols { io, endpoints, streams, channels, .. } = &mut self.proto;
         let left = |time: Instant| time.saturating_duration_since(clock::precise()).as_millis();
         // No event tells of an acknowledgement.
         let undelivered = io.links.busy.iter().any(|&id| io.awaits_delivery(id));
         let duties = [
             io.links.next_duty(),
             io.wireup.next_duty(&io.links),
-            io.movers.gpu.gates.is_waiting().then_some(GPU_STREAM),
+            (io.movers.gpu.gates.is_waiting() || !channels.polled.is_empty()).then_some(GPU_STREAM),
+            channels.needs_tidying().then_some(TIDY),
             io.movers.calls.next().map(|left| left.as_millis() as Millis + 1),
             self.deadlines.next().map(|time| left(time) as Millis + 1),
             (undelivered || !endpoints.closing.is_empty()).then_some(TICK),

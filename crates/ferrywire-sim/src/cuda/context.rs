@@ -94,8 +94,4 @@ entry_points! {
         let current = gpu.top();
         put(flags, || Ok(if gpu.context(current)?.synchronous { CU_CTX_SYNC_MEMOPS } else { 0 }))
     }
-
-    fn cuCtxSynchronize(gpu) {
-        gpu.synchronize_context()
-    }
 }

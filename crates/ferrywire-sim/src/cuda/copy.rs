@@ -99,13 +99,19 @@ entry_points! {
         block_z: c_uint,
         _shared_bytes: c_uint,
         stream: Handle,
-        params: Option<&Option<&Launch>>,
+        params: Option<&*const c_void>,
         extra: *const c_void,
     ) {
         require((block_x as usize, block_y, block_z, grid_z) == (THREADS, 1, 1, 1) && extra.is_null())?;
         require((1..=u16::MAX.into()).contains(&(u64::from(grid_x) * u64::from(grid_y))))?;
-        let launch = params.and_then(|launch| *launch).ok_or(Error::InvalidValue)?;
-        gpu.launch(function, *launch, grid_y as usize, stream)
+        let parameter = *params.ok_or(Error::InvalidValue)?;
+        if Gpu::starts_channels(function) {
+            // SAFETY: the caller gives each kernel its own type of parameter.
+            return gpu.start_channels(function, &unsafe { array(parameter.cast(), 1) }?[0], stream);
+        }
+        // SAFETY: as above.
+        let launch: Launch = unsafe { array(parameter.cast(), 1) }?[0];
+        gpu.launch(function, launch, grid_y as usize, stream)
     }
 }
 

@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_uint};
 use ferrywire_sys::cuda::*;
 
 use super::{Out, entry_points, put, serve};
-use crate::entry::exchange_capture_mode;
-use crate::gpu::{CaptureMode, Handle, require};
+use crate::entry::{exchange_capture_mode, waiting_entry_points};
+use crate::gpu::{Handle, require};
 
 entry_points! {
     fn cuStreamCreate(gpu, stream: Out<Handle>, flags: c_uint) {
@@ -23,22 +23,6 @@ entry_points! {
         put(context, || gpu.stream_context(stream))
     }
 
-    fn cuStreamIsCapturing(gpu, stream: Handle, status: Out<CUstreamCaptureStatus>) {
-        put(status, || gpu.capture_status(stream))
-    }
-
-    fn cuStreamBeginCapture_v2(gpu, stream: Handle, mode: CUstreamCaptureMode) {
-        gpu.begin_capture(stream, CaptureMode::numbered(mode)?)
-    }
-
-    fn cuStreamEndCapture(gpu, stream: Handle, graph: Out<Handle>) {
-        put(graph, || gpu.end_capture(stream))
-    }
-
-    fn cuGraphDestroy(_, graph: Handle) {
-        require(graph != 0)
-    }
-
     fn cuStreamWaitValue64_v2(gpu, stream: Handle, address: u64, value: u64, flags: c_uint) {
         require(flags == CU_STREAM_WAIT_VALUE_GEQ)?;
         gpu.wait_for_word(stream, address, value)
@@ -50,10 +34,6 @@ entry_points! {
 
     fn cuStreamQuery(gpu, stream: Handle) {
         gpu.query_stream(stream)
-    }
-
-    fn cuStreamSynchronize(gpu, stream: Handle) {
-        gpu.synchronize_stream(stream)
     }
 
     fn cuStreamWaitEvent(gpu, stream: Handle, event: Handle, flags: c_uint) {
@@ -80,8 +60,18 @@ entry_points! {
     fn cuEventQuery(gpu, event: Handle) {
         gpu.query_event(event)
     }
+}
+
+waiting_entry_points! {
+    fn cuStreamSynchronize(gpu, stream: Handle) {
+        gpu.synchronize_stream(stream)
+    }
 
     fn cuEventSynchronize(gpu, event: Handle) {
         gpu.synchronize_event(event)
+    }
+
+    fn cuCtxSynchronize(gpu) {
+        gpu.synchronize_context()
     }
 }

@@ -1,6 +1,4 @@
 //! Graph capture: which calls it forbids. A forbidden call fails and spoils the capture, which then ends in an error.
-//!
-//! Captured work is dropped, so a graph is only a handle and cannot be launched.
 
 use std::cell::Cell;
 use std::thread::{self, ThreadId};
@@ -45,6 +43,7 @@ pub enum CaptureMode {
 thread_local!(static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) });
 
 pub(super) struct Capture {
+    graph: Handle,
     context: Handle,
     blocking: bool,
     mode: CaptureMode,
@@ -69,16 +68,26 @@ impl Gpu {
         let (found, context) = self.stream(stream)?;
         require(found == stream && !self.captures.contains_key(&stream))?;
         let (blocking, thread) = (self.streams[&stream].blocking, thread::current().id());
-        self.captures.insert(stream, Capture { context, blocking, mode, thread, spoiled: false });
+        let graph = self.new_handle();
+        self.graphs.insert(graph, Vec::new());
+        self.captures
+            .insert(stream, Capture { graph, context, blocking, mode, thread, spoiled: false });
         Ok(())
     }
 
     /// Returns the graph.
     pub fn end_capture(&mut self, stream: Handle) -> Result<Handle> {
-        match self.captures.remove(&stream).ok_or(Error::InvalidValue)?.spoiled {
-            true => Err(Error::CaptureSpoiled),
-            false => Ok(self.new_handle()),
+        match self.captures.remove(&stream).ok_or(Error::InvalidValue)? {
+            Capture { graph, spoiled: true, .. } => {
+                self.destroy_graph(graph).and(Err(Error::CaptureSpoiled))
+            }
+            Capture { graph, .. } => Ok(graph),
         }
+    }
+
+    /// The graph that `stream` is capturing.
+    pub fn captured_graph(&self, stream: Handle) -> Option<Handle> {
+        self.captures.get(&stream).map(|capture| capture.graph)
     }
 
     /// 0 for none, 1 for a sound capture and 2 for a spoiled one. Asking spoils nothing, even where it fails.

@@ -26,12 +26,14 @@ pub enum SourceRead {
     DuringCall,
 }
 
+#[derive(Clone)]
 pub struct Transfer {
     pub dst: Side,
     pub src: Source,
     pub len: usize,
 }
 
+#[derive(Clone)]
 pub enum Source {
     Memory(Side),
     /// Pageable bytes, as they were during the call.

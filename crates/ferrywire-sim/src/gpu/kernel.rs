@@ -1,7 +1,8 @@
-//! Modules, and the one kernel that they may hold. It is known by its name: no device code is run.
+//! Modules, and the copy kernel. Kernels are known by their names: no device code is run.
 //!
-//! A module's handle also stands for its kernel.
+//! A module's handle also stands for its copy kernel, and the next number for the kernel that starts channels.
 
+use ferrywire_sys::channel_kernel;
 use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch};
 
 use super::copy::{Side, Source, Transfer};
@@ -11,6 +12,7 @@ use super::{Error, Gpu, Handle, Result, require};
 /// For how many queries a launch waits for its signals.
 const PATIENCE: u32 = 64;
 
+#[derive(Clone)]
 pub struct Queued {
     launch: Launch,
     rows: usize,
@@ -38,11 +40,19 @@ impl Gpu {
 
     pub fn function(&mut self, module: Handle, name: &str) -> Result<Handle> {
         self.check_module(module)?;
-        if name.as_bytes() == copy_kernel::NAME.to_bytes() {
-            Ok(module)
-        } else {
-            Err(Error::NotFound)
-        }
+        let names = [copy_kernel::NAME, channel_kernel::NAME];
+        let found = names.iter().position(|known| known.to_bytes() == name.as_bytes());
+        found.map(|index| module + index as Handle).ok_or(Error::NotFound)
+    }
+
+    pub fn starts_channels(function: Handle) -> bool {
+        function % 2 == 1
+    }
+
+    /// As [`Self::stream_for_work`], for a stream in the kernel's context.
+    pub(super) fn stream_for_kernel(&mut self, function: Handle, stream: Handle) -> Result<Handle> {
+        let (stream, context) = self.stream_for_work(stream)?;
+        (self.check_module(function & !1)? == context).then_some(stream).ok_or(Error::InvalidHandle)
     }
 
     /// A bad address is not noticed here: it faults the context when the kernel runs.
@@ -53,10 +63,7 @@ impl Gpu {
         rows: usize,
         stream: Handle,
     ) -> Result {
-        let (stream, context) = self.stream_for_work(stream)?;
-        if self.check_module(function)? != context {
-            return Err(Error::InvalidHandle);
-        }
+        let stream = self.stream_for_kernel(function, stream)?;
         require(launch.list != 0 || rows <= INLINE_PIECES)?;
         self.enqueue(stream, Work::Launch(Box::new(Queued { launch, rows, patience: PATIENCE })));
         Ok(())

@@ -5,8 +5,10 @@
 
 mod blocks;
 mod capture;
+mod channels;
 mod context;
 mod copy;
+mod graph;
 mod ipc;
 mod kernel;
 mod ledger;
@@ -73,6 +75,9 @@ pub struct Gpu {
     events: BTreeMap<Handle, stream::Event>,
     /// By stream.
     captures: BTreeMap<Handle, capture::Capture>,
+    graphs: BTreeMap<Handle, Vec<stream::Work>>,
+    /// Those that no graph has been given.
+    user_objects: BTreeMap<Handle, graph::UserObject>,
     /// The context of each module.
     modules: BTreeMap<Handle, Handle>,
     /// Every range that the driver knows, by first address. Ranges never overlap.
@@ -106,6 +111,8 @@ impl Gpu {
             streams: BTreeMap::new(),
             events: BTreeMap::new(),
             captures: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            user_objects: BTreeMap::new(),
             modules: BTreeMap::new(),
             regions: BTreeMap::new(),
             arena: pages::Mapping::reserve(0, DEVICES * CAPACITY, GRANULARITY)?,

@@ -2,11 +2,14 @@
 //!
 //! Work is done as late as a correct program allows. The first query after it was queued never sees
 //! it finished, each later one finishes half of what is due, and only the stream that was asked about
-//! moves, with whatever it waits for. A wait that could never end aborts the process.
+//! moves, with whatever it waits for. A wait that could never end aborts the process. Only the calls that
+//! synchronise let other threads in meanwhile, and so can wait for a stream that is held.
 
 use std::collections::VecDeque;
 
+use super::channels::Starting;
 use super::copy::Transfer;
+use super::graph::UserObject;
 use super::kernel::Queued;
 use super::{Error, Gpu, Handle, Result, die};
 
@@ -37,9 +40,14 @@ pub struct Mark {
     count: u64,
 }
 
+#[derive(Clone)]
 pub enum Work {
     Transfer(Transfer),
     Launch(Box<Queued>),
+    Start(Starting),
+    Keep {
+        _object: UserObject,
+    },
     Free {
         start: u64,
         id: u64,
@@ -87,14 +95,15 @@ impl Gpu {
         self.forbid_capture_of(stream)?;
         let mut marks = self.turns_before(stream);
         marks.push(self.mark(stream));
-        self.wait(&marks);
+        self.wait_unless_held(&marks)?;
         self.usable(context).map(drop)
     }
 
     pub fn synchronize_context(&mut self) -> Result {
         let current = self.current()?;
         self.forbid_captures_in(current)?;
-        self.wait_for_context()
+        self.wait_unless_held(&self.marks(|_, stream| stream.context == current))?;
+        self.usable(current).map(drop)
     }
 
     /// The wait that is hidden in some calls, and which leaves captures alone.
@@ -138,7 +147,7 @@ impl Gpu {
 
     pub fn synchronize_event(&mut self, event: Handle) -> Result {
         let (marks, context) = self.event(event)?;
-        self.wait(&marks);
+        self.wait_unless_held(&marks)?;
         self.usable(context).map(drop)
     }
 
@@ -215,8 +224,8 @@ impl Gpu {
     }
 
     pub(super) fn enqueue(&mut self, stream: Handle, work: Work) {
-        if self.captures.contains_key(&stream) {
-            return;
+        if let Some(graph) = self.captured_graph(stream) {
+            return self.graphs.entry(graph).or_default().push(work);
         }
         let turns = self.turns_before(stream);
         let queue = &mut self.streams.get_mut(&stream).expect("the stream was looked up").queue;
@@ -280,6 +289,23 @@ impl Gpu {
         if reached { Ok(()) } else { Err(Error::NotReady) }
     }
 
+    /// Answers `NotReady` where another thread or process may yet let a stream go on. The streams that can be held so
+    /// run meanwhile, as the one may be waiting for the other.
+    fn wait_unless_held(&mut self, marks: &[Mark]) -> Result {
+        let can_be_held = |stream: &Stream| {
+            stream.queue.iter().any(|work| matches!(work, Work::Word { .. } | Work::Start(_)))
+        };
+        if self.call.ends_with("Synchronize") && !marks.iter().all(|&mark| self.reach(mark, true)) {
+            let held = self.marks(|_, stream| can_be_held(stream));
+            held.iter().for_each(|&mark| _ = self.reach(mark, true));
+            if !held.is_empty() {
+                return Err(Error::NotReady);
+            }
+        }
+        self.wait(marks);
+        Ok(())
+    }
+
     fn wait(&mut self, marks: &[Mark]) {
         if !marks.iter().all(|&mark| self.reach(mark, true)) {
             die(format_args!(
@@ -300,6 +326,7 @@ impl Gpu {
                 Work::Launch(_) => {
                     self.is_full(stream.context) || (!waits && self.launch_waits(mark.stream))
                 }
+                Work::Start(_) => self.is_full(stream.context) || self.start_waits(mark.stream),
                 Work::Linger => !waits,
                 &Work::Word { address, value } => {
                     self.host_word(address).is_none_or(|word| word < value)

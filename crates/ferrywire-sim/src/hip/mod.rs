@@ -97,13 +97,18 @@ entry_points! {
         put(graph, || gpu.end_capture(stream))
     }
 
-    fn hipGraphDestroy(_, graph: Handle) {
-        require(graph != 0)
+    fn hipGraphDestroy(gpu, graph: Handle) {
+        gpu.destroy_graph(graph)
     }
 
     fn hipStreamWaitValue64(gpu, stream: Handle, word: u64, value: u64, flags: c_uint, mask: u64) {
         require(flags == hipStreamWaitValueGte && mask == u64::MAX)?;
         gpu.wait_for_word(stream, word, value)
+    }
+
+    fn hipStreamWriteValue32(gpu, stream: Handle, word: u64, value: u32, flags: c_uint) {
+        require(flags == 0)?;
+        gpu.write_value(word, &value.to_le_bytes(), stream)
     }
 
     fn hipStreamDestroy(gpu, stream: Handle) {
@@ -112,10 +117,6 @@ entry_points! {
 
     fn hipStreamQuery(gpu, stream: Handle) {
         gpu.query_stream(stream)
-    }
-
-    fn hipStreamSynchronize(gpu, stream: Handle) {
-        gpu.synchronize_stream(stream)
     }
 
     fn hipThreadExchangeStreamCaptureMode(_, mode: Option<&mut hipStreamCaptureMode>) {
@@ -178,4 +179,10 @@ fn serve(call: &'static str, body: impl FnOnce(&mut Gpu) -> Result) -> hipError_
 fn select(gpu: &mut Gpu, ordinal: c_int) -> Result {
     let context = gpu.retain_primary(gpu.device(ordinal)?);
     gpu.set_current(context)
+}
+
+entry::waiting_entry_points! {
+    fn hipStreamSynchronize(gpu, stream: Handle) {
+        gpu.synchronize_stream(stream)
+    }
 }

@@ -92,6 +92,25 @@ table! {
             fn cuStreamBeginCapture(stream: CUstream, mode: CUstreamCaptureMode) -> CUresult = "cuStreamBeginCapture_v2";
             fn cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph) -> CUresult;
             fn cuGraphDestroy(graph: CUgraph) -> CUresult;
+            fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, flags: u64) -> CUresult;
+            fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream) -> CUresult;
+            fn cuGraphExecDestroy(executable: CUgraphExec) -> CUresult;
+            fn cuUserObjectCreate(
+                object: *mut CUuserObject,
+                data: *mut c_void,
+                destroy: unsafe extern "C" fn(*mut c_void),
+                references: c_uint,
+                flags: c_uint,
+            ) -> CUresult;
+            fn cuGraphRetainUserObject(graph: CUgraph, object: CUuserObject, references: c_uint, flags: c_uint) -> CUresult;
+            fn cuStreamGetCaptureInfo(
+                stream: CUstream,
+                status: *mut CUstreamCaptureStatus,
+                id: *mut u64,
+                graph: *mut CUgraph,
+                dependencies: *mut *const c_void,
+                dependency_count: *mut usize,
+            ) -> CUresult = "cuStreamGetCaptureInfo_v2";
             fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) -> CUresult;
             fn cuStreamWaitValue64(stream: CUstream, address: CUdeviceptr, value: u64, flags: c_uint) -> CUresult
                 = "cuStreamWaitValue64_v2";

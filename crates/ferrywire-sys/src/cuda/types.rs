@@ -21,6 +21,8 @@ handles! {
     CUstream => CUstream_st,
     CUevent => CUevent_st,
     CUgraph => CUgraph_st,
+    CUgraphExec => CUgraphExec_st,
+    CUuserObject => CUuserObject_st,
     CUmemoryPool => CUmemPoolHandle_st,
     CUmodule => CUmod_st,
     CUfunction => CUfunc_st,
@@ -196,6 +198,8 @@ constants! {
     CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
     CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+    CU_GRAPH_USER_OBJECT_MOVE = 1,
     CU_EVENT_DEFAULT = 0,
     CU_EVENT_DISABLE_TIMING = 2,
 

@@ -82,6 +82,7 @@ table! {
             fn hipGetStreamDeviceId(stream: hipStream_t) -> c_int;
             fn hipStreamIsCapturing(stream: hipStream_t, status: *mut hipStreamCaptureStatus) -> hipError_t;
             fn hipStreamWaitValue64(stream: hipStream_t, word: *mut c_void, value: u64, flags: c_uint, mask: u64) -> hipError_t;
+            fn hipStreamWriteValue32(stream: hipStream_t, word: *mut c_void, value: u32, flags: c_uint) -> hipError_t;
             fn hipStreamDestroy(stream: hipStream_t) -> hipError_t;
             fn hipStreamQuery(stream: hipStream_t) -> hipError_t;
             fn hipStreamSynchronize(stream: hipStream_t) -> hipError_t;

@@ -18,13 +18,13 @@ const FERRYWIRE_STREAM_OVERLAP: c_uint = 1 << 1;
 /// `ferrywire_stream_t`. By the header's contract the handle is a stream of the vendor that the flags name.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct StreamArgument {
+pub(super) struct StreamArgument {
     handle: Pointer,
     flags: c_uint,
 }
 
 impl StreamArgument {
-    fn get(self) -> Outcome<GpuStream> {
+    pub(super) fn get(self) -> Outcome<GpuStream> {
         if self.flags & !(FERRYWIRE_STREAM_HIP | FERRYWIRE_STREAM_OVERLAP) != 0 {
             return Err(invalid!("the stream's flags {:#x} are not all known", self.flags));
         }
@@ -130,9 +130,11 @@ fn book(
         worker.may_wait(param)?;
         Ok(match stream.get().and_then(|stream| Ok((stream, data.in_place(count, param)?))) {
             Ok((stream, buffer)) => {
-                worker.transfer(kind, buffer, param, None, |engine, buffer, token| {
+                let reply = worker.transfer(kind, buffer, param, None, |engine, buffer, token| {
                     launch(engine, stream, id, buffer, token)
-                })
+                });
+                worker.queue_turn();
+                reply
             }
             Err(status) => worker.answer(kind, param, status),
         })

@@ -4,6 +4,7 @@
 mod am;
 mod atomic;
 mod blocks;
+mod channel;
 mod compat;
 mod config;
 mod context;

@@ -3,6 +3,7 @@
 //! Every entry point holds [`Worker::lock`], except those that only wake a sleeper. The cells are
 //! borrowed briefly and never across the application's code.
 
+mod channel;
 mod endpoint;
 mod inbox;
 mod operation;
@@ -13,6 +14,7 @@ mod wakeup;
 use std::cell::{Cell, RefCell};
 use std::ffi::c_uint;
 
+pub use channel::Channel;
 pub use endpoint::{Endpoint, Greeter, Listener};
 use ferrywire_engine::{EndpointId, EngineGuard, ListenerId};
 use hashbrown::HashMap;
@@ -51,6 +53,7 @@ pub struct Worker {
     inbox: RefCell<Inbox>,
     endpoints: RefCell<HashMap<EndpointId, Handle<Endpoint>>>,
     listeners: RefCell<HashMap<ListenerId, Handle<Listener>>>,
+    channels: RefCell<Vec<Handle<Channel>>>,
     pub context: Context,
     pub options: Options,
 }
@@ -72,6 +75,7 @@ impl Worker {
             inbox: RefCell::default(),
             endpoints: RefCell::default(),
             listeners: RefCell::default(),
+            channels: RefCell::default(),
             context: context.clone(),
             options,
         })
@@ -93,6 +97,10 @@ impl Worker {
         if self.requests.is_shared() { None } else { self.engine.try_lock() }
     }
 
+    pub fn queue_turn(&self) {
+        self.engine.queue_turn();
+    }
+
     pub fn name(&self) -> String {
         let id = || format!("worker-{:016x}", self.engine().address().worker_id());
         self.options.name.clone().unwrap_or_else(id)
@@ -105,8 +113,9 @@ impl Drop for Worker {
             // That send has been reported complete. A failure is logged with its endpoint.
             self.engine().run(|engine, token| engine.flush(None, token));
         }
-        // SAFETY: by UCP's contract a worker's endpoints and listeners end with it.
+        // SAFETY: by UCP's contract a worker's endpoints, listeners and channels end with it.
         unsafe {
+            self.channels.take().into_iter().for_each(|handle| drop(handle.take()));
             self.endpoints.take().into_values().for_each(|handle| drop(handle.take()));
             self.listeners.take().into_values().for_each(|handle| drop(handle.take()));
         }

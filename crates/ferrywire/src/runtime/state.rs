@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferrywire_engine::{
     self as engine, ActiveMessage, Callbacks, Completion, ConnectionRequest, EndpointId,
-    EngineGuard, ListenerId, OpId, Token,
+    EngineGuard, ListenerId, OpId, Started, Token,
 };
 use slab::Slab;
 
@@ -61,6 +61,13 @@ impl State {
     #[inline(always)]
     pub fn engine(&self) -> EngineGuard<'_> {
         self.engine.lock()
+    }
+
+    /// Makes a stream-ordered call.
+    pub fn in_stream(&self, call: impl FnOnce(&mut engine::Engine) -> Started) -> Started {
+        let started = call(&mut self.engine());
+        self.engine.queue_turn();
+        started
     }
 
     /// Why the endpoint failed, with the engine's longer explanation.

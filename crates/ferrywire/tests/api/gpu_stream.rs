@@ -36,7 +36,6 @@ impl Stream {
         assert_eq!(code, CUDA_SUCCESS);
     }
 
-    /// The simulated driver aborts if the stream is still held.
     fn synchronize(&self) {
         // SAFETY: the stream is live.
         assert_eq!(unsafe { (self.0.cuStreamSynchronize)(self.1) }, CUDA_SUCCESS);
@@ -85,5 +84,37 @@ fn a_sleeping_waiter_sees_the_deadline_and_the_peer_s_end() {
         assert_eq!(late.wait().unwrap_err().error.kind(), ErrorKind::Expired);
         assert_eq!(orphaned.wait().unwrap_err().error.kind(), endpoint.failure().unwrap().kind());
         drop(sender);
+    });
+}
+
+#[test]
+fn channels_keep_their_buffers_and_need_no_progress() {
+    simulated(|| {
+        for (link, path) in [(Path::Shm, Path::GpuIpc), (Path::Tcp, Path::Tcp)] {
+            let (pair, source) =
+                (Pair::new(link), filled(MemoryKind::Device, 0, &pattern(LARGE, 1)));
+            let (back, stream) =
+                (pair.receiver.connect(&pair.sender.address()).unwrap(), Stream::new());
+            let out = blank();
+            let leaving = out.as_ptr();
+            let mut send = pair.endpoint.send_channel(1, out, None).unwrap();
+            let mut receive = back.receive_channel(1, blank(), Some(PATIENCE)).unwrap();
+            pair.finish(receive.matched());
+            pair.finish(send.matched());
+            assert_eq!([send.path(), receive.path()], [Some(path); 2]);
+
+            stream.handle().start(&[&receive, &send]).unwrap();
+            stream.copy(leaving, source.as_ptr());
+            stream.handle().start(&[&receive, &send]).unwrap();
+            stream.synchronize();
+            receive.status().unwrap();
+            let into = pair.finish(receive.close());
+            assert!(into.to_vec::<u8>().unwrap() == pattern(LARGE, 1));
+
+            while stream.handle().start(&[&send]).is_ok() {
+                stream.synchronize();
+            }
+            assert_eq!(send.status().unwrap_err().kind(), ErrorKind::ConnectionReset);
+        }
     });
 }

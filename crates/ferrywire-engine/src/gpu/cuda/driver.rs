@@ -4,8 +4,9 @@
 use std::ffi::{CStr, c_void};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, Weak};
 
+use ferrywire_sys::channel_kernel::{self, Start};
 use ferrywire_sys::copy_kernel::{self, Launch};
 use ferrywire_sys::cuda::*;
 
@@ -19,7 +20,8 @@ use crate::kinds::{MemoryKind, Vendor};
 use crate::span::Span;
 use crate::wire::DeviceId;
 
-const KERNEL: &str = concat!(include_str!("copy_pieces.ptx"), "\0");
+const KERNELS: &str =
+    concat!(include_str!("copy_pieces.ptx"), include_str!("start_channels.ptx"), "\0");
 
 impl CudaDriver {
     /// The driver writes 4 or 8 bytes for each attribute, so a zeroed little-endian word suits them all.
@@ -41,6 +43,35 @@ impl CudaDriver {
         )
         .ok()?;
         Some(values)
+    }
+
+    /// Launches a kernel of ours, with so many columns and rows of so many threads.
+    fn run<T>(
+        &self,
+        kernel: Handle,
+        parameter: &T,
+        shape: [usize; 3],
+        stream: Handle,
+    ) -> Result<()> {
+        let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast::<c_void>()];
+        let [columns, rows, threads] = shape.map(|side| side as u32);
+        let (kernel, stream, parameters) = (kernel.raw(), stream.raw(), parameters.as_mut_ptr());
+        call!(
+            self,
+            cuLaunchKernel(
+                kernel,
+                columns,
+                rows,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                parameters,
+                null_mut()
+            )
+        )
     }
 
     fn flags(&self) -> Result<u32> {
@@ -367,6 +398,37 @@ impl Driver for CudaDriver {
         Ok(status != CU_STREAM_CAPTURE_STATUS_NONE)
     }
 
+    fn capture(&self, stream: Handle) -> Result<(u64, Handle)> {
+        let (mut id, mut graph) = (0, null_mut());
+        call!(
+            self,
+            cuStreamGetCaptureInfo(
+                stream.raw(),
+                &mut 0,
+                &mut id,
+                &mut graph,
+                null_mut(),
+                null_mut()
+            )
+        )?;
+        Ok((id, Handle::of(graph)))
+    }
+
+    fn watch_graph(&self, graph: Handle) -> Result<Weak<()>> {
+        unsafe extern "C" fn end(life: *mut c_void) {
+            // SAFETY: the driver calls this once, with the pointer from below.
+            drop(unsafe { Arc::<()>::from_raw(life.cast()) });
+        }
+        let (life, mut object) = (Arc::new(()), null_mut());
+        let (watch, life) = (Arc::downgrade(&life), Arc::into_raw(life).cast_mut().cast());
+        call!(
+            self,
+            cuUserObjectCreate(&mut object, life, end, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
+        )?;
+        call!(self, cuGraphRetainUserObject(graph.raw(), object, 1, CU_GRAPH_USER_OBJECT_MOVE))?;
+        Ok(watch)
+    }
+
     fn allocate_word(&self) -> Result<Span> {
         let address = self.allocate(MemoryKind::Pinned, 8, Handle(0))?;
         // SAFETY: nothing frees it but the end of its context.
@@ -459,39 +521,33 @@ impl Driver for CudaDriver {
         checked("cuMemcpyBatchAsync", code)
     }
 
-    fn load_kernel(&self) -> Result<Handle> {
-        let (mut module, mut function) = (null_mut(), null_mut());
-        call!(self, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
-        call!(self, cuModuleGetFunction(&mut function, module, copy_kernel::NAME.as_ptr()))?;
-        Ok(Handle::of(function))
+    fn load_kernels(&self) -> Result<[Handle; 2]> {
+        let (mut module, mut functions) = (null_mut(), [null_mut(); 2]);
+        call!(self, cuModuleLoadData(&mut module, KERNELS.as_ptr().cast()))?;
+        for (function, name) in functions.iter_mut().zip([copy_kernel::NAME, channel_kernel::NAME])
+        {
+            call!(self, cuModuleGetFunction(function, module, name.as_ptr()))?;
+        }
+        Ok(functions.map(Handle::of))
+    }
+
+    fn start_channels(
+        &self,
+        kernel: Handle,
+        start: &Start,
+        blocks: usize,
+        stream: Handle,
+    ) -> Result<()> {
+        self.run(kernel, start, [blocks, 1, channel_kernel::THREADS], stream)
     }
 
     fn launch(
         &self,
         kernel: Handle,
         launch: &Launch,
-        grid: [usize; 2],
+        [columns, rows]: [usize; 2],
         stream: Handle,
     ) -> Result<()> {
-        let mut parameters = [std::ptr::from_ref(launch).cast_mut().cast::<c_void>()];
-        let ([columns, rows], threads) =
-            (grid.map(|side| side as u32), copy_kernel::THREADS as u32);
-        let (kernel, stream, parameters) = (kernel.raw(), stream.raw(), parameters.as_mut_ptr());
-        call!(
-            self,
-            cuLaunchKernel(
-                kernel,
-                columns,
-                rows,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                stream,
-                parameters,
-                null_mut()
-            )
-        )
+        self.run(kernel, launch, [columns, rows, copy_kernel::THREADS], stream)
     }
 }

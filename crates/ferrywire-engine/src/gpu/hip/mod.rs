@@ -317,6 +317,10 @@ impl Driver for HipDriver {
         )
     }
 
+    fn write_word(&self, word: Span, value: u64, stream: Handle) -> Result<()> {
+        call!(self, hipStreamWriteValue32(stream.raw(), pointer(word.address()), value as u32, 0))
+    }
+
     fn create_event(&self) -> Result<Handle> {
         let mut event = null_mut();
         call!(self, hipEventCreateWithFlags(&mut event, hipEventDisableTiming))

@@ -17,7 +17,12 @@ use crate::wire::{Exposure, GpuExposure};
 
 /// Names `len` bytes at `offset` of a GPU buffer that `peer` has shown.
 #[inline]
-fn foreign<'a>(peer: &Peer, shown: &'a Exposure, offset: usize, len: usize) -> Result<Foreign<'a>> {
+pub(super) fn foreign<'a>(
+    peer: &Peer,
+    shown: &'a Exposure,
+    offset: usize,
+    len: usize,
+) -> Result<Foreign<'a>> {
     let is_here = peer.is_in_this_process();
     let shown = shown.gpu().filter(|at| peer.is_local() && (at.export.is_some() || is_here));
     let &GpuExposure { address, device, ref export, ready, .. } =

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::pair::Pair;
 use crate::error::{Error, Result};
 use crate::gpu::{
-    Exports, Gates, Lane, Lanes, Location, OpenBatch, Piece, Ring, Route, STAGING_BLOCK,
+    Arena, Exports, Gates, Lane, Lanes, Location, OpenBatch, Piece, Ring, Route, STAGING_BLOCK,
     TWO_VENDORS,
 };
 use crate::ids::PerPeer;
@@ -22,6 +22,7 @@ pub(crate) struct Gpu {
     pub(crate) lanes: Lanes<Waiter>,
     pub(crate) exports: Exports,
     pub(crate) ring: Ring,
+    pub(crate) arena: Arena,
     /// The application's streams that wait for operations.
     pub(crate) gates: Gates,
     pub(crate) pairs: PerPeer<Pair>,

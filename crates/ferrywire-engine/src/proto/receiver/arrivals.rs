@@ -216,6 +216,12 @@ impl Receiver {
         self.receives.insert(Receive { peer, asked_by: Some(endpoint), ..receive }).word()
     }
 
+    /// Cancels such a receive, unless its answer has begun to arrive.
+    pub(crate) fn cancel_reply(&mut self, io: &mut Io, peer: PeerId, word: u64) {
+        let asking = self.named(peer, word).filter(|&id| self.receives[id].asked_by.is_some());
+        asking.into_iter().for_each(|id| self.end(io, id, Err(Error::CANCELED)));
+    }
+
     /// The receive that a frame of `peer`'s names. It may have ended, but is never another peer's.
     pub(super) fn named(&self, peer: PeerId, word: u64) -> Option<ReceiveId> {
         Some(Id::from_word(word))
