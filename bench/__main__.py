@@ -43,7 +43,8 @@ def main() -> int:
             parser.error("--smallest is above --largest")
         folders = options.lib.resolve(), options.ucx.resolve()
         plan = Plan(*folders, options.pattern, options.smallest, options.largest)
-        families = [jobs.rows, jobs.sweeps, jobs.loops, jobs.scale, jobs.instructions, mpi.jobs]
+        families = [jobs.rows, jobs.sweeps, jobs.loops, jobs.channels]
+        families += [jobs.scale, jobs.instructions, mpi.jobs]
         chosen = [job for family in families for job in family(plan)]
         if not chosen:
             parser.error(f"no job matches {options.pattern.pattern}; --list names them")

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import sysconfig
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -87,13 +88,51 @@ def sweeps(plan: Plan) -> Iterator[Job]:
 
 def loops(plan: Plan) -> Iterator[Job]:
     """Ferrywire runs the loop both in stream order and with synchronisation, as UCX must."""
+    sizes = [str(256 << shift) for shift in range(0, 17, 4)]
     for peers in ["pair", "self"]:
         if plan.wants(name := f"loop/gpu_{peers}"):
             ordered, synchronised = (
-                compare(plan, name, "loop", name, peers, way).commands
+                compare(plan, name, "loop", name, peers, way, *sizes).commands
                 for way in ["ordered", "synchronised"]
             )
             yield Job(name, synchronised | {OURS: ordered[OURS], "with_sync": synchronised[OURS]})
+
+
+def channels(plan: Plan) -> Iterator[Job]:
+    """The same loop on channels in a graph, beside each other way to run it."""
+    ours, ucx, nccl = loading(plan.ferrywire), loading(plan.ucx), _nccl(plan)
+    ways = {
+        OURS: ("channels_graph", ours),
+        UCX: ("synchronised", ucx),
+        "graph_x1": ("channels_graph_of_1", ours),
+        "no_graph": ("channels", ours),
+        "tag_on": ("unattended", ours),
+        "with_sync": ("synchronised", ours),
+        "nccl": ("nccl_graph", nccl),
+        "nccl_tcp": ("nccl_two_hosts", nccl),
+    }
+    sizes = [str(size) for size in [256, 64 << 10, 4 << 20]]
+    for name in filter(plan.wants, ["loop/gpu_channel", "loop/mps_channel"]):
+        commands = {
+            who: Command([program("loop"), name, "pair", way, *sizes], settings)
+            for who, (way, settings) in ways.items()
+            if "mps" in name or settings is not nccl
+        }
+        yield Job(name, commands)
+
+
+def _nccl(plan: Plan) -> dict[str, str]:
+    """Finds NCCL on the path or in its wheel, and keeps it on loopback."""
+    wheel = Path(sysconfig.get_path("purelib"), "nvidia/nccl/lib")
+    return {
+        "LD_LIBRARY_PATH": f"{loading(plan.ucx)['LD_LIBRARY_PATH']}:{wheel}",
+        "NCCL_MULTI_RANK_GPU_ENABLE": "1",
+        "NCCL_SOCKET_IFNAME": "=lo",
+        "NCCL_NET": "Socket",
+        "NCCL_IB_DISABLE": "1",
+        "NCCL_NVLS_ENABLE": "0",
+        "NCCL_RAS_ENABLE": "0",
+    }
 
 
 def scale(plan: Plan) -> Iterator[Job]:

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# The device API, and MPI, NIXL, UCXX, NVSHMEM and Kokkos programs, with two processes on one real GPU, through `ferrywire run`.
+# Channels, the device API, and MPI, NIXL, UCXX, NVSHMEM and Kokkos programs, with two processes on one real GPU, through `ferrywire run`.
 # Needs Open MPI with pml ucx, nvcc, mpi4py, CuPy, PyTorch, and the pip packages of NIXL, UCXX and NVSHMEM.
 # The device step needs UCX's headers in UCX_INCLUDE, and the kokkos step a Kokkos for CUDA installed in KOKKOS.
 # Programs are compiled into the folder PROGRAMS, if that is set, and one that is there already is used as it is.
 # A step that fails or hangs does not stop the others, and all of them together get 150 s.
 set -u
 
-all=(ring cupy torch torch_expandable torch_async nixl nixl_expandable nixl_offload ucxx nvshmem device kokkos)
+all=(ring cupy torch torch_expandable torch_async nixl nixl_expandable nixl_offload ucxx nvshmem device kokkos replay kill)
 if [[ ! -x ${1:-}/bin/ferrywire ]]; then
     echo "usage: $0 DIST [STEP...], where DIST has bin/ferrywire and the steps are: ${all[*]}" >&2
     exit 2
@@ -94,6 +94,7 @@ for step in "${steps[@]}"; do
             build_with_mpi kokkos_halo -std=c++20 --extended-lambda "-I${KOKKOS:-}/include" "-L${KOKKOS:-}/lib" -lkokkoscore -lcuda &&
             job "$step" gpu_bounce pool "${mpi[@]}" "$programs/kokkos_halo.out"
         ;;
+    replay | kill) build channels "-I$dist/include" "-L$dist/lib" -lucp && job "$step" - - "$programs/channels.out" "$step" ;;
     *) echo "FAIL $step: the steps are ${all[*]}" && failed=1 ;;
     esac
 done
