@@ -1,138 +1,113 @@
-"""The build backend (PEP 517) that pip calls: it packs what `cargo xtask dist` builds.
+"""The build backend (PEP 517) that pip calls: maturin, with the install tree as the wheel's data.
 
-The wheel has no Python in it, so it serves every interpreter. Its libraries and headers go to
-folders of their own, because in the environment's `lib` and `include` they would replace or hide
-a real UCX.
+The libraries and headers go to folders of their own, because in the environment's `lib` and
+`include` they would replace or hide a real UCX.
 """
 
-from __future__ import annotations
-
-import base64
-import hashlib
-import io
-import json
 import os
 import platform
 import re
+import shlex
 import shutil
 import subprocess
-import tarfile
-import zipfile
-from collections.abc import Iterator
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import maturin  # type: ignore[import-not-found, import-untyped, unused-ignore]
+
 SOURCE = Path(__file__).resolve().parent.parent
+DATA = SOURCE / maturin.get_config()["data"]
 LIBRARIES = "libexec/ferrywire"
 HEADERS = "include/ferrywire"
-# What a source package needs to build.
-SOURCES = ".cargo Cargo.* LICENSE-* README.md crates examples packaging pyproject.toml xtask"
+# The oldest glibc that the wheel runs on.
+GLIBC = (2, 28)
+
+Settings = Mapping[str, Any] | None
+
+
+def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
+    return ["ziglang>=0.17,<0.18"] if _is_portable(config_settings) else []
 
 
 def build_wheel(
-    wheel_directory: str,
-    config_settings: dict[str, str] | None = None,
-    metadata_directory: str | None = None,
+    wheel_directory: str, config_settings: Settings = None, metadata_directory: str | None = None
 ) -> str:
     """The setting `tree=DIR` packs an install tree that is built already."""
-    package, target = _describe()
+    _require_cargo()
+    arguments = maturin.get_maturin_pep517_args(config_settings)
+    target = SOURCE / os.environ.get("CARGO_TARGET_DIR", "target")
+    if _is_portable(config_settings):
+        # Cargo compiles all again for another linker, so these builds have a folder to themselves.
+        target /= "wheel"
+        os.environ.update(_zig_settings(target), CARGO_TARGET_DIR=str(target))
+        arguments += ["--compatibility", "manylinux_{}_{}".format(*GLIBC)]
     given = (config_settings or {}).get("tree")
-    if given is None:
-        _cargo("xtask", "dist")
-    tree = Path(given) if given else target / "dist"
-    if not (tree / "bin/ferrywire").is_file():
-        raise SystemExit(f"{tree} is no install tree: it lacks bin/ferrywire")
-
-    stem, tag = f"ferrywire-{package['version']}", f"py3-none-{_platform()}"
-    info = f"{stem}.dist-info"
-    files = {f"{stem}.data/{name}": content for name, content in _installed(tree)}
-    files |= {f"{info}/licenses/{file.name}": file.read_bytes() for file in _licences()}
-    files[f"{info}/METADATA"] = _metadata(package)
-    files[f"{info}/WHEEL"] = (
-        f"Wheel-Version: 1.0\nGenerator: ferrywire\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
-    )
-    rows = [f"{name},sha256={_digest(content)},{len(content)}\n" for name, content in files.items()]
-    files[f"{info}/RECORD"] = "".join([*rows, f"{info}/RECORD,,\n"]).encode()
-
-    wheel = Path(wheel_directory) / f"{stem}-{tag}.whl"
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name, content in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o100755 if content.startswith(b"\x7fELF") else 0o100644) << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return wheel.name
+    if given is None and subprocess.call(["cargo", "xtask", "dist"], cwd=SOURCE) != 0:
+        raise SystemExit("`cargo xtask dist` failed")
+    _stage(target / "dist" if given is None else Path(given))
+    return str(maturin.build_wheel(wheel_directory, {"build-args": arguments}, metadata_directory))
 
 
-def build_sdist(sdist_directory: str, config_settings: dict[str, str] | None = None) -> str:
-    package, _ = _describe()
-    stem, metadata = f"ferrywire-{package['version']}", _metadata(package)
-    sdist = Path(sdist_directory) / f"{stem}.tar.gz"
-    with tarfile.open(sdist, "w:gz") as archive:
-        for path in sorted(path for pattern in SOURCES.split() for path in SOURCE.glob(pattern)):
-            archive.add(path, f"{stem}/{path.name}", filter=_without_caches)
-        entry = tarfile.TarInfo(f"{stem}/PKG-INFO")
-        entry.size = len(metadata)
-        archive.addfile(entry, io.BytesIO(metadata))
-    return sdist.name
+def build_sdist(sdist_directory: str, config_settings: Settings = None) -> str:
+    _require_cargo()
+    # Maturin will not start without it.
+    DATA.mkdir(parents=True, exist_ok=True)
+    return str(maturin.build_sdist(sdist_directory, config_settings))
 
 
-def _installed(tree: Path) -> Iterator[tuple[str, bytes]]:
-    """Each file by its place in the wheel's data. A wheel has no links, so those become copies."""
-    yield "scripts/ferrywire", (tree / "bin/ferrywire").read_bytes()
-    for file in sorted(tree.glob("lib/lib*")):
-        yield f"data/{LIBRARIES}/{file.name}", file.read_bytes()
-    for file in sorted([*tree.glob("lib/**/*.pc"), *tree.glob("lib/**/*.cmake")]):
-        text = re.sub(r"(?<=prefix}/)lib\b", LIBRARIES, file.read_text())
-        text = re.sub(r"(?<=prefix}/)include\b", HEADERS, text)
-        yield f"data/{file.relative_to(tree)}", text.encode()
-    yield "data/include/ferrywire.h", (tree / "include/ferrywire.h").read_bytes()
-    for file in sorted(tree.glob("include/**/*.h")):
-        yield f"data/{HEADERS}/{file.relative_to(tree / 'include')}", file.read_bytes()
-
-
-def _describe() -> tuple[dict[str, Any], Path]:
-    """Cargo's record of the `ferrywire` package, and the folder that builds go to."""
-    workspace = json.loads(_cargo("metadata", "--no-deps", "--format-version", "1"))
-    package = next(found for found in workspace["packages"] if found["name"] == "ferrywire")
-    return package, SOURCE / os.environ.get("CARGO_TARGET_DIR", "target")
-
-
-def _metadata(package: dict[str, Any]) -> bytes:
-    fields = [
-        "Metadata-Version: 2.4",
-        "Name: ferrywire",
-        f"Version: {package['version']}",
-        f"Summary: {package['description']}",
-        f"License-Expression: {package['license']}",
-        *(f"License-File: {file.name}" for file in _licences()),
-        "Description-Content-Type: text/markdown",
-    ]
-    return "\n".join([*fields, "", ""]).encode() + (SOURCE / "README.md").read_bytes()
-
-
-def _licences() -> list[Path]:
-    return sorted(SOURCE.glob("LICENSE-*"))
-
-
-def _platform() -> str:
-    """The binaries need the C library that they were built on, and libgcc, and nothing else."""
-    library, version = platform.libc_ver()
-    system = "_".join(["manylinux", *version.split(".")[:2]]) if library == "glibc" else "linux"
-    return f"{system}_{platform.machine()}"
-
-
-def _digest(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-
-
-def _without_caches(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    return None if entry.name.endswith("__pycache__") else entry
-
-
-def _cargo(*arguments: str) -> bytes:
+def _require_cargo() -> None:
     if not shutil.which("cargo"):
         raise SystemExit("Building Ferrywire needs Rust and a C compiler, and cargo is not on PATH")
-    done = subprocess.run(["cargo", *arguments], cwd=SOURCE, stdout=subprocess.PIPE)
-    if done.returncode != 0:
-        raise SystemExit(f"`cargo {' '.join(arguments)}` failed")
-    return done.stdout
+
+
+def _is_portable(settings: Settings) -> bool:
+    """Nothing is known of a given tree, and the builder has to run the build scripts it links."""
+    library, version = platform.libc_ver()
+    can_run = library == "glibc" and tuple(map(int, version.split(".")[:2])) >= GLIBC
+    return can_run and "tree" not in (settings or {})
+
+
+def _zig_settings(folder: Path) -> dict[str, str]:
+    """Makes Zig the C compiler and the linker, as it links for any glibc.
+
+    Maturin's own `--zig` would cover the module alone.
+    """
+    machine = platform.machine()
+    target = "{}-linux-gnu.{}.{}".format(machine, *GLIBC)
+    command = shlex.join(["maturin", "zig", "cc", "--", "-target", target])
+    folder.mkdir(parents=True, exist_ok=True)
+    compiler = folder / "zig-cc"
+    compiler.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    compiler.chmod(0o755)
+    return {
+        # By name, since $CC is split at spaces.
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "CC": compiler.name,
+        f"CARGO_TARGET_{machine.upper()}_UNKNOWN_LINUX_GNU_LINKER": compiler.name,
+        "CARGO_ZIGBUILD_PYTHON_PATH": sys.executable,
+    }
+
+
+def _stage(tree: Path) -> None:
+    """Lays the tree out as the wheel's data. A wheel has no links, so those become copies."""
+    if not (tree / "bin/ferrywire").is_file():
+        raise SystemExit(f"{tree} is no install tree: it lacks bin/ferrywire")
+    if DATA.exists():
+        shutil.rmtree(DATA)
+    prefix = DATA / "data"
+    shutil.copy(tree / "bin/ferrywire", _place(DATA / "scripts/ferrywire"))
+    for file in tree.glob("lib/lib*"):
+        shutil.copy(file, _place(prefix / LIBRARIES / file.name))
+    shutil.copytree(tree / "include", prefix / HEADERS)
+    shutil.copy(tree / "include/ferrywire.h", prefix / "include")
+    for file in [*tree.glob("lib/**/*.pc"), *tree.glob("lib/**/*.cmake")]:
+        text = re.sub(r"(?<=prefix}/)lib\b", LIBRARIES, file.read_text())
+        text = re.sub(r"(?<=prefix}/)include\b", HEADERS, text)
+        _place(prefix / file.relative_to(tree)).write_text(text)
+
+
+def _place(file: Path) -> Path:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

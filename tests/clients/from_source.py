@@ -3,8 +3,10 @@
 `cargo xtask installs` runs these. Each takes minutes, so this name hides them from discovery.
 """
 
+import json
+import platform
 import shutil
-import sys
+from pathlib import Path
 
 from harness import in_own_network
 from installs import CHECKOUT, InstallTest
@@ -24,22 +26,32 @@ class FromSource(InstallTest):
     def test_wheel_and_tarball(self) -> None:
         # The wheel's build is `cargo xtask dist`, which leaves the tarball too.
         self.pip("wheel", self.clone, seconds=BUILD_SECONDS)
-        [tarball] = self.clone.glob("target/ferrywire-*.tar.gz")
+        [tarball] = self.clone.glob("target/wheel/ferrywire-*.tar.gz")
         tree = self.unpack(tarball)
         shutil.rmtree(self.clone)
         self.check_whole(tree, "lib", OPEN_MPI)
         shutil.rmtree(tree)
-        self.pip("install", *self.folder.glob("ferrywire-*.whl"))
-        self.check_whole(self.environment, "libexec/ferrywire", OPEN_MPI)
+        [wheel] = self.folder.glob("ferrywire-*.whl")
+        self.check_portable(wheel)
+        self.pip("install", wheel)
+        self.check_wheel(OPEN_MPI)
+
+    def check_portable(self, wheel: Path) -> None:
+        """Maturin audits the module alone, and auditwheel the command and the libraries too."""
+        self.assertRegex(wheel.name, f"-cp311-abi3-manylinux_2_28_{platform.machine()}.whl$")
+        self.pip("install", "auditwheel==6.8.2")
+        audit = json.loads(self.tool(self.environment / "bin/auditwheel", "show", "--json", wheel))
+        self.assertRegex(audit["overall_tag"], r"^manylinux_2_\d+_", audit)
+        self.assertLessEqual(int(audit["overall_tag"].split("_")[2]), 28, audit)
 
     def test_pip_from_git(self) -> None:
         self.pip("install", "--no-cache-dir", f"git+{self.url}", seconds=BUILD_SECONDS)
         shutil.rmtree(self.clone)
-        self.check_whole(self.environment, "libexec/ferrywire")
+        self.check_wheel()
 
     def test_source_package_is_whole(self) -> None:
-        script = "import wheel_backend; wheel_backend.build_sdist('.')"
-        self.tool(sys.executable, "-c", script, PYTHONPATH=str(self.clone / "packaging"))
+        self.pip("install", "build")
+        self.tool(self.environment / "bin/pyproject-build", "--sdist", "--outdir", ".", self.clone)
         manifest = self.unpack(*self.folder.glob("ferrywire-*.tar.gz")) / "Cargo.toml"
         self.tool("cargo", "check", "--locked", "--workspace", "--manifest-path", manifest)
 

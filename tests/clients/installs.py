@@ -9,11 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import building
-from harness import DIST, PROGRAMS, ClientTest
+from harness import DIST, PROGRAMS, SAME_MACHINE, ClientTest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 UCX = Path(os.environ["FERRYWIRE_UCX"])
 HEADERS = CHECKOUT / "crates/ferrywire-ucp/include"
+PACKAGE = CHECKOUT / "python/ferrywire"
+# What each of the Python examples prints.
+EXAMPLES = {
+    "first_message": "received 0.0 1.0 2.0 3.0 4.0",
+    "kv_pull": "pulled 3 pages of 8 layers by (cma|mapped)",
+    "broadcast": "3 replicas have the weights",
+}
 
 # Covers the first two arguments with empty folders, and becomes the rest.
 HIDE = 'for at in "$1" "$2"; do [ ! -d "$at" ] || mount -t tmpfs none "$at" || exit; done; '
@@ -31,7 +38,7 @@ class InstallTest(ClientTest):
         self.ordinary = shutil.copy(self.ordinary, str(self.folder))
         self.environment = self.folder / "environment"
 
-    def tool(self, *command: object, seconds: int = 600, **settings: str) -> None:
+    def tool(self, *command: object, seconds: int = 600, **settings: str) -> str:
         """Runs a tool that needs the user's registries, and so their network and settings."""
         own = {name: value for name, value in os.environ.items() if name != "CARGO_TARGET_DIR"}
         words = [str(word) for word in command]
@@ -45,6 +52,7 @@ class InstallTest(ClientTest):
             timeout=seconds,
         )
         self.assertEqual(done.returncode, 0, f"{words}\n{done.stdout}{done.stderr}")
+        return done.stdout
 
     def pip(self, *arguments: object, seconds: int = 600) -> None:
         """Pip, for this test's virtual environment."""
@@ -94,6 +102,40 @@ class InstallTest(ClientTest):
             building.check_pkg_config(self, prefix, libucp)
         if shutil.which("make"):
             building.check_cmake(self, self.environment / "bin/cmake", prefix, libucp)
+
+    def check_wheel(self, mpi: str = "mpich==5.0.2") -> None:
+        """All that pip has put into the environment, and that it can take it out again."""
+        self.assertEqual(list(self.environment.glob("lib/libuc*")), [])
+        self.assertEqual(list(self.environment.glob("include/uc*")), [])
+        self.check_whole(self.environment, "libexec/ferrywire", mpi)
+        self.check_package()
+        self.check_install_call()
+        self.pip("uninstall", "--yes", "ferrywire")
+        left = self.environment.rglob("*ferrywire*")
+        self.assertEqual([file for file in left if file.is_file()], [])
+
+    def check_package(self) -> None:
+        [package] = self.environment.glob("lib/python*/site-packages/ferrywire")
+        names = [
+            {file.name for file in folder.iterdir() if file.is_file()}
+            for folder in (package, PACKAGE)
+        ]
+        self.assertEqual(names[0], names[1] | {"_native.abi3.so"})
+        self.pip("install", "--only-binary", ":all:", "--no-compile", "numpy==2.4.6")
+        for name, printed in EXAMPLES.items():
+            example = shutil.copy(CHECKOUT / f"examples/{name}.py", self.folder)
+            python = self.environment / "bin/python"
+            output = self.job(python, example, senders=1, used=(), allowed=SAME_MACHINE | {"tcp"})
+            self.assertRegex(output, rf"\A{printed}\n\Z")
+
+    def check_install_call(self) -> None:
+        """The job of `check_whole`, from an environment that is not active, and with no `run`."""
+        script = "import ferrywire; ferrywire.install(); import mpi4py_pair"
+        job = [self.environment / "bin/mpiexec", "-n", 2, self.environment / "bin/python", "-c"]
+        # MPICH otherwise joins the ranks of one machine by its own shared memory.
+        output = self.timed_job(*job, script, MPIR_CVAR_NOLOCAL="1")
+        self.assertEqual(output, f"{self.environment}/libexec/ferrywire/libucp.so.0\n")
+        self.assertGreaterEqual(self.summary["bytes_sent"], 2 << 20)
 
     def check_linking(self, prefix: Path, libucp: Path) -> None:
         source = shutil.copy(PROGRAMS / "linked.c", self.folder)

@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from harness import DIST
+from harness import DIST, slow
 from installs import CHECKOUT, HEADERS, InstallTest
 
 
@@ -15,18 +15,16 @@ class Packed(InstallTest):
         headers = {Path(name).name for name in names if name.endswith(".h")}
         self.assertEqual(headers, {file.name for file in HEADERS.rglob("*.h")})
 
+    @slow
     def test_wheel(self) -> None:
-        self.pip("wheel", "--config-settings", f"tree={DIST}", CHECKOUT)
+        """Maturin compiles the module again, as the tests' own has other features."""
+        settings = [f"tree={DIST}", "build-args=--profile dev"]
+        self.pip("wheel", *(f"--config-settings={it}" for it in settings), CHECKOUT, seconds=1800)
         [wheel] = self.folder.glob("ferrywire-*.whl")
         with zipfile.ZipFile(wheel) as archive:
             self.check_headers(archive.namelist())
         self.pip("install", wheel)
-        self.assertEqual(list(self.environment.glob("lib/libuc*")), [])
-        self.assertEqual(list(self.environment.glob("include/uc*")), [])
-        self.check_whole(self.environment, "libexec/ferrywire")
-        self.pip("uninstall", "--yes", "ferrywire")
-        left = self.environment.rglob("*ferrywire*")
-        self.assertEqual([file for file in left if file.is_file()], [])
+        self.check_wheel()
 
     def test_tarball(self) -> None:
         tarball = Path(os.environ["FERRYWIRE_TARBALL"])
