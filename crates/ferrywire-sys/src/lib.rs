@@ -5,6 +5,7 @@ pub mod copy_kernel;
 pub mod cuda;
 pub mod fabric;
 pub mod hip;
+pub mod step_kernel;
 mod table;
 pub mod verbs;
 

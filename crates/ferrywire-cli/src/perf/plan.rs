@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use ferrywire::{MemoryKind, Vendor};
 use serde::{Deserialize, Serialize};
 
-/// The tests, under ucx_perftest's names.
+/// The tests, under ucx_perftest's names where it has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 #[value(rename_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
@@ -27,6 +27,7 @@ pub enum Name {
     StreamLat,
     UcpAmLat,
     UcpAmBw,
+    ChannelLat,
 }
 
 /// The kinds of memory, under ucx_perftest's names where it has them.
@@ -92,7 +93,7 @@ impl Name {
     /// Whether it reports the time that an operation takes, rather than the gap between two.
     pub fn is_latency(self) -> bool {
         use Name::*;
-        self.is_ping_pong() || matches!(self, UcpGet | UcpFadd | UcpSwap | UcpCswap)
+        self.is_ping_pong() || matches!(self, UcpGet | UcpFadd | UcpSwap | UcpCswap | ChannelLat)
     }
 }
 
@@ -140,8 +141,20 @@ impl Test {
         if self.name.is_atomic() {
             ensure!(matches!(size, 4 | 8), "-s: {name} works on 4 or 8 bytes, not {size}");
         }
-        if matches!(self.name, Name::UcpPutLat | Name::StreamLat | Name::StreamBw) {
+        if matches!(
+            self.name,
+            Name::UcpPutLat | Name::StreamLat | Name::StreamBw | Name::ChannelLat
+        ) {
             ensure!(size > 0, "-s: {name} needs at least one byte");
+        }
+        if self.name == Name::ChannelLat {
+            let is_cuda = |&place: &Place| place != Place::Host && place.vendor() == Vendor::Cuda;
+            ensure!(
+                self.memory.iter().all(is_cuda),
+                "-m: {name} runs in a CUDA graph, so give it -m cuda or the like"
+            );
+            ensure!(self.layout == [Layout::Contig; 2], "-D: a channel's buffer is in one piece");
+            ensure!(!self.sleep, "-E: {name} must poll, as a graph's end wakes nobody");
         }
         let watches_memory = self.name == Name::UcpPutLat;
         ensure!(!(watches_memory && self.sleep), "-E: {name} must poll, as a put wakes nobody");

@@ -114,6 +114,17 @@ fn every_test_runs_between_simulated_gpus() {
 }
 
 #[test]
+fn channel_lat_replays_a_graph_with_or_without_the_host() {
+    for (flags, path) in [("-a cuda:0,cuda:1", "gpu_ipc"), ("-l", "gpu_ipc"), ("-w 0", "shm")] {
+        let line = format!("perf -t channel_lat -m cuda-async,cuda -s 20001 -n 35 -w 1 {flags}");
+        let Some(mut command) = on_simulated_gpus(&line) else { return };
+        let result = results(&mut command).remove(0);
+        assert!(result["iterations"] == 35 && result["paths"][0] == path, "{result}");
+    }
+    assert!(fail(&mut ferrywire("perf -t channel_lat")).contains("-m cuda"));
+}
+
+#[test]
 fn every_test_runs_on_simulated_rocm_and_between_vendors() {
     let Some(mut command) = on_simulated_rocm("perf -m rocm -a rocm:0,rocm:1") else { return };
     every_test("rocm", &mut command, &["shm", "gpu_ipc", "gpu_bounce"]);

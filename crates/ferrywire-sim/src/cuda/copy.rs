@@ -2,8 +2,9 @@
 
 use std::ffi::{c_char, c_uint, c_void};
 
-use ferrywire_sys::copy_kernel::{Launch, THREADS};
+use ferrywire_sys::copy_kernel::THREADS;
 use ferrywire_sys::cuda::*;
+use ferrywire_sys::{channel_kernel, step_kernel};
 
 use super::{Out, array, entry_points, put, serve, text};
 use crate::gpu::SourceRead::{DuringCall, InStreamOrder};
@@ -105,13 +106,14 @@ entry_points! {
         require((block_x as usize, block_y, block_z, grid_z) == (THREADS, 1, 1, 1) && extra.is_null())?;
         require((1..=u16::MAX.into()).contains(&(u64::from(grid_x) * u64::from(grid_y))))?;
         let parameter = *params.ok_or(Error::InvalidValue)?;
-        if Gpu::starts_channels(function) {
-            // SAFETY: the caller gives each kernel its own type of parameter.
-            return gpu.start_channels(function, &unsafe { array(parameter.cast(), 1) }?[0], stream);
+        // SAFETY: the caller gives each kernel its own type of parameter.
+        unsafe {
+            match Gpu::kernel_name(function)? {
+                name if name == step_kernel::NAME => gpu.step(function, array(parameter.cast(), 1)?[0], stream),
+                name if name == channel_kernel::NAME => gpu.start_channels(function, &array(parameter.cast(), 1)?[0], stream),
+                _ => gpu.launch(function, array(parameter.cast(), 1)?[0], grid_y as usize, stream),
+            }
         }
-        // SAFETY: as above.
-        let launch: Launch = unsafe { array(parameter.cast(), 1) }?[0];
-        gpu.launch(function, launch, grid_y as usize, stream)
     }
 }
 

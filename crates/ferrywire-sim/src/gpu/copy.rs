@@ -39,6 +39,8 @@ pub enum Source {
     /// Pageable bytes, as they were during the call.
     Staged(Vec<u8>),
     Fill(u8),
+    /// One more than each 32-bit word there.
+    Successors(Side),
 }
 
 /// An address, and how it is reached.
@@ -304,6 +306,14 @@ impl Gpu {
                 sources
             }
             Source::Staged(ref bytes) => vec![(bytes.as_ptr() as u64, bytes.len())],
+            Source::Successors(src) => {
+                let mut words = vec![0u32; transfer.len / 4];
+                let (own, len) = (Side::Pageable(words.as_mut_ptr() as u64), transfer.len);
+                self.move_bytes(&Transfer { dst: own, src: Source::Memory(src), len }, context)?;
+                let bytes = words.iter().flat_map(|word| word.wrapping_add(1).to_ne_bytes());
+                let src = Source::Staged(bytes.collect());
+                return self.move_bytes(&Transfer { dst: transfer.dst, src, len }, context);
+            }
             Source::Fill(value) => {
                 for (dst, len) in targets {
                     // SAFETY: the span lies in a live region.

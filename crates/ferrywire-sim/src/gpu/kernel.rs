@@ -1,14 +1,18 @@
 //! Modules, and the copy kernel. Kernels are known by their names: no device code is run.
 //!
-//! A module's handle also stands for its copy kernel, and the next number for the kernel that starts channels.
+//! A kernel's handle is its module's, plus its place in [`NAMES`].
+
+use std::ffi::CStr;
 
 use ferrywire_sys::channel_kernel;
 use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch};
+use ferrywire_sys::step_kernel::{self, Step};
 
 use super::copy::{Side, Source, Transfer};
 use super::stream::Work;
 use super::{Error, Gpu, Handle, Result, require};
 
+const NAMES: [&CStr; 3] = [copy_kernel::NAME, channel_kernel::NAME, step_kernel::NAME];
 /// For how many queries a launch waits for its signals.
 const PATIENCE: u32 = 64;
 
@@ -23,7 +27,7 @@ impl Gpu {
     /// Waits for the context's work, as a real driver does.
     pub fn load_module(&mut self, image: &str) -> Result<Handle> {
         self.wait_for_context()?;
-        if !image.contains(&*copy_kernel::NAME.to_string_lossy()) {
+        if !NAMES.iter().any(|name| image.contains(&*name.to_string_lossy())) {
             return Err(Error::InvalidImage);
         }
         let (module, context) = (self.new_handle(), self.current()?);
@@ -40,19 +44,28 @@ impl Gpu {
 
     pub fn function(&mut self, module: Handle, name: &str) -> Result<Handle> {
         self.check_module(module)?;
-        let names = [copy_kernel::NAME, channel_kernel::NAME];
-        let found = names.iter().position(|known| known.to_bytes() == name.as_bytes());
+        let found = NAMES.iter().position(|known| known.to_bytes() == name.as_bytes());
         found.map(|index| module + index as Handle).ok_or(Error::NotFound)
     }
 
-    pub fn starts_channels(function: Handle) -> bool {
-        function % 2 == 1
+    pub fn kernel_name(function: Handle) -> Result<&'static CStr> {
+        NAMES.get(function as usize % 16).copied().ok_or(Error::InvalidHandle)
+    }
+
+    pub fn step(&mut self, function: Handle, step: Step, stream: Handle) -> Result {
+        let stream = self.stream_for_kernel(function, stream)?;
+        let [dst, src] = [step.to, step.from].map(|address| Side::Kernel(address as u64));
+        let transfer = Transfer { dst, src: Source::Successors(src), len: 4 * step.words };
+        self.enqueue(stream, Work::Transfer(transfer));
+        Ok(())
     }
 
     /// As [`Self::stream_for_work`], for a stream in the kernel's context.
     pub(super) fn stream_for_kernel(&mut self, function: Handle, stream: Handle) -> Result<Handle> {
         let (stream, context) = self.stream_for_work(stream)?;
-        (self.check_module(function & !1)? == context).then_some(stream).ok_or(Error::InvalidHandle)
+        (self.check_module(function & !15)? == context)
+            .then_some(stream)
+            .ok_or(Error::InvalidHandle)
     }
 
     /// A bad address is not noticed here: it faults the context when the kernel runs.

@@ -5,6 +5,8 @@
 //! Each role is a future, so that one thread can play both.
 
 mod buffers;
+mod channels;
+mod graphs;
 mod link;
 mod messages;
 mod remote;
@@ -16,9 +18,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferrywire::{Address, Context, Memory, Mode, Pieces, Worker};
+use ferrywire::{Address, Context, Memory, Mode, Path, Pieces, Worker};
 
 use self::buffers::{Sink, Source};
+use self::channels::Channels;
 pub use self::link::PeerLost;
 use self::link::{Link, Side};
 use self::messages::Messages;
@@ -52,6 +55,10 @@ trait Exercise {
     fn clear(&mut self) -> Result<()>;
     /// Fails unless that holds what the rounds since should have left.
     fn check(&self) -> Result<()>;
+    /// What carries the rounds, if the endpoint's traffic does not say.
+    fn path(&self) -> Option<Path> {
+        None
+    }
 }
 
 /// Only a leader has a report.
@@ -104,6 +111,8 @@ async fn take_part<M: Mode, S: Source, R: Sink>(
     let name = side.test.name;
     if name.is_atomic() || matches!(name, Name::UcpPutLat | Name::UcpPutBw | Name::UcpGet) {
         perform(side, Remote::<M, S, R>::new(side).await?, progress).await
+    } else if name == Name::ChannelLat {
+        perform(side, Channels::new(side).await?, progress).await
     } else {
         perform(side, Messages::<M, S, R>::new(side)?, progress).await
     }
@@ -143,7 +152,8 @@ async fn lead<M: Mode>(
 
     exercise.check()?;
     side.ask(CHECK).await?;
-    Ok(Report::new(sample, &before, &after, test.size()))
+    let own = exercise.path().map(|path| Report { sample, paths: vec![path] });
+    Ok(own.unwrap_or_else(|| Report::new(sample, &before, &after, test.size())))
 }
 
 /// Runs rounds until either part of `goal` is met, sizing each by the one before (`pace`).
