@@ -77,7 +77,9 @@ class Side:
             torch.cuda.synchronize()
             times.append(read(size, here, there))
             for index, layer in enumerate(self.layers):
-                got, wanted = (at[: count * size].view(count, size) for at in (layer, contents(index)))
+                got, wanted = (
+                    at[: count * size].view(count, size) for at in (layer, contents(index))
+                )
                 if not torch.equal(got[here], wanted[there]):
                     raise RuntimeError(f"{read.__name__} read wrong bytes into layer {index}")
         return LAYERS * BLOCKS * size / statistics.median(times[1:]) / 1e9

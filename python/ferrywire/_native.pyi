@@ -3,6 +3,7 @@ from types import GenericAlias
 from typing import Any, Generic, Self, TypeAlias, TypeVar, final
 
 __all__ = [
+    "Channel",
     "Explanation",
     "Listener",
     "Peer",
@@ -14,6 +15,7 @@ __all__ = [
     "Truncated",
     "Worker",
     "__version__",
+    "start",
 ]
 __version__: str
 

@@ -95,7 +95,9 @@ class Blocks(Case):
         strided = np.repeat(ids, 2)[::2]
         for given in (*typed, Dlpack(ids), strided, [*ids], (9, 2, 100), iter(ids.tolist())):
             local = blank()
-            remote.read_blocks(local, remote_ids=given, local_ids=range(3), block_bytes=BLOCK).wait()
+            remote.read_blocks(
+                local, remote_ids=given, local_ids=range(3), block_bytes=BLOCK
+            ).wait()
             self.assert_same(local[:3], cache(0)[ids])
         remote.read_blocks(local, remote_ids=[], local_ids=ids[:0], block_bytes=BLOCK).wait()
 
