@@ -147,6 +147,11 @@ impl Gates {
         gate.pass(gate.turns.iter().take_while(|(_, label)| label.is_none()).count());
     }
 
+    /// Whether some stream has a turn.
+    pub(crate) fn is_holding(&self) -> bool {
+        self.0.iter().any(|gate| !gate.turns.is_empty())
+    }
+
     /// Whether some stream has yet to reach a turn.
     pub(crate) fn is_waiting(&self) -> bool {
         self.0.iter().any(Gate::is_waiting)

@@ -90,7 +90,13 @@ impl Sender {
         let is_shared = |&id: &_| {
             matches!(self.sends.get(id), Some(Send { phase: Phase::Writing(_, Some(_)), .. }))
         };
-        self.pushing.iter().any(|id| !(io.links.pace.unattended && is_shared(id)))
+        self.pushing.iter().any(|id| !(Self::leaves_shares(io) && is_shared(id)))
+    }
+
+    /// The service thread would take its share of a copy from the time that the application computes in, so that waits for the
+    /// application. One whose stream is held may be waiting for just this copy.
+    fn leaves_shares(io: &Io) -> bool {
+        io.links.pace.unattended && !io.movers.gpu.gates.is_holding()
     }
 
     /// Gives each transfer in which this side has copying to do one turn. The receiver starts with the oldest and this
@@ -120,12 +126,11 @@ impl Sender {
                 return false;
             };
             let peer = message.peer;
-            // Chunks that this side leaves are the receiver's. The service thread would take its share from the time that
-            // the application computes in, so that waits for the application.
+            // Chunks that this side leaves are the receiver's.
             if share.is_some()
-                && (io.links.pace.unattended || !io.movers.allows(&io.links, peer, remote.path()))
+                && (Self::leaves_shares(io) || !io.movers.allows(&io.links, peer, remote.path()))
             {
-                return io.links.pace.unattended;
+                return Self::leaves_shares(io);
             }
             let next = io.links[peer].next_chunk(
                 share,
