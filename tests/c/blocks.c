@@ -69,6 +69,23 @@ CASE(blocks_in_one_launch, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
     close_table(&table);
 }
 
+/* More blocks than one launch has, in layers that share an allocation. */
+CASE(blocks_beyond_one_grid, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
+    enum { MANY = 22000, SHORT = 8, LAYER = MANY * SHORT };
+    static uint64_t up[MANY], down[MANY];
+    if (options.rocm) skip("HIP has no copy kernel");
+    for (size_t n = 0; n < MANY; n++) up[n] = down[MANY - 1 - n] = n;
+    buffer_t local = blank(DEVICE, LAYERS * LAYER), copy = blank(HOST, LAYERS * LAYER);
+    window_t window = open_window(filled(DEVICE, LAYER, mine(0)));
+    ferrywire_layer_t layers[LAYERS];
+    for (size_t n = 0; n < LAYERS; n++) layers[n] = (ferrywire_layer_t){local.data + n * LAYER, LAYER, window.key};
+    DONE(EXTENSION(ferrywire_read_blocks, ep, &(ferrywire_blocks_t){layers, LAYERS, up, down, MANY, SHORT}, &plain));
+    load(copy.data, local);
+    for (size_t n = 0; n < LAYERS * MANY; n++) EXPECT(slice(copy, n * SHORT, SHORT), theirs(0) + down[n % MANY] * SHORT);
+    close_window(window);
+    DROP(local), DROP(copy);
+}
+
 /* The fault is in the last block or layer, so that a table which was checked as it went would have moved the others. */
 CASE(blocks_out_of_range_move_nothing, PAIR | ONCE) {
     table_t table;

@@ -8,6 +8,8 @@ pub const NAME: &std::ffi::CStr = c"ferrywire_copy_pieces";
 pub const THREADS: usize = 256;
 /// How many pieces the parameter itself holds.
 pub const INLINE_PIECES: usize = 16;
+/// The most blocks in one launch.
+pub const MOST_IN_A_GRID: usize = 65_535;
 /// How many words one launch can wait for.
 pub const WAITS: usize = 8;
 
@@ -33,7 +35,7 @@ pub struct Signal {
     pub value: u64,
 }
 
-/// One launch, whose grid has a row for each piece and at most 65,535 blocks. A null address is left alone.
+/// One launch, whose grid has a row for each piece, a layer for each shift, and at most [`MOST_IN_A_GRID`] blocks. A null address is left alone.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch {
@@ -54,6 +56,8 @@ pub struct Launch {
     pub waits: [Signal; WAITS],
     /// See `list`.
     pub pieces: [Piece; INLINE_PIECES],
+    /// Only with a `list`. In pinned memory, for each layer: what is added to every destination, and to every source.
+    pub shifts: usize,
 }
 
-const _: () = assert!(size_of::<Launch>() == 568);
+const _: () = assert!(size_of::<Launch>() == 576);

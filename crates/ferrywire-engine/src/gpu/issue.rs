@@ -23,7 +23,7 @@ pub(super) fn suits_the_kernel(context: &GpuContext, route: Route, work: &Work) 
         Route::Fill | Route::Kernel(_) | Route::Await => true,
         Route::Download | Route::Upload => {
             let least = if context.device.takes_turns { WORTH_A_TURN } else { WORTH_A_LAUNCH };
-            (work.mean_len() < LONG_COPY && work.pieces.len() >= least) || context.is_crowded()
+            (work.mean_len() < LONG_COPY && work.count() >= least) || context.is_crowded()
         }
         Route::Link(..) | Route::Any => false,
     }
@@ -37,6 +37,7 @@ pub(super) fn copy(
     staging: &mut Staging,
     stream: Handle,
 ) -> Result<()> {
+    work.flatten();
     let driver = context.driver;
     match route {
         Route::Await => return Err(NOT_FILLED),
@@ -70,6 +71,7 @@ pub(super) fn copy_without_kernels(
     if !matches!(route, Route::Fill | Route::Kernel(_)) {
         return copy(context, route, work, staging, stream);
     }
+    work.flatten();
     let longest = work.pieces.iter().map(|piece| piece.len).max();
     let stop = staging.take(longest.unwrap_or(0).clamp(1, BLOCK))?;
     let (driver, on_host) = (context.driver, stop.span.address());

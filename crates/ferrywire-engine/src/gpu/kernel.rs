@@ -8,11 +8,11 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Mutex};
 
-use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch, Signal, THREADS};
+use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch, MOST_IN_A_GRID, Signal, THREADS};
 
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Piece};
-use super::staging::{BLOCK, Staging};
+use super::staging::{BLOCK, Chunk, Staging};
 use super::work::Work;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::MemoryKind;
@@ -95,35 +95,42 @@ impl Launcher {
             Launch { state: self.state().address(), gave_up: words + 8, ..Launch::default() };
         launch.waits[..work.waits.len()].copy_from_slice(&work.waits);
         let most_blocks = if work.waits.is_empty() { MOST_BLOCKS } else { MOST_WAITING_BLOCKS };
-        let mut rest = &work.pieces[..];
-        while !rest.is_empty() {
-            let listed = &rest[..rest.len().min(BLOCK / size_of::<Piece>())];
-            let list =
-                (rest.len() > INLINE_PIECES).then(|| staging.take_aligned(size_of_val(listed)));
-            let list = list.and_then(Result::ok).filter(|chunk| chunk.pinned);
-            let pieces =
-                if list.is_some() { listed } else { &rest[..rest.len().min(INLINE_PIECES)] };
-            launch.list = list.as_ref().map_or(0, |chunk| chunk.span.address());
-            match &list {
-                // SAFETY: a piece is three words, with no padding.
-                Some(chunk) => chunk.span.write(
-                    unsafe { Span::new(pieces.as_ptr() as usize, size_of_val(pieces)) }.bytes(),
-                ),
-                None => {
-                    let plain = |&Piece { to, from, len }| copy_kernel::Piece { to, from, len };
-                    launch.pieces.iter_mut().zip(pieces).for_each(|(to, from)| *to = plain(from));
-                }
-            }
-            work.chunks.extend(list);
-            rest = &rest[pieces.len()..];
+        let is_one_list = size_of_val(&*work.pieces) <= BLOCK && work.pieces.len() > INLINE_PIECES;
+        let shifts =
+            (is_one_list && !work.shifts.is_empty()).then(|| pinned_copy(&work.shifts, staging));
+        let pattern =
+            shifts.flatten().and_then(|at| Some((at, pinned_copy(&work.pieces, staging)?)));
+        match pattern.clone() {
+            Some((shifts, list)) => work.chunks.extend([shifts, list]),
+            None => work.flatten(),
+        }
+        let (count, mut done) = (work.count(), 0);
+        while done < count {
+            let (pieces, layers) = if let Some((shifts, list)) = &pattern {
+                let (rows, first) = (work.pieces.len(), done / work.pieces.len());
+                launch.shifts = shifts.span.address() + first * size_of::<[usize; 2]>();
+                launch.list = list.span.address();
+                (&work.pieces[..], (work.shifts.len() - first).min(MOST_IN_A_GRID / rows))
+            } else {
+                let (pieces, list) = next_pieces(&work.pieces[done..], &mut launch, staging);
+                work.chunks.extend(list);
+                (pieces, 1)
+            };
+            let all = pieces.len() * layers;
+            done += all;
             launch.serial = self.serial + 1;
             (launch.done, launch.signal) =
-                if rest.is_empty() { (words, work.signal) } else { (0, Signal::default()) };
+                if done == count { (words, work.signal) } else { (0, Signal::default()) };
             let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max();
             let rounds = rounds.unwrap_or(0);
-            let wanted = rounds.min(ONE_WAVE / pieces.len()).max(rounds / 2);
-            let columns = wanted.min(most_blocks / pieces.len()).max(1);
-            driver.launch(self.kernel.function, &launch, [columns, pieces.len()], stream)?;
+            let wanted = rounds.min(ONE_WAVE / all).max(rounds / 2);
+            let columns = wanted.min(most_blocks / all).max(1);
+            driver.launch(
+                self.kernel.function,
+                &launch,
+                [columns, pieces.len(), layers],
+                stream,
+            )?;
             self.serial += 1;
         }
         Ok(first..=self.serial)
@@ -152,4 +159,29 @@ impl Launcher {
     fn state(&self) -> Span {
         self.kernel.states.part(self.slot * LINE, 8)
     }
+}
+
+/// Gives `launch` as many of `rest` as it can take, and answers which, with the chunk that lists them.
+fn next_pieces<'a>(
+    rest: &'a [Piece],
+    launch: &mut Launch,
+    staging: &mut Staging,
+) -> (&'a [Piece], Option<Chunk>) {
+    let listed = &rest[..rest.len().min(BLOCK / size_of::<Piece>())];
+    let list = (rest.len() > INLINE_PIECES).then(|| pinned_copy(listed, staging)).flatten();
+    launch.list = list.as_ref().map_or(0, |chunk| chunk.span.address());
+    if list.is_some() {
+        return (listed, list);
+    }
+    let plain = |&Piece { to, from, len }| copy_kernel::Piece { to, from, len };
+    launch.pieces.iter_mut().zip(rest).for_each(|(to, from)| *to = plain(from));
+    (&rest[..rest.len().min(INLINE_PIECES)], None)
+}
+
+/// Pieces or shifts, where the kernel can read them.
+fn pinned_copy<T>(words: &[T], staging: &mut Staging) -> Option<Chunk> {
+    let chunk = staging.take_aligned(size_of_val(words)).ok().filter(|chunk| chunk.pinned)?;
+    // SAFETY: both are made of words, with no padding.
+    chunk.span.write(unsafe { Span::new(words.as_ptr() as usize, size_of_val(words)) }.bytes());
+    Some(chunk)
 }

@@ -101,6 +101,22 @@ impl<W> OpenBatch<'_, W> {
         self.queue.open.work.push(piece, allocation.is_some() && allocation == last);
     }
 
+    /// Copies the same `runs` as for other layers, here between `to` and `from`. Each has an offset in either and a length, and
+    /// lies in both.
+    pub(crate) fn copy_layer(
+        &mut self,
+        to: Span,
+        from: Span,
+        runs: impl Iterator<Item = [usize; 3]> + Clone,
+    ) {
+        let fits =
+            |[there, here, len]: [usize; 3]| there + len <= to.len() && here + len <= from.len();
+        assert!(runs.clone().all(fits));
+        let pattern = runs.map(|[to, from, len]| Piece { to, from, len });
+        self.queue.last_allocation = None;
+        self.queue.open.work.repeat(pattern, [to.address(), from.address()]);
+    }
+
     pub(super) fn keep_chunk(&mut self, chunk: Chunk) {
         if chunk.span.address().is_multiple_of(4096) {
             // It may open a block, which is another allocation than its neighbour in the address space.
@@ -348,8 +364,8 @@ impl<W> Queue<W> {
         self.looks += 1;
         // The driver's own copies cannot be revoked, and nothing may overtake them.
         let patience = self.unended().try_fold(STALL, |sum, Batch { work, end, .. }| {
-            let cost = STALL_PER_PIECE * work.pieces.len() as u32
-                + STALL_PER_MIB * (work.bytes >> 20) as u32;
+            let cost =
+                STALL_PER_PIECE * work.count() as u32 + STALL_PER_MIB * (work.bytes >> 20) as u32;
             matches!(end, End::Launches(_)).then(|| sum + cost)
         });
         let is_stalled = patience.is_some_and(|patience| self.front_since.elapsed() > patience);

@@ -40,6 +40,9 @@ impl Route {
 #[derive(Default)]
 pub(super) struct Work {
     pub(super) pieces: Vec<Piece>,
+    /// Unless this is empty, all the pieces are copied once for each: with so much added to their destinations and to their
+    /// sources. That spares the host a list of all the blocks of all a table's layers.
+    pub(super) shifts: Vec<[usize; 2]>,
     pub(super) bytes: usize,
     /// What comes before the first byte is read, and what is set after the last has landed.
     pub(super) waits: Vec<Signal>,
@@ -53,6 +56,9 @@ impl Work {
     /// `piece` joins the one before it if they are neighbours at both ends and `may_join`.
     #[inline]
     pub(super) fn push(&mut self, piece: Piece, may_join: bool) {
+        if !self.shifts.is_empty() {
+            self.flatten();
+        }
         self.bytes += piece.len;
         match self.pieces.last_mut() {
             Some(last)
@@ -66,8 +72,37 @@ impl Work {
         }
     }
 
+    /// Adds all of `pattern` at one shift.
+    pub(super) fn repeat(
+        &mut self,
+        pattern: impl Iterator<Item = Piece> + Clone,
+        shift: [usize; 2],
+    ) {
+        if self.pieces.is_empty() {
+            self.pieces.extend(pattern.clone());
+        } else if self.shifts.is_empty() || !pattern.clone().eq(self.pieces.iter().copied()) {
+            return pattern.for_each(|piece| self.push(shifted(piece, shift), false));
+        }
+        self.bytes += pattern.map(|piece| piece.len).sum::<usize>();
+        self.shifts.push(shift);
+    }
+
+    /// Makes `pieces` list every copy.
+    pub(super) fn flatten(&mut self) {
+        let Self { pieces, shifts, .. } = self;
+        if !shifts.is_empty() {
+            let layer = |shift| pieces.iter().map(move |&piece| shifted(piece, shift));
+            *pieces = shifts.drain(..).flat_map(layer).collect();
+        }
+    }
+
+    /// How many copies there are.
+    pub(super) fn count(&self) -> usize {
+        self.pieces.len() * self.shifts.len().max(1)
+    }
+
     pub(super) fn mean_len(&self) -> usize {
-        self.bytes / self.pieces.len().max(1)
+        self.bytes / self.count().max(1)
     }
 
     /// Splits the pieces that are far longer than most, since the kernel gives every piece as many blocks.
@@ -81,8 +116,13 @@ impl Work {
     pub(super) fn clear(&mut self) {
         (self.bytes, self.signal) = (0, Signal::default());
         self.pieces.clear();
+        self.shifts.clear();
         self.waits.clear();
         self.chunks.clear();
         self.kept.clear();
     }
+}
+
+fn shifted(piece: Piece, [to, from]: [usize; 2]) -> Piece {
+    Piece { to: piece.to + to, from: piece.from + from, len: piece.len }
 }

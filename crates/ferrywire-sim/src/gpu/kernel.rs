@@ -20,6 +20,7 @@ const PATIENCE: u32 = 64;
 pub struct Queued {
     launch: Launch,
     rows: usize,
+    layers: usize,
     patience: u32,
 }
 
@@ -73,12 +74,16 @@ impl Gpu {
         &mut self,
         function: Handle,
         launch: Launch,
-        rows: usize,
+        [rows, layers]: [usize; 2],
         stream: Handle,
     ) -> Result {
         let stream = self.stream_for_kernel(function, stream)?;
-        require(launch.list != 0 || rows <= INLINE_PIECES)?;
-        self.enqueue(stream, Work::Launch(Box::new(Queued { launch, rows, patience: PATIENCE })));
+        require(launch.list != 0 || (rows <= INLINE_PIECES && launch.shifts == 0))?;
+        require(launch.shifts != 0 || layers == 1)?;
+        self.enqueue(
+            stream,
+            Work::Launch(Box::new(Queued { launch, rows, layers, patience: PATIENCE })),
+        );
         Ok(())
     }
 
@@ -99,20 +104,29 @@ impl Gpu {
         }
     }
 
-    fn try_run(&mut self, Queued { launch, rows, .. }: &Queued, context: Handle) -> Option<()> {
+    fn try_run(
+        &mut self,
+        Queued { launch, rows, layers, .. }: &Queued,
+        context: Handle,
+    ) -> Option<()> {
         if self.is_revoked(launch, context)? {
             return Some(());
         }
         if self.is_signalled(launch, context)? {
             // Blocks run in no particular order.
-            for row in (0..*rows).rev() {
+            for (layer, row) in (0..rows * layers).rev().map(|block| (block / rows, block % rows)) {
+                let mut shift = |field: usize| match launch.shifts {
+                    0 => Some(0),
+                    shifts => self.load(shifts + 16 * layer + 8 * field, context),
+                };
+                let (to, from) = (shift(0)?, shift(1)?);
                 let mut listed =
                     |field: usize| self.load(launch.list + 24 * row + 8 * field, context);
                 let [dst, src, len] = match launch.pieces.get(row).filter(|_| launch.list == 0) {
                     Some(piece) => [piece.to, piece.from, piece.len].map(|field| field as u64),
                     None => [listed(0)?, listed(1)?, listed(2)?],
                 };
-                let (dst, src) = (Side::Kernel(dst), Source::Memory(Side::Kernel(src)));
+                let (dst, src) = (Side::Kernel(to + dst), Source::Memory(Side::Kernel(from + src)));
                 self.move_bytes(&Transfer { dst, src, len: len as usize }, context)?;
             }
         } else {

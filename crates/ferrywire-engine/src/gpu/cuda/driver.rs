@@ -45,16 +45,16 @@ impl CudaDriver {
         Some(values)
     }
 
-    /// Launches a kernel of ours, with so many columns and rows of so many threads.
+    /// Launches a kernel of ours, on a grid of blocks of so many threads.
     fn run<T>(
         &self,
         kernel: Handle,
         parameter: &T,
-        shape: [usize; 3],
+        (grid, threads): ([usize; 3], usize),
         stream: Handle,
     ) -> Result<()> {
         let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast::<c_void>()];
-        let [columns, rows, threads] = shape.map(|side| side as u32);
+        let ([columns, rows, layers], threads) = (grid.map(|side| side as u32), threads as u32);
         let (kernel, stream, parameters) = (kernel.raw(), stream.raw(), parameters.as_mut_ptr());
         call!(
             self,
@@ -62,7 +62,7 @@ impl CudaDriver {
                 kernel,
                 columns,
                 rows,
-                1,
+                layers,
                 threads,
                 1,
                 1,
@@ -538,16 +538,16 @@ impl Driver for CudaDriver {
         blocks: usize,
         stream: Handle,
     ) -> Result<()> {
-        self.run(kernel, start, [blocks, 1, channel_kernel::THREADS], stream)
+        self.run(kernel, start, ([blocks, 1, 1], channel_kernel::THREADS), stream)
     }
 
     fn launch(
         &self,
         kernel: Handle,
         launch: &Launch,
-        [columns, rows]: [usize; 2],
+        grid: [usize; 3],
         stream: Handle,
     ) -> Result<()> {
-        self.run(kernel, launch, [columns, rows, copy_kernel::THREADS], stream)
+        self.run(kernel, launch, (grid, copy_kernel::THREADS), stream)
     }
 }

@@ -64,9 +64,13 @@ impl Gpu {
         let Ok((remote, mut batch)) = self.reach_key(links, peer, local, &key) else {
             return false;
         };
-        for run in runs {
-            let (own, other) = (own.part(run.local, run.len), remote.part(run.remote, run.len));
-            batch.copy(piece(own, other, direction), None);
+        match direction {
+            Direction::Read => {
+                batch.copy_layer(own, remote, runs.iter().map(|at| [at.local, at.remote, at.len]))
+            }
+            Direction::Write => {
+                batch.copy_layer(remote, own, runs.iter().map(|at| [at.remote, at.local, at.len]))
+            }
         }
         let (path, moved) = (Path::GpuIpc, (runs.len() as u64, len));
         batch.later(Waiter::Accessed { peer, asker, path, moved, buffer, _in_use: Some(in_use) });
