@@ -1,7 +1,7 @@
-"""Reads scattered blocks of another process's KV cache with `read_blocks`, and with NIXL on its UCX.
+"""Reads scattered blocks of another process's KV cache, with `read_blocks` and with NIXL on UCX.
 
-Needs a GPU, PyTorch and NIXL. Each round has a new table, whose blocks are checked. A time runs from
-having the ids to the end of the transfer; NIXL's leaves out the making of its descriptors.
+Needs a GPU, PyTorch and NIXL. Each round has a new table, whose blocks are checked. A time runs
+from having the ids to the end of the transfer; NIXL's leaves out the making of its descriptors.
 """
 
 import multiprocessing
@@ -12,8 +12,8 @@ from multiprocessing.connection import Connection
 
 import numpy as np
 import numpy.typing as npt
-import torch
-from nixl import nixl_agent, nixl_agent_config
+import torch  # type: ignore[import-not-found, unused-ignore]
+from nixl import nixl_agent, nixl_agent_config  # type: ignore[import-not-found, unused-ignore]
 
 import ferrywire
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from mpi4py import MPI
+from mpi4py import MPI  # type: ignore[import-not-found, unused-ignore]
 
 import ferrywire
 
