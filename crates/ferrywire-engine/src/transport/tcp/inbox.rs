@@ -7,12 +7,13 @@ use crate::span::Span;
 use crate::wire::{Kind, MAX_FRAME};
 
 pub(super) const KIND_SHIFT: u32 = 56;
+const FIRST_CAPACITY: usize = 1 << 10;
 const CAPACITY: usize = 64 << 10;
-const _: () = assert!(CAPACITY >= 8 + MAX_FRAME);
+const _: () = assert!(FIRST_CAPACITY >= READ_AHEAD && CAPACITY >= 8 + MAX_FRAME);
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    /// Empty until the first read. `start..end` is read and not yet handed on.
+    /// It grows when a read has filled it, so that a quiet peer costs little. `start..end` is read and not yet handed on.
     bytes: Vec<u8>,
     start: usize,
     end: usize,
@@ -31,8 +32,8 @@ impl Inbox {
         socket: &TcpSocket,
         place: Option<Span>,
     ) -> Result<(usize, usize)> {
-        if self.bytes.is_empty() {
-            self.bytes = vec![0; CAPACITY];
+        if self.end == self.bytes.len() {
+            self.bytes.resize((8 * self.end).clamp(FIRST_CAPACITY, CAPACITY), 0);
         }
         self.bytes.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
