@@ -40,7 +40,7 @@ CASE(rdma_many_registrations, PAIR | CARD, .proves = "verbs_rdma") {
     for (unsigned i = 0; i < COUNT(windows); i++) {
         windows[i] = open_window(blank(HOST, out.size));
         fill(out, mine(i));
-        /* The first access fetches the card's keys for those that follow. */
+        /* Under that limit no card's key is packed, and the first access fetches it. */
         DONE(get(slice(back, 0, 8), windows[i], 0));
         OK(landed(put(out, windows[i], 0)));
         DONE(get(back, windows[i], 0));
@@ -87,7 +87,7 @@ CASE(rdma_idle_target, PAIR | CARD, .proves = "verbs_rdma") {
     close_window(kept);
 }
 
-/* The socket that the link was set up through stays up, so only the cards can tell. */
+/* TCP still works, so only the cards can tell. */
 CASE(rdma_link_lost, PAIR | CARD) {
     const char *cut = getenv("CONFORMANCE_CUT_LINK");
     if (!cut) skip("CONFORMANCE_CUT_LINK holds no command that cuts the ranks' RDMA link");

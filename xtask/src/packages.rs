@@ -24,6 +24,12 @@ pub fn ucx_for(arch: &str) -> Result<PathBuf> {
     Ok(wheel("libucx-cu12", "1.22.0", arch)?.join("libucx"))
 }
 
+/// The same release from conda-forge, which unlike the wheel has `rc_verbs`. Without it, the tests that compare with that skip.
+pub fn ucx_with_verbs() -> Option<PathBuf> {
+    let warn = |error: &_| eprintln!("warning: no UCX with verbs: {error:#}");
+    conda_forge(&["ucx"], "1.22.0").inspect_err(warn).ok()
+}
+
 /// A folder from which Python can import NumPy.
 pub fn numpy() -> Result<PathBuf> {
     wheel("numpy", "2.4.6", ARCH)

@@ -54,6 +54,7 @@ pub fn prepared_cargo() -> Result<Command> {
     cargo
         .env("UCX_NET_DEVICES", "lo")
         .env("FERRYWIRE_UCX", ucx)
+        .envs(packages::ucx_with_verbs().map(|folder| ("FERRYWIRE_UCX_VERBS", folder)))
         .env("FERRYWIRE_CUDA_INCLUDE", cuda_include)
         .envs(packages::hip_include().map(|folder| ("FERRYWIRE_HIP_INCLUDE", folder)))
         .env("FERRYWIRE_LIB_DIR", tree().join("lib"))
@@ -73,13 +74,17 @@ fn tree() -> PathBuf {
     workspace::target().join("test")
 }
 
-/// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`.
+/// Returns a folder in which the simulated driver is `libcuda.so.1`, and which can be `ROCM_PATH`. It also has the
+/// program that simulates RDMA cards.
 pub fn simulated_driver() -> Result<PathBuf> {
     let folder = workspace::target().join("test/sim");
     let built = dist::build("ferrywire-sim", Profile::Dev)?;
     // Copies and not links, so that a process that loads both has a model for each.
-    for name in ["libcuda.so.1", "lib/libamdhip64.so.6"] {
+    for name in ["libcuda.so.1", "lib/libamdhip64.so.6", "verbs/libibverbs.so.1"] {
         dist::copy(&built.join("libferrywire_sim.so"), &folder.join(name))?;
     }
-    Ok(folder)
+    dist::copy(&built.join("simulated-fabric"), &folder.join("verbs/simulated-fabric"))?;
+    let mut cc = workspace::cc();
+    cc.args(["-shared", "-fPIC"]).arg(workspace::root().join("tests/verbs/device_nodes.c"));
+    run(cc.arg("-o").arg(folder.join("verbs/device_nodes.so"))).map(|()| folder)
 }

@@ -16,7 +16,7 @@ use crate::os::host::{self, Interface};
 use crate::os::{cma, fabric, job, port};
 use crate::report;
 use crate::span::Span;
-use crate::verbs::{self, Port};
+use crate::verbs::Ports;
 use crate::wire::{Secret, greeting::derive_secret};
 
 /// Settings and registrations, shared by workers on any thread.
@@ -28,7 +28,7 @@ pub struct Context {
     /// False if the settings leave TCP only the setting up of RDMA links.
     pub(crate) tcp_carries: bool,
     /// The RDMA ports that may be used, fastest first.
-    pub(crate) ports: Vec<Arc<Port>>,
+    pub(crate) ports: Arc<Ports>,
     /// The libfabric device that is to be used, if any.
     pub(crate) fabric: Option<Arc<Provider>>,
     /// What listeners and their clients must both know.
@@ -60,7 +60,11 @@ impl Context {
             cma::admit_peers();
         }
         let (tcp, allowed) = (config.transports.tcp, |name: &str| config.net_devices.allows(name));
-        let ports = if config.transports.verbs { verbs::ports(allowed) } else { Vec::new() };
+        let ports = if config.transports.verbs {
+            Ports::find(config.rdma, allowed)
+        } else {
+            Arc::default()
+        };
         let provider = choose(&config, !ports.is_empty())?;
         let has_cards = !ports.is_empty() || matches!(provider, Some(Ok(_)));
         let mut interfaces = if tcp || has_cards { host::interfaces(allowed) } else { Vec::new() };
@@ -73,7 +77,7 @@ impl Context {
             let names = ports.iter().map(|port| &port.name).chain(&cards);
             interfaces = interfaces_for_wireup(names.map(String::as_str));
         }
-        let (registry, tcp_carries) = (Arc::default(), tcp && !only_ports);
+        let (registry, tcp_carries) = (Registry::new(ports.clone()), tcp && !only_ports);
         // Not through the settings, so that no program can leave it out by building its own.
         let file = env::var_os("FERRYWIRE_SECRET_FILE").filter(|file| !file.is_empty());
         let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
@@ -110,7 +114,7 @@ impl Context {
             registry,
             interfaces: Vec::new(),
             tcp_carries,
-            ports: Vec::new(),
+            ports: Arc::default(),
             fabric: None,
             shared_secret,
             async_progress: true,

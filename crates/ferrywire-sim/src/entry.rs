@@ -13,7 +13,7 @@ use ferrywire_sys::cuda::*;
 use crate::calls::Calls;
 use crate::gpu::{self, CaptureMode, Device, Error, Gpu, Result, require};
 
-const DEVICE_NAME: &str = "Simulated GPU";
+pub const DEVICE_NAME: &str = "Simulated GPU";
 
 /// Exports functions that run `body` on the started driver, under the rules of the vendor's `serve`.
 macro_rules! entry_points {
@@ -136,12 +136,12 @@ pub fn code(result: Result) -> CUresult {
 
 /// # Safety
 /// `name` is null, or has room for `room` bytes.
-pub unsafe fn write_name(name: *mut u8, room: c_int) -> Result {
+pub unsafe fn write_text(text: &str, name: *mut u8, room: c_int) -> Result {
     require(!name.is_null() && room > 0)?;
-    let len = DEVICE_NAME.len().min(room as usize - 1);
+    let len = text.len().min(room as usize - 1);
     // SAFETY: the caller has room for more than `len` bytes.
     unsafe {
-        name.copy_from(DEVICE_NAME.as_ptr(), len);
+        name.copy_from(text.as_ptr(), len);
         name.add(len).write(0);
     }
     Ok(())

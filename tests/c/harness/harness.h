@@ -118,6 +118,7 @@ double now(void);
 
 /* ---- sandbox.c: what containers and networks do to a process */
 
+void refuse_call(long number);
 void refuse_cma(void);
 void split_ports(void);
 void limit_locked_memory(void);

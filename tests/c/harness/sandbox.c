@@ -15,11 +15,10 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-void refuse_cma(void) {
+void refuse_call(long number) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
     };
@@ -27,6 +26,11 @@ void refuse_cma(void) {
     /* This binds the calling thread and those that it starts. Valgrind knows no other way to set a filter. */
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
         skip("this kernel takes no seccomp filter");
+}
+
+void refuse_cma(void) {
+    refuse_call(SYS_process_vm_readv);
+    refuse_call(SYS_process_vm_writev);
 }
 
 /* With one port, the ranks share it. */

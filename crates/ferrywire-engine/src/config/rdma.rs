@@ -24,6 +24,8 @@ pub struct Rdma {
     pub gpu_direct: Demand,
     /// `UCX_IB_PCI_RELAXED_ORDERING`: whether registrations ask for relaxed ordering.
     pub relaxed_ordering: Demand,
+    /// `UCX_RCACHE_ENABLE`: whether registrations are kept between transfers.
+    pub cache: Demand,
     /// `UCX_MAX_RNDV_RAILS`: the most devices that one long message uses. At least 1.
     pub rendezvous_rails: Option<usize>,
     /// `UCX_MAX_RMA_RAILS`: the same for a put or a get.

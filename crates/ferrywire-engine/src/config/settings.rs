@@ -256,6 +256,7 @@ const SETTINGS: &[Setting] = &[
     setting!("IB_GPU_DIRECT_RDMA", "try", rdma.gpu_direct = rdma::demand, "y, n or try"),
     setting!("IB_PCI_RELAXED_ORDERING", "auto", rdma.relaxed_ordering = rdma::demand,
         "y, n, try or auto"),
+    setting!("RCACHE_ENABLE", "try", rdma.cache = rdma::demand, "y, n or try"),
     setting!("MAX_RNDV_RAILS MAX_RNDV_LANES", "auto", rdma.rendezvous_rails = or_auto(rdma::rails),
         "auto, inf or a number of devices"),
     setting!("MAX_RMA_RAILS MAX_RMA_LANES", "auto", rdma.rma_rails = or_auto(rdma::rails),

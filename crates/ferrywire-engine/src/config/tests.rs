@@ -211,6 +211,7 @@ fn fabric_settings_are_typed() {
         local_subnet_mode: false,
         subnet_prefix_len: Some(128),
         gpu_direct: Demand::No,
+        cache: Demand::Try,
         relaxed_ordering: Demand::Yes,
         rendezvous_rails: Some(4),
         rma_rails: Some(1),

@@ -8,7 +8,7 @@ use super::Input;
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, AtomicOp, Path, Vendor};
 use crate::os::mapping::FileName;
-use crate::wire::verbs::{Notice, PerRail};
+use crate::wire::verbs::{Notice, PortKey, PortKeys};
 use crate::wire::{
     ChannelStep, Claim, DeviceId, Envelope, Export, ExportHandle, Exposure, Frame, GpuExposure,
     Introduction, Method, Target, fabric,
@@ -122,7 +122,9 @@ impl Forger<'_, '_> {
                 let (device, ready, ticket) = (self.device(), self.word(), self.ticket());
                 Exposure::Gpu { at: GpuExposure { address, device, export, ready, ticket } }
             }
-            2 => Exposure::Nic { address, keys: PerRail([Some(1), None]) },
+            2 => {
+                Exposure::Nic { address, keys: PortKeys([Some(PortKey { port: 0, key: 1 }), None]) }
+            }
             _ => Exposure::Host { address, pinned: flag.then_some(vendor) },
         }
     }

@@ -195,6 +195,9 @@ pub(crate) trait Driver: Send + Sync {
 
     fn leave(&self, saved: u32);
 
+    /// Where a device lies on the PCI bus, such as `0000:1B:00.0`.
+    fn bus_address(&self, device: u32) -> Option<String>;
+
     // The rest act in the current context.
 
     fn device(&self) -> Result<(u32, DeviceId)>;
@@ -252,6 +255,11 @@ pub(crate) trait Driver: Send + Sync {
     /// A dma-buf for whole host pages of device memory, through which a network NIC can reach them.
     fn dma_buf(&self, _address: usize, _len: usize) -> Result<OwnedFd> {
         Err(Error::new(ErrorKind::Unsupported, "the GPU driver makes no dma-buf"))
+    }
+
+    /// Makes what NICs have written visible to work that was queued before they did.
+    fn order_remote_writes(&self) -> Result<()> {
+        Ok(())
     }
 
     fn import(&self, handle: [u64; 8]) -> Result<usize>;
@@ -366,6 +374,13 @@ pub(crate) trait Sharing {
 
     /// *Waits.*
     fn close_pooled(&self, pool: Handle, address: usize);
+}
+
+/// The text that `fill` writes into so many bytes, if it succeeds.
+pub(super) fn text(fill: impl FnOnce(*mut std::ffi::c_char, i32) -> bool) -> Option<String> {
+    let mut bytes = [0u8; 64];
+    fill(bytes.as_mut_ptr().cast(), bytes.len() as i32).then_some(())?;
+    Some(std::ffi::CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?.into())
 }
 
 /// A UUID or an inter-process handle as it goes on the wire.

@@ -140,6 +140,16 @@ impl Gates {
         }
     }
 
+    /// Comes before [`Self::pass`] if a NIC may have written what the stream is about to read.
+    pub(crate) fn order_remote_writes(&self, turn: Turn) {
+        if let Ok(Err(error)) = self.0[turn.gate].context.enter().map(|at| at.order_remote_writes())
+        {
+            crate::report::warn_once(&format!(
+                "a GPU stream may not see what an RDMA card has written: {error}"
+            ));
+        }
+    }
+
     /// Lets the stream past a turn, once it is past the earlier ones.
     pub(crate) fn pass(&mut self, turn: Turn) {
         let gate = &mut self.0[turn.gate];

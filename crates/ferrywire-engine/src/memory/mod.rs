@@ -9,6 +9,7 @@ mod generic;
 mod host_bytes;
 mod key_table;
 mod lease;
+mod pin_cache;
 mod pinning;
 mod region;
 mod registry;

@@ -1,12 +1,12 @@
 //! Registers the application's memory with RDMA NICs, and never keeps a registration that could go stale.
 //!
-//! Nothing tells us when host memory is unmapped, so it stays registered only as long as the application vouches for
-//! it: for one transfer, or until its own registration ends. A GPU allocation is remembered by its buffer id, which is
-//! never used twice.
+//! The application's own registration serves until it ends. Other memory stays registered for one transfer, unless the
+//! [cache](super::pin_cache) can tell when its pages change.
 
 use std::sync::Arc;
 
 use super::buffer::Buffer;
+use super::pin_cache::PinCache;
 use super::region::Region;
 use super::registry::Registry;
 use crate::error::{Error, Result};
@@ -17,21 +17,19 @@ use crate::policy::tuning::{WORTH_PINNING, WORTH_STRIPING};
 use crate::report::Ledger;
 use crate::span::Span;
 use crate::verbs::{Pin, Port, Rights};
-use crate::wire::verbs::{PerRail, RAILS};
+use crate::wire::verbs::{PortKey, PortKeys, RAILS};
 
 /// Longer host buffers are copied. Locking one would stall the worker for long, and commit pages that a receive with
 /// less room never asks for.
 const LONGEST_PINNED: usize = 1 << 30;
-/// How long a sort of memory is left alone after a refusal, and how long a GPU allocation stays registered unused.
-/// That bounds how long freed memory stays allocated.
+/// How long a sort of memory is left alone after a refusal.
 const PAUSE: Millis = 1000;
-const MAX_ALLOCATIONS: usize = 64;
 
 /// The keys to one buffer on each rail. They work while this lives, unless the application's registration ends.
 #[derive(Default)]
 pub(crate) struct Pinned {
-    pub(crate) local: PerRail,
-    pub(crate) remote: PerRail,
+    pub(crate) local: [Option<u32>; RAILS],
+    pub(crate) remote: PortKeys,
     pins: [Option<Arc<Pin>>; RAILS],
     /// What keeps it on offer through a link that has no rails.
     pub(crate) shown: Option<Arc<dyn std::any::Any + Send + Sync>>,
@@ -39,7 +37,7 @@ pub(crate) struct Pinned {
 
 impl Pinned {
     pub(crate) fn is_empty(&self) -> bool {
-        self.local == PerRail::default()
+        self.remote.is_empty()
     }
 }
 
@@ -66,17 +64,9 @@ impl Registry {
 /// One worker's registrations of memory that the application has not registered.
 #[derive(Default)]
 pub(crate) struct Pinner {
-    allocations: Vec<Remembered>,
+    cache: PinCache,
     /// Until when each kind of memory is left alone.
     paused: [Millis; MemoryKind::ALL.len()],
-}
-
-struct Remembered {
-    id: u64,
-    port: usize,
-    rights: Rights,
-    pin: Arc<Pin>,
-    used: Millis,
 }
 
 impl Pinner {
@@ -111,8 +101,8 @@ impl Pinner {
             }
             match keys {
                 Some(Ok(keys)) => {
-                    (held.local.0[rail], held.remote.0[rail]) =
-                        (Some(keys.local), Some(keys.remote));
+                    held.local[rail] = Some(keys.local);
+                    held.remote.0[rail] = Some(PortKey { port: port.index, key: keys.remote });
                 }
                 Some(Err(error)) if error != Error::REVOKED => {
                     ledger.fall_back(Path::VerbsRdma, error)
@@ -136,58 +126,22 @@ impl Pinner {
     }
 
     fn pin(&mut self, port: &Port, wanted: &Wanted<'_>, now: Millis) -> Result<Arc<Pin>> {
-        let gpu = wanted.buffer.gpu();
-        // Pool and virtual memory can change its pages and keep its id.
-        let whole = gpu.filter(|location| location.kind == MemoryKind::Device);
-        if let Some(Ok(pin)) =
-            whole.map(|whole| self.pin_allocation(port, whole, wanted.rights, now))
-        {
+        let Wanted { buffer, span, rights, .. } = *wanted;
+        let cache = &mut self.cache;
+        let kept = cache.find(port, (buffer, span), rights, now);
+        if let Some(pin) = kept.or_else(|| cache.add(port, (buffer, span), rights, now)) {
             return Ok(pin);
         }
-        // What is remembered may be what fills the NIC's tables or the GPU's aperture.
-        let pin = || Pin::new(port, wanted.span, gpu, wanted.rights);
-        let evict = |all: &mut Vec<Remembered>| !std::mem::take(all).is_empty();
-        let pinned =
-            pin().or_else(|error| if evict(&mut self.allocations) { pin() } else { Err(error) });
-        pinned.map(Arc::new)
-    }
-
-    fn pin_allocation(
-        &mut self,
-        port: &Port,
-        at: &Location,
-        rights: Rights,
-        now: Millis,
-    ) -> Result<Arc<Pin>> {
-        let fits = |known: &&mut Remembered| {
-            (known.id, known.port) == (at.id, port.index) && known.rights.covers(rights)
-        };
-        if let Some(known) = self.allocations.iter_mut().find(fits) {
-            known.used = now;
-            return Ok(known.pin.clone());
-        }
-        let (whole, _) = crate::gpu::span_at(at.base, at.size)?;
-        let pin = Arc::new(Pin::new(port, whole, Some(at), rights)?);
-        if self.allocations.len() == MAX_ALLOCATIONS {
-            self.allocations.sort_by_key(|known| std::cmp::Reverse(known.used));
-            self.allocations.pop();
-        }
-        self.allocations.push(Remembered {
-            id: at.id,
-            port: port.index,
-            rights,
-            pin: pin.clone(),
-            used: now,
-        });
-        Ok(pin)
+        // What is kept may be what fills the NIC's tables, the GPU's aperture or the lock limit.
+        let pin = || Pin::new(port, span, buffer.gpu(), rights);
+        pin().or_else(|error| if cache.clear() { pin() } else { Err(error) }).map(Arc::new)
     }
 
     pub(crate) fn remembers_any(&self) -> bool {
-        !self.allocations.is_empty()
+        !self.cache.is_empty()
     }
 
-    /// Lets go of the GPU allocations that have not been used lately.
     pub(crate) fn tidy(&mut self, now: Millis) {
-        self.allocations.retain(|known| now < known.used + PAUSE);
+        self.cache.tidy(now);
     }
 }

@@ -12,6 +12,7 @@ use crate::os::{biased, lock};
 use crate::span::Span;
 use crate::verbs::{Keys, Pin, Port, Rights};
 use crate::wire::key::Key;
+use crate::wire::verbs::{PortKey, PortKeys, RAILS};
 use crate::wire::{Exposure, GpuExposure, Target};
 
 pub(crate) struct Region {
@@ -19,7 +20,7 @@ pub(crate) struct Region {
     pub(super) location: Option<Location>,
     pub(super) key: Key,
     /// By port, each made at its first use.
-    pub(super) pins: Mutex<Vec<(usize, Result<Pin>)>>,
+    pub(super) pins: Mutex<Vec<(u8, Result<Pin>)>>,
     pub(super) fabric_pins: RegionPins,
     pub(super) revoked: AtomicBool,
     /// This process's threads that are touching the memory for a peer.
@@ -113,5 +114,20 @@ impl Region {
     /// Whether a NIC could use it at all. Managed memory moves under the NIC's feet.
     pub(crate) fn is_pinnable(&self) -> bool {
         self.span.len() != 0 && self.location.is_none_or(|at| at.kind != MemoryKind::Managed)
+    }
+
+    /// The keys for peers on the `chosen` of `ports`. Memory that may only be written has none, as a writer reads its last byte back.
+    pub(crate) fn remote_keys(
+        &self,
+        ports: &[Arc<Port>],
+        chosen: [Option<u8>; RAILS],
+        refused: impl Fn(Error),
+    ) -> PortKeys {
+        PortKeys(chosen.map(|port| {
+            let port = port.filter(|_| self.is_pinnable() && self.key.access.read)?;
+            let keys = self.keys(&ports[usize::from(port)]);
+            keys.err().filter(|&error| error != Error::REVOKED).map(&refused);
+            keys.ok().map(|keys| PortKey { port, key: keys.remote })
+        }))
     }
 }

@@ -20,6 +20,7 @@ use crate::os::revocable;
 use crate::os::unwind::abort_on_panic;
 use crate::os::{fork, lock, process};
 use crate::span::Span;
+use crate::verbs::{Ports, may_lock_freely};
 use crate::wire::key::Key;
 use crate::wire::{Exposure, Target};
 
@@ -33,6 +34,8 @@ pub(crate) struct Registry {
     table: OnceLock<KeyTable>,
     /// How many there are, for those who cannot afford the lock.
     count: AtomicUsize,
+    /// Those whose keys are packed.
+    ports: Arc<Ports>,
 }
 
 #[derive(Default)]
@@ -55,6 +58,10 @@ pub struct Registration {
 }
 
 impl Registry {
+    pub(crate) fn new(ports: Arc<Ports>) -> Arc<Self> {
+        Arc::new(Self { ports, ..Self::default() })
+    }
+
     pub(crate) fn register(
         self: &Arc<Self>,
         span: Span,
@@ -89,6 +96,7 @@ impl Registry {
                 .as_ref()
                 .filter(|whole| whole.len() == span.len())
                 .and_then(|whole| whole.place()),
+            cards: Default::default(),
         };
         let region = Arc::new(Region {
             span,
@@ -175,7 +183,14 @@ impl Registration {
                 Exposure::Hidden
             })
         });
-        Key { exposure, ..self.region.key }.pack()
+        // A refusal is reported when a peer asks for keys, since a job on one machine never does.
+        let (ports, mut cards) = (&self.registry.ports, Default::default());
+        if !ports.is_empty() && may_lock_freely() {
+            let nearest =
+                ports.for_access(self.region.gpu()).best(|port| ports[usize::from(port)].is_up());
+            cards = self.region.remote_keys(ports, nearest, drop);
+        }
+        Key { exposure, cards, ..self.region.key }.pack()
     }
 }
 

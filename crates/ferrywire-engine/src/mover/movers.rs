@@ -133,13 +133,10 @@ impl Movers {
         self.of(crossing.remote.path()).0.copy(links, crossing, waiter)
     }
 
-    /// Maps what can be mapped of a peer's key, or asks for the NIC's keys, so that its first access need not wait.
+    /// Maps what can be mapped of a peer's key, or asks for libfabric's key, so that its first access need not wait.
     /// Whether the peer is a process of this machine shows only once the link is up.
     pub(crate) fn open_key(&mut self, links: &mut Links, peer: PeerId, key: &RemoteKey) {
         let reach = links[peer].capabilities.reach;
-        if reach == Reach::Nic {
-            self.rdma.keys_to(links, peer, key.key().start, &mut self.outputs);
-        }
         if reach == Reach::Fabric {
             self.fabric.key_to(links, peer, key.key().start, &mut self.outputs);
         }

@@ -1,8 +1,8 @@
 //! RDMA reads and writes, on the rails of a link.
 //!
-//! A registration meets a NIC only when a peer on such a link asks for its keys, so a job on one machine locks no
-//! memory. Until the answer is back, accesses travel as messages. Atomics always do: a NIC's are not atomic with those
-//! of the target's CPU, which serves the other paths.
+//! A packed key holds the keys of the NICs nearest to its memory, so an access needs nothing of the target's application. Other
+//! keys are asked for only where those NICs cannot be reached, and until they come, accesses travel as messages. Atomics always
+//! do: a NIC's are not atomic with those of the target's CPU, which serves the other paths.
 
 use hashbrown::HashMap;
 use slotmap::{DefaultKey, SlotMap};
@@ -13,10 +13,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
 use crate::memory::{Buffer, Part, Pinned, Pinner, Wanted};
+use crate::policy::Reach;
 use crate::policy::tuning::{WORTH_A_DOORBELL, WORTH_A_LOOK};
-use crate::transport::{Job, Links};
-use crate::verbs::Rights;
-use crate::wire::verbs::{Notice, PerRail};
+use crate::transport::{Job, Lane, Links};
+use crate::verbs::{Ranking, Rights};
+use crate::wire::verbs::{Notice, PortKeys, PortPair, RAILS};
 use crate::wire::{Exposure, Target};
 
 const NO_KEYS: Error = Error::new(ErrorKind::InvalidKey, "no rail has keys to both buffers");
@@ -26,8 +27,11 @@ pub(super) struct Rdma {
     /// Reads and writes under way, with the registrations made for them.
     pub(super) jobs: SlotMap<DefaultKey, (Pinned, Purpose)>,
     pub(super) pinner: Pinner,
-    /// The NIC's keys to a peer's registrations: by slot, the secret and the keys. There are none until it has answered.
-    keys: PerPeer<HashMap<u32, (u64, PerRail)>>,
+    /// The registrations of a peer whose packed keys will not do: by slot, the secret and, once it has been asked, the keys.
+    /// Those are empty until it has answered.
+    asked: PerPeer<HashMap<u32, (u64, Option<PortKeys>)>>,
+    /// Accesses that wait for their peer's link to come up.
+    early: Vec<(PeerId, Vec<AccessOp>)>,
 }
 
 pub(super) enum Purpose {
@@ -47,6 +51,11 @@ pub(super) fn is_registered(links: &Links, part: Part<'_>) -> bool {
         .is_some_and(|wanted| links.context.registry.reusable(&wanted).is_some())
 }
 
+/// Whether a peer's link is on its way, and is expected to have rails.
+fn is_linking(links: &Links, peer: PeerId) -> bool {
+    links.sound(peer).is_ok_and(|at| at.capabilities.reach == Reach::Nic && !at.link.can_write())
+}
+
 impl Mover for Rdma {
     fn expose(
         &mut self,
@@ -59,16 +68,23 @@ impl Mover for Rdma {
         let scheme = links.context.config().rendezvous_scheme;
         // A receiver reads, unless the settings ask for writes.
         let is_useful = scheme == Scheme::Put || (access.read && scheme != Scheme::Stream);
-        let wanted = wanted(part, Rights::of(access), scheme != Scheme::Auto);
+        // A writer reads its last byte back.
+        let wanted =
+            wanted(part, Rights::of(Access { read: true, ..access }), scheme != Scheme::Auto);
         let Some(wanted) = wanted.filter(|_| is_useful && part.len != 0) else {
             return Exposure::Hidden;
         };
-        let pinned = pins.get_or_insert_with(|| Box::new(self.pin(links, peer, &wanted)));
+        let ports =
+            links.reachable_ports(peer, &links.context.ports.for_message(part.buffer.gpu()));
+        let pinned = pins.get_or_insert_with(|| Box::new(self.pin(links, peer, ports, &wanted)));
         let exposure = Exposure::Nic { address: wanted.span.address() as u64, keys: pinned.remote };
         if pinned.is_empty() { Exposure::Hidden } else { exposure }
     }
 
     fn obstacle(&self, links: &Links, peer: PeerId, buffer: &Buffer) -> Option<String> {
+        if links.context.ports.for_message(buffer.gpu()).is_empty() {
+            return Some("UCX_IB_GPU_DIRECT_RDMA keeps the cards from GPU memory".into());
+        }
         let reason = self.pinner.obstacle(buffer.kind(), buffer.len())?;
         let cause = links[peer].ledger.cause_against(Path::VerbsRdma);
         Some(cause.map_or(reason.into(), |cause| format!("{reason} ({cause})")))
@@ -77,19 +93,27 @@ impl Mover for Rdma {
     fn copy(&mut self, links: &mut Links, crossing: &Crossing, waiter: Later) -> Result<Copying> {
         let &Exposure::Nic { address, keys } = crossing.remote else { return Err(NO_KEYS) };
         let forced = links.context.config().rendezvous_scheme != Scheme::Auto;
+        let ranking = links.context.ports.for_message(crossing.local.buffer.gpu());
         let (job, pinned) =
-            self.prepare(links, crossing, (address, keys), forced).ok_or(NO_KEYS)?;
+            self.prepare(links, crossing, (address, keys), (&ranking, forced)).ok_or(NO_KEYS)?;
         self.start(links, crossing.peer, job, (pinned, Purpose::Copy(waiter())));
         Ok(Copying::Started)
     }
 
-    /// A write ends when the peer's NIC has acknowledged it, so a flush has nothing more to ask.
+    /// A write ends when it is visible at the peer, so a flush has nothing more to ask.
     fn access(&mut self, links: &mut Links, op: AccessOp, outputs: &mut Outputs) {
         let (peer, local) = (op.peer, op.buffer.part(0, op.buffer.len()));
-        let keys = self.keys_to(links, peer, op.key.target(op.address), outputs);
+        if is_linking(links, peer) && !op.key.key().cards.is_empty() {
+            return match self.early.iter_mut().find(|(other, _)| *other == peer) {
+                Some((_, waiting)) => waiting.push(op),
+                None => self.early.push((peer, vec![op])),
+            };
+        }
+        let ranking = links.context.ports.for_access(op.buffer.gpu());
+        let keys = self.keys_to(links, &op, &ranking, outputs);
         let (remote, direction) = (&Exposure::Hidden, op.kind.direction());
         let crossing = Crossing { peer, local, remote, offset: 0, direction };
-        match self.prepare(links, &crossing, (op.address, keys), false) {
+        match self.prepare(links, &crossing, (op.address, keys), (&ranking, false)) {
             Some((job, pinned)) => self.start(links, peer, job, (pinned, Purpose::Access(op))),
             None => outputs.push_back(Output::Declined(op, None)),
         }
@@ -98,6 +122,13 @@ impl Mover for Rdma {
     /// The peer hears of a broken queue pair before anything is tried again another way, so that it has shut out stray
     /// writes by then.
     fn poll(&mut self, links: &mut Links, outputs: &mut Outputs) {
+        while let Some(index) = self.early.iter().position(|&(peer, _)| !is_linking(links, peer)) {
+            self.early
+                .swap_remove(index)
+                .1
+                .into_iter()
+                .for_each(|op| self.access(links, op, outputs));
+        }
         while let Some(peer) = links.next_stirred() {
             let Some(rails) = links.rails(peer) else { continue };
             outputs.extend(rails.notices.drain(..).map(|notice| Output::Notice(peer, notice)));
@@ -109,7 +140,9 @@ impl Mover for Rdma {
                         Output::Ended(op.into_waiter(Path::VerbsRdma, None), result)
                     }
                     (Purpose::Access(op), Err(error)) => {
-                        self.keys[peer].remove(&op.key.target(op.address).slot);
+                        // The packed keys may have been revoked, so the next access asks.
+                        let Target { slot, secret, .. } = op.key.key().start;
+                        self.asked[peer].insert(slot, (secret, None));
                         Output::Declined(op, Some((Path::VerbsRdma, error)))
                     }
                 });
@@ -120,35 +153,49 @@ impl Mover for Rdma {
     fn forget(&mut self, links: &mut Links, peer: PeerId, outputs: &mut Outputs) {
         links.tell_rails(peer, Err(links[peer].failure.unwrap_or(Error::CANCELED)));
         self.poll(links, outputs);
-        self.keys.take(peer);
+        self.asked.take(peer);
     }
 }
 
 impl Rdma {
-    fn pin(&mut self, links: &Links, peer: PeerId, wanted: &Wanted<'_>) -> Pinned {
-        let (registry, ledger) = (&links.context.registry, &links[peer].ledger);
-        self.pinner.keys(registry, links.ports(peer), wanted, ledger, links.pace.now)
+    fn pin(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        ports: [Option<u8>; RAILS],
+        wanted: &Wanted<'_>,
+    ) -> Pinned {
+        let (context, ledger) = (&links.context, &links[peer].ledger);
+        let ports = ports.map(|port| Some(&*context.ports[usize::from(port?)]));
+        self.pinner.keys(&context.registry, ports, wanted, ledger, links.pace.now)
     }
 
     /// The job for a copy to or from the peer's memory at `address`, if some rail can carry it.
     fn prepare(
         &mut self,
-        links: &mut Links,
+        links: &Links,
         &Crossing { peer, local: part, offset, direction, .. }: &Crossing,
-        (address, remote_keys): (u64, PerRail),
-        forced: bool,
+        (address, keys): (u64, PortKeys),
+        (ranking, forced): (&Ranking, bool),
     ) -> Option<(Job, Pinned)> {
         let rights = if direction == Direction::Read { Rights::SINK } else { Rights::SOURCE };
-        let wanted = wanted(part, rights, forced).filter(|_| remote_keys != PerRail::default())?;
+        let pairs = links.pair_ports(peer, ranking, keys);
+        let wanted = wanted(part, rights, forced).filter(|_| pairs[0].is_some())?;
         // The CPU must not copy into registered memory later on, for that may have been unmapped by then.
         let needs_keys = part.buffer.gpu().is_some() || part.buffer.region().is_some();
         let looks = needs_keys || forced || part.len >= WORTH_A_LOOK;
-        let pinned = if looks { self.pin(links, peer, &wanted) } else { Pinned::default() };
-        let (local, local_keys, address) =
-            (wanted.span, pinned.local, address.wrapping_add(offset as u64));
-        let job = Job { ticket: 0, direction, local, local_keys, address, remote_keys };
-        (!(needs_keys && pinned.is_empty()) && links.rails(peer)?.can_carry(&job))
-            .then_some((job, pinned))
+        let ports = pairs.map(|pair| pair.map(|(own, _)| own));
+        let pinned = if looks { self.pin(links, peer, ports, &wanted) } else { Pinned::default() };
+        let is_copied = pinned.is_empty() && !needs_keys;
+        let lanes = std::array::from_fn(|index| {
+            let ((own, theirs), local) = (pairs[index]?, pinned.local[index]);
+            let lane =
+                Lane { ports: PortPair { own, theirs: theirs.port }, local, remote: theirs.key };
+            (local.is_some() || (is_copied && index == 0)).then_some(lane)
+        });
+        let (local, address) = (wanted.span, address.wrapping_add(offset as u64));
+        (is_copied || !pinned.is_empty())
+            .then_some((Job { ticket: 0, direction, local, address, lanes }, pinned))
     }
 
     /// As with frames, a lone job goes to the NIC at once, and those that follow it are chained.
@@ -162,24 +209,25 @@ impl Rdma {
         }
     }
 
-    /// The NIC's keys to a peer's registration, which are asked for the first time.
-    pub(super) fn keys_to(
+    /// The NIC's keys to the memory of an access. If the packed ones will not do, others are asked for.
+    fn keys_to(
         &mut self,
         links: &mut Links,
-        peer: PeerId,
-        target: Target,
+        op: &AccessOp,
+        ranking: &Ranking,
         outputs: &mut Outputs,
-    ) -> PerRail {
-        let known =
-            self.keys[peer].get(&target.slot).filter(|(secret, _)| *secret == target.secret);
-        if let Some(&(_, keys)) = known {
-            return keys;
+    ) -> PortKeys {
+        let (peer, target, packed) = (op.peer, op.key.key().start, op.key.key().cards);
+        match self.asked[peer].get(&target.slot).filter(|(secret, _)| *secret == target.secret) {
+            Some(&(_, Some(keys))) => return keys,
+            None if links.pair_ports(peer, ranking, packed)[0].is_some() => return packed,
+            _ => {}
         }
-        if links.rails(peer).is_some() {
-            self.keys[peer].insert(target.slot, (target.secret, PerRail::default()));
+        if links.rails(peer).is_some() && !ranking.is_empty() {
+            self.asked[peer].insert(target.slot, (target.secret, Some(PortKeys::default())));
             outputs.push_back(Output::Notice(peer, Notice::AskKeys { target }));
         }
-        PerRail::default()
+        PortKeys::default()
     }
 
     /// Returns the answer, if one is due.
@@ -191,22 +239,23 @@ impl Rdma {
     ) -> Option<Notice> {
         match notice {
             Notice::AskKeys { target } => {
-                let region = links.context.registry.find(target.slot).filter(|region| {
-                    region.open(target, 0, Access { read: false, write: false }).is_ok()
-                        && region.is_pinnable()
-                });
-                let keys = links.ports(peer).map(|port| {
-                    let keys = region.as_ref()?.keys(port?);
-                    if let Some(error) = keys.err().filter(|&error| error != Error::REVOKED) {
-                        links[peer].ledger.fall_back(Path::VerbsRdma, error);
-                    }
-                    keys.ok().map(|keys| keys.remote)
-                });
-                return Some(Notice::Keys { target, keys: PerRail(keys) });
+                let region = links.context.registry.find(target.slot);
+                let keys = region
+                    .filter(|region| region.open(target, 0, Access::NONE).is_ok())
+                    .map(|region| {
+                        let ports = links
+                            .reachable_ports(peer, &links.context.ports.for_access(region.gpu()));
+                        let refused = |error| links[peer].ledger.fall_back(Path::VerbsRdma, error);
+                        region.remote_keys(&links.context.ports, ports, refused)
+                    });
+                return Some(Notice::Keys { target, keys: keys.unwrap_or_default() });
             }
             Notice::Keys { target, keys } => {
-                let asked = self.keys[peer].get_mut(&target.slot);
-                asked.filter(|at| at.0 == target.secret).into_iter().for_each(|at| at.1 = keys);
+                let asked = self.asked[peer].get_mut(&target.slot);
+                asked
+                    .filter(|at| at.0 == target.secret)
+                    .into_iter()
+                    .for_each(|at| at.1 = Some(keys));
             }
             _ => links.tell_rails(peer, Ok(notice)),
         }

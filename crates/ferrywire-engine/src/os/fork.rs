@@ -13,12 +13,16 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, Once};
 
+use super::card_pages;
 use super::lock::lock;
 use crate::span::Span;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
-static LISTED: Mutex<Listed> =
-    Mutex::new(Listed { descriptors: BTreeSet::new(), mappings: BTreeMap::new() });
+static LISTED: Mutex<Listed> = Mutex::new(Listed {
+    descriptors: BTreeSet::new(),
+    mappings: BTreeMap::new(),
+    has_cards: false,
+});
 
 /// See [`hold_off`]. It is taken before `LISTED`.
 static GATE: Mutex<()> = Mutex::new(());
@@ -34,6 +38,7 @@ struct Listed {
     descriptors: BTreeSet<RawFd>,
     /// Lengths by address.
     mappings: BTreeMap<usize, usize>,
+    has_cards: bool,
 }
 
 /// Differs between a process and the children that it forks.
@@ -100,6 +105,11 @@ pub(super) fn blank_in_children(mapping: Span) {
     listed().mappings.insert(mapping.address(), mapping.len());
 }
 
+/// The same for all that the drivers of RDMA cards map.
+pub(crate) fn blank_cards_in_children() {
+    listed().has_cards = true;
+}
+
 pub(super) fn forget_mapping(mapping: Span) {
     listed().mappings.remove(&mapping.address());
 }
@@ -126,10 +136,14 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     GENERATION.fetch_add(1, Relaxed);
     let Some((listed, _gate)) = HELD.take().map(ManuallyDrop::into_inner) else { return };
-    for (&address, &len) in &listed.mappings {
+    let blank = |address: usize, len| {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
-        // SAFETY: the range is a live mapping of ours, whose users trust none of its bytes.
+        // SAFETY: the range is a live mapping of ours, whose users trust none of its bytes, or of a card, which no child may use.
         unsafe { libc::mmap(address as _, len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    };
+    listed.mappings.iter().for_each(|(&address, &len)| blank(address, len));
+    if listed.has_cards {
+        card_pages::find(|pages| blank(pages.start, pages.len()));
     }
     let Some(&first) = listed.descriptors.first() else { return };
     // SAFETY: every listed number is ours, and is open again when this block ends.

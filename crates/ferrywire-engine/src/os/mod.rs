@@ -2,6 +2,7 @@
 
 pub(crate) mod alarm;
 pub(crate) mod biased;
+mod card_pages;
 pub(crate) mod cma;
 pub(crate) mod fabric;
 pub(crate) mod fork;
@@ -17,6 +18,7 @@ pub(crate) mod revocable;
 #[cfg(feature = "simulation")]
 pub(crate) mod simulated;
 pub(crate) mod thread;
+pub(crate) mod unmapping;
 pub(crate) mod unwind;
 pub(crate) mod word;
 

@@ -173,9 +173,9 @@ pub(crate) const WORTH_READING: usize = 32 << 10;
 pub(crate) const WORTH_A_LOOK: usize = 2 << 10;
 /// A read or write this long is not kept waiting for others to be chained with.
 pub(crate) const WORTH_A_DOORBELL: usize = 64 << 10;
-/// Each further rail costs as much again.
+/// Each further rail costs a registration, and a queue pair.
 pub(crate) const WORTH_STRIPING: usize = 2 << 20;
-/// The most bytes in one request, so that a long job is shared evenly between rails.
+/// A job is not cut into shorter pieces to share it between rails, and a chain this long is posted at once.
 pub(crate) const STRIPE: usize = 512 << 10;
 
 // One turn of progress. The limits keep a fast peer from holding up the worker's other duties.

@@ -207,8 +207,7 @@ impl Protocols {
 
     /// Fails the peers that have this worker keep too much for them.
     pub(crate) fn check_limits(&mut self) {
-        for index in 0..self.io.links.hot.len() {
-            let id = self.io.links.hot[index];
+        for id in self.io.links.lately_read() {
             let answers = self.io.answers(id) + self.sender.outboxes[id].replies;
             if answers + self.receiver.unanswered(id) + self.target.landing(id) > MAX_KEPT {
                 let error = Error::protocol("the peer has over 8,388,608 operations waiting here");

@@ -257,7 +257,9 @@ impl Io {
             return self.once_written(id, after);
         }
         self.writing[id].undelivered.push_back((mark, after));
-        self.writing[id].answers.push_back((Frame::Ping, None));
+        if !self.links[id].link.acknowledges_at_once() {
+            self.writing[id].answers.push_back((Frame::Ping, None));
+        }
         self.links.mark_busy(id);
     }
 

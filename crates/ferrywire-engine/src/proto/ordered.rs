@@ -80,6 +80,9 @@ impl Ordered {
     pub(super) fn end(&mut self, io: &mut Io, id: OrderedId) -> Option<Token> {
         let Booking { token, turn, .. } = self.calls.remove(id)?;
         io.events.unwatch(token);
+        if io.links.has_shared_queues() {
+            io.movers.gpu.gates.order_remote_writes(turn);
+        }
         io.movers.gpu.gates.pass(turn);
         Some(token)
     }

@@ -41,6 +41,11 @@ pub(crate) trait Transport {
         true
     }
 
+    /// Whether the peer's host acknowledges frames without being asked for an answer.
+    fn acknowledges_at_once(&self) -> bool {
+        false
+    }
+
     /// Has the worker woken when a full link has room again.
     fn ask_for_room(&mut self) {}
 

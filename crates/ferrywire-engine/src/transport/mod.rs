@@ -26,6 +26,6 @@ pub(crate) use peer::{Ending, Peer};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use shm::Connection;
 pub(crate) use shm::{Awaited, End, Rings, Share};
-pub(crate) use verbs::Job;
+pub(crate) use verbs::{Job, Lane};
 pub use wireup::ConnectionRequest;
 pub(crate) use wireup::{News, Wireup};

@@ -4,13 +4,14 @@ use super::datagrams;
 use super::link::Link;
 use super::links::Links;
 use super::segment::take_frame;
-use super::verbs::{Rails, Segment};
+use super::verbs::{Rails, Segment, Site};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId};
+use crate::os::clock;
 use crate::span::Span;
-use crate::verbs::{Completion, Port};
+use crate::verbs::{Completion, Ranking};
 use crate::wire::Kind;
-use crate::wire::verbs::{Notice, RAILS};
+use crate::wire::verbs::{Notice, PortKey, PortKeys, RAILS};
 
 impl Links {
     #[inline(always)]
@@ -27,7 +28,8 @@ impl Links {
         for index in 0..self.nics.queues.len() {
             let (queues, found) = (&mut self.nics.queues[index], &mut self.nics.completions);
             let before = found.len();
-            let result = queues.completions.poll(|completion| found.push_back((index, completion)));
+            let mut each = |completion| found.push_back((index, completion));
+            let result = queues.completions.iter().try_for_each(|queue| queue.poll(&mut each));
             if found.len() == before {
                 queues.bury(self.pace.now);
             }
@@ -57,9 +59,9 @@ impl Links {
                 }
             }
             if let Some(Segment { home: Ok((index, buffer)), .. }) = self.nics.reading.take()
-                && let Some(pool) = &mut self.nics.queues[index].pool
+                && let Some(incoming) = &mut self.nics.queues[index].incoming
             {
-                pool.recycle(buffer).unwrap_or_else(|error| self.lose_nics(error));
+                incoming.recycle(buffer).unwrap_or_else(|error| self.lose_nics(error));
             }
             if let Some((peer, mut bytes, credits)) = self.nics.early.pop_front() {
                 let rest = Span::of_vec(&mut bytes);
@@ -78,8 +80,8 @@ impl Links {
         let peer = queues[index].owner(queue).map(PeerId::from_word).unwrap_or_default();
         match (completion, self.peers.get_mut(peer).map(|peer| &mut peer.link)) {
             (Completion::Received { buffer, len, immediate, result, .. }, _) => {
-                let Some(pool) = &queues[index].pool else { return };
-                let (rest, home) = (pool.span(buffer).part(0, len), Ok((index, buffer)));
+                let Some(incoming) = &queues[index].incoming else { return };
+                let (rest, home) = (incoming.buffer(buffer).0.part(0, len), Ok((index, buffer)));
                 self.on_segment(Segment { peer, rest, home }, result.map(|()| immediate));
             }
             (Completion::Sent { serial, count, result, .. }, Some(Link::Verbs(link))) => {
@@ -87,7 +89,13 @@ impl Links {
                     let result = result.map(|()| link.on_sent(queues, count));
                     return self.doom_on(peer, result);
                 }
-                link.rails.on_ended(queues, serial, count, result);
+                let (ports, poller) = (&self.context.ports, &self.poller);
+                link.rails.on_ended(
+                    &mut Site { port_queues: queues, ports, poller },
+                    serial,
+                    count,
+                    result,
+                );
                 self.nics.stirred.push(peer);
             }
             (Completion::Sent { serial, count, result: Ok(()), .. }, Some(Link::Pairing(at))) => {
@@ -102,11 +110,12 @@ impl Links {
         match (credits, self.peers.get_mut(id).map(|peer| &mut peer.link)) {
             (Err(error), _) => self.doom_on(id, Err(error)),
             (Ok(credits), Some(Link::Verbs(link))) => {
-                link.on_segment(bytes.len(), credits);
+                let goes_on = link.on_segment(bytes.len(), credits);
                 segment.rest = bytes;
                 if link.owes_credits() {
                     self.mark_busy(id);
                 }
+                self.doom_on(id, goes_on);
             }
             (Ok(credits), Some(Link::Pairing(pairing))) => {
                 let kept = pairing.on_early_segment(bytes.bytes(), credits);
@@ -122,10 +131,29 @@ impl Links {
         Some(&mut link.rails)
     }
 
-    /// The port of each of a peer's rails.
-    pub(crate) fn ports(&self, id: PeerId) -> [Option<&Port>; RAILS] {
+    /// The best ports of `ranking` through which a peer can reach some memory.
+    pub(crate) fn reachable_ports(&self, id: PeerId, ranking: &Ranking) -> [Option<u8>; RAILS] {
         let Link::Verbs(link) = &self[id].link else { return [None; RAILS] };
-        link.rails.ports(&self.nics.queues)
+        ranking.best(|port| self.is_up(port) && link.rails.wiring.leads_on(port))
+    }
+
+    /// The ports of `ranking` from which to use a peer's `keys`, best first.
+    pub(crate) fn pair_ports(
+        &self,
+        id: PeerId,
+        ranking: &Ranking,
+        keys: PortKeys,
+    ) -> [Option<(u8, PortKey)>; RAILS] {
+        match &self[id].link {
+            Link::Verbs(link) if self[id].failure.is_none() => {
+                link.rails.wiring.pair(ranking, keys, |port| self.is_up(port))
+            }
+            _ => [None; RAILS],
+        }
+    }
+
+    fn is_up(&self, port: u8) -> bool {
+        self.context.ports[usize::from(port)].is_up()
     }
 
     /// A peer whose rails may have notices or finished jobs.
@@ -137,14 +165,57 @@ impl Links {
     /// Acts on what a peer says of its rails, or with an error, closes ours and so ends their jobs.
     pub(crate) fn tell_rails(&mut self, id: PeerId, notice: Result<Notice>) {
         let Link::Verbs(link) = &mut self.peers[id].link else { return };
+        let (port_queues, ports, poller) =
+            (&mut self.nics.queues, &self.context.ports, &self.poller);
         match notice {
-            Ok(Notice::Renew { rail, queue }) => {
-                link.rails.on_renew(&mut self.nics.queues, rail, queue)
-            }
-            Ok(Notice::Renewed { rail }) => link.rails.on_renewed(rail),
-            Ok(_) => {}
-            Err(error) => link.rails.close(&mut self.nics.queues, error),
+            Ok(notice) => link.rails.on_notice(&mut Site { port_queues, ports, poller }, notice),
+            Err(error) => link.rails.close(port_queues, error),
+        }
+        if link.is_in_doubt() {
+            self.nics.check_soon();
         }
         self.nics.stirred.push(id);
+    }
+
+    /// The peers whose frames may have been read since the last tidying.
+    pub(crate) fn lately_read(&self) -> Vec<PeerId> {
+        let shared = self
+            .has_shared_queues()
+            .then(|| self.peers.keys().filter(|&id| self.uses_shared_queues(id)));
+        self.hot.iter().copied().chain(shared.into_iter().flatten()).collect()
+    }
+
+    /// Acts on the socket that an RDMA link has kept.
+    pub(super) fn check_lifeline(&mut self, id: PeerId) {
+        let Link::Verbs(link) = &mut self.peers[id].link else { return };
+        let result = link.check_socket();
+        if link.is_in_doubt() {
+            self.nics.check_soon();
+        }
+        self.doom_on(id, result);
+    }
+
+    /// See [`super::verbs::Nics::check`], which is called when it is due.
+    #[inline]
+    pub(super) fn check_cards(&mut self, idle: bool) {
+        if self.pace.now >= self.nics.check_at {
+            let links = self.peers.iter_mut().filter_map(|(id, peer)| match &mut peer.link {
+                Link::Verbs(link) if !peer.broken => Some((id, &mut **link)),
+                _ => None,
+            });
+            let settings = (&**self.context.ports, self.context.config().keepalive);
+            for (id, error) in self.nics.check(links, settings, (self.pace.now, idle)) {
+                self.doom_on(id, Err(error));
+            }
+        }
+    }
+
+    /// For a worker that is ending, and so takes no turns: whether an RDMA link is still telling its peer so.
+    pub(super) fn lingers_on_card(&mut self, id: PeerId) -> bool {
+        self.check_lifeline(id);
+        self.pace.now = clock::now();
+        let idle = !self.poll_shared_queues();
+        self.check_cards(idle);
+        matches!(&self[id].link, Link::Verbs(link) if link.is_hanging_up())
     }
 }

@@ -16,7 +16,7 @@ impl Links {
         let link = &mut self.peers[id].link;
         let (before, _) = link.marks();
         let (result, needs_turn) = match link {
-            Link::Verbs(link) => self.nics.transmit(id, link),
+            Link::Verbs(link) => self.nics.transmit((id, link), &self.context.ports, &self.poller),
             Link::Fabric(link) => {
                 (self.fabric.as_mut().map_or(Ok(()), |at| link.post(&mut at.station)), false)
             }
@@ -107,6 +107,9 @@ impl Links {
         if self.uses_shared_queues(id) {
             self.poll_shared_queues();
             while self.next_shared_frame().is_some() {}
+            if self.lingers_on_card(id) {
+                return true;
+            }
         }
         let (peer, patience) = (&mut self.peers[id], self.context.config().keepalive);
         let ((mark, _), link) = (peer.link.marks(), &mut peer.link);
@@ -129,7 +132,7 @@ impl Links {
             self.pace.recheck_at.map(|_| RECHECK),
             unlinked.then_some(TICK),
             self.fabric.as_ref().map(|fabric| fabric.next_duty()),
-            self.nics.needs_time().then_some(TIDY),
+            self.nics.next_duty(),
             keepalive.map(|limit| TIDY.max(limit.as_millis() as Millis / 8)),
         ];
         duties.into_iter().flatten().min()

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ferrywire_sys::verbs::*;
 
+use super::nic::Nic;
 use super::object::{Object, checked};
-use super::port::{Nic, Port};
+use super::port::Port;
 use crate::error::{Error, ErrorKind, Result};
 use crate::span::Span;
 
@@ -17,7 +18,6 @@ use crate::span::Span;
 pub(crate) const CHAIN: usize = 16;
 /// Marks the ids of send-queue requests: a failed completion does not say which queue it is from.
 pub(super) const SENT: u64 = 1 << 63;
-const FIRST_SIZE: i32 = 1024;
 const PER_POLL: usize = 16;
 
 /// A request that has ended.
@@ -41,14 +41,16 @@ pub(crate) struct Completions {
 pub(super) struct Room(pub(super) Arc<Completions>, usize);
 
 impl Completions {
-    pub(crate) fn new(port: &Port) -> Result<Arc<Self>> {
+    /// With room for `size` entries, or for as many as the NIC allows.
+    pub(crate) fn new(port: &Port, size: usize) -> Result<Arc<Self>> {
         let (nic, verbs, context) = (port.nic.clone(), port.nic.verbs, port.nic.context.raw());
         const DOING: &str = "making a completion queue";
+        nic.check_owner()?;
         // SAFETY: the context is open.
         let made = unsafe {
             let channel = (verbs.ibv_create_comp_channel)(context);
             let channel = Object::made(DOING, channel, verbs.ibv_destroy_comp_channel)?;
-            let size = FIRST_SIZE.min(nic.limits.max_cqe);
+            let size = size.min(nic.limits.max_cqe as usize) as i32;
             // Spreads the interrupts of a machine's ranks.
             let vector = std::process::id() as i32 % (*context).num_comp_vectors.max(1);
             let queue = (verbs.ibv_create_cq)(context, size, null_mut(), channel.raw(), vector);
@@ -59,23 +61,22 @@ impl Completions {
         Ok(Arc::new(made))
     }
 
+    /// How many more entries can be reserved.
+    pub(crate) fn room(&self) -> usize {
+        // SAFETY: the queue lives.
+        unsafe { (*self.queue.raw()).cqe as usize - self.reserved.load(Relaxed) }
+    }
+
     pub(super) fn reserve(self: &Arc<Self>, entries: usize) -> Result<Room> {
         self.nic.check_owner()?;
-        let needed = self.reserved.fetch_add(entries, Relaxed) + entries;
-        let (room, most) = (Room(self.clone(), entries), self.nic.limits.max_cqe as usize);
-        if needed > most {
-            let cause = "the RDMA card's completion queue has no room for another peer";
-            return Err(Error::new(ErrorKind::Exhausted, cause));
+        if entries > self.room() {
+            return Err(Error::new(
+                ErrorKind::Exhausted,
+                "the RDMA card's completion queues are too short",
+            ));
         }
-        // SAFETY: the queue lives, and only its worker resizes it.
-        unsafe {
-            if needed > (*self.queue.raw()).cqe as usize {
-                let size = (2 * needed).min(most) as i32;
-                let code = (self.nic.verbs.ibv_resize_cq)(self.queue.raw(), size);
-                checked("enlarging a completion queue", code)?;
-            }
-        }
-        Ok(room)
+        self.reserved.fetch_add(entries, Relaxed);
+        Ok(Room(self.clone(), entries))
     }
 
     /// Appends the oldest few completions.
@@ -152,7 +153,9 @@ impl Drop for Room {
 /// A shared receive queue.
 pub(crate) struct SharedReceives {
     pub(super) queue: Object<ibv_srq>,
-    room: Room,
+    pub(super) room: Room,
+    /// The most buffers that it holds.
+    pub(crate) size: usize,
 }
 
 impl SharedReceives {
@@ -169,17 +172,17 @@ impl SharedReceives {
         let queue = unsafe { (nic.verbs.ibv_create_srq)(nic.domain.raw(), &mut wanted) };
         let queue =
             Object::made("making a shared receive queue", queue, nic.verbs.ibv_destroy_srq)?;
-        Ok(Arc::new(Self { queue, room }))
+        Ok(Arc::new(Self { queue, room, size: buffers }))
     }
 
-    /// Gives the NIC `buffers`, which lie in the registration with `key`.
-    pub(crate) fn post(&self, buffers: &[u32], span: impl Fn(u32) -> Span, key: u32) -> Result<()> {
+    /// Gives the NIC `buffers`. `find` tells where each lies, and its key.
+    pub(crate) fn post(&self, buffers: &[u32], find: impl Fn(u32) -> (Span, u32)) -> Result<()> {
         for buffers in buffers.chunks(CHAIN) {
             let mut chain = [(ibv_recv_wr::default(), ibv_sge::default()); CHAIN];
             let mut next = null_mut();
             for ((request, piece), &id) in chain.iter_mut().zip(buffers) {
-                let (addr, length) = (span(id).address() as u64, span(id).len() as u32);
-                *piece = ibv_sge { addr, length, lkey: key };
+                let (span, lkey) = find(id);
+                *piece = ibv_sge { addr: span.address() as u64, length: span.len() as u32, lkey };
                 *request = ibv_recv_wr { wr_id: id.into(), next, sg_list: piece, num_sge: 1 };
                 next = request;
             }

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use ferrywire_sys::verbs::*;
 use rustix::process::{Resource, getrlimit};
 
+use super::nic::Nic;
 use super::object::Object;
-use super::port::{Nic, Port};
+use super::port::Port;
+use crate::config::Demand;
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::{GpuContext, Location};
 use crate::kinds::Access;
@@ -21,6 +23,16 @@ const NO_GPU_DIRECT: Error = Error::new(
     ErrorKind::Unsupported,
     "the RDMA card cannot register this GPU memory, by dma-buf or through a peer-memory module",
 );
+
+const GPU_DIRECT_DEMANDED: Error = Error::new(
+    ErrorKind::Unsupported,
+    "UCX_IB_GPU_DIRECT_RDMA=y, but the RDMA card cannot register this GPU memory, by dma-buf or through a peer-memory module",
+);
+
+/// False under a locked-memory limit so low that the links' own buffers must come first.
+pub(crate) fn may_lock_freely() -> bool {
+    getrlimit(Resource::Memlock).current.is_none_or(|limit| limit >= 8 << 20)
+}
 
 /// What the NIC may do with memory, beyond reading it for this process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +54,11 @@ impl Rights {
         (self.fill || !wanted.fill) && self.remote.covers(wanted.remote)
     }
 
-    fn flags(self) -> i32 {
-        let flag = |set: bool, flag: u32| if set { flag as i32 } else { 0 };
-        flag(self.fill, IBV_ACCESS_LOCAL_WRITE)
+    /// Nothing counts on the order in which writes land, and a NIC or kernel that cannot relax it ignores the flag.
+    fn flags(self, port: &Port) -> u32 {
+        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
+        flag(port.settings.relaxed_ordering != Demand::No, IBV_ACCESS_RELAXED_ORDERING)
+            | flag(self.fill, IBV_ACCESS_LOCAL_WRITE)
             | flag(self.remote.read, IBV_ACCESS_REMOTE_READ)
             | flag(self.remote.write, IBV_ACCESS_REMOTE_WRITE)
     }
@@ -66,7 +80,7 @@ pub(crate) struct Pin {
 impl Pin {
     /// Locks host memory.
     pub(crate) fn locked(port: &Port, span: Span, rights: Rights) -> Result<Self> {
-        Self::plain(port, span, rights.flags()).map_err(|error| {
+        Self::plain(port, span, rights.flags(port)).map_err(|error| {
             let limited = getrlimit(Resource::Memlock).current.is_some();
             let over = matches!(error.errno(), Some(libc::ENOMEM | libc::EPERM));
             if limited && over { LOCK_LIMIT } else { error }
@@ -87,22 +101,37 @@ impl Pin {
         }
         if let Some(location) = gpu {
             return Self::dma_buf(port, span, location, rights)
-                .or_else(|_| Self::plain(port, span, rights.flags()))
-                .map_err(|_| NO_GPU_DIRECT);
+                .or_else(|_| Self::plain(port, span, rights.flags(port)))
+                .or(Err(if port.settings.gpu_direct == Demand::Yes {
+                    GPU_DIRECT_DEMANDED
+                } else {
+                    NO_GPU_DIRECT
+                }));
         }
         // Second, because a NIC takes far longer over a page fault than the kernel over locking the page.
-        Self::locked(port, span, rights).or_else(|error| {
-            let flags = rights.flags() | IBV_ACCESS_ON_DEMAND as i32;
-            let paged = port.nic.pages_on_demand.then(|| Self::plain(port, span, flags).ok());
-            paged.flatten().ok_or(error)
-        })
+        Self::locked(port, span, rights)
+            .or_else(|error| Self::on_demand(port, span, rights).ok_or(error))
     }
 
-    fn plain(port: &Port, span: Span, flags: i32) -> Result<Self> {
+    /// Registers host memory without locking it, if the NIC can follow the page tables.
+    pub(crate) fn on_demand(port: &Port, span: Span, rights: Rights) -> Option<Self> {
+        port.nic
+            .pages_on_demand
+            .then(|| Self::plain(port, span, rights.flags(port) | IBV_ACCESS_ON_DEMAND).ok())?
+    }
+
+    fn plain(port: &Port, span: Span, flags: u32) -> Result<Self> {
         let (nic, address) = (&port.nic, span.address() as *mut _);
+        nic.check_owner()?;
         // SAFETY: the kernel checks the range, and whoever holds the span keeps it valid while the NIC may use it.
         Self::own(nic, unsafe {
-            (nic.verbs.ibv_reg_mr)(nic.domain.raw(), address, span.len(), flags)
+            (nic.verbs.ibv_reg_mr_iova2)(
+                nic.domain.raw(),
+                address,
+                span.len(),
+                span.address() as u64,
+                flags,
+            )
         })
     }
 
@@ -112,7 +141,14 @@ impl Pin {
         let (domain, address) = (port.nic.domain.raw(), span.address() as u64);
         // SAFETY: as in `plain`. The registration holds its own reference to the file.
         Self::own(&port.nic, unsafe {
-            register(domain, offset as u64, span.len(), address, file.as_raw_fd(), rights.flags())
+            register(
+                domain,
+                offset as u64,
+                span.len(),
+                address,
+                file.as_raw_fd(),
+                rights.flags(port) as i32,
+            )
         })
     }
 

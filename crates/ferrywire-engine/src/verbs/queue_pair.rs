@@ -11,14 +11,16 @@ use ferrywire_sys::verbs::*;
 use super::completions::{CHAIN, Completions, Room, SENT, SharedReceives};
 use super::object::{Object, checked};
 use super::port::Port;
+use crate::config::Rdma;
 use crate::error::Result;
 use crate::span::Span;
 use crate::wire::verbs::{Fabric, Gid};
 
-const DEPTH: i32 = 64;
 /// No attribute tells how much a NIC takes inline, so these are tried in turn.
 const INLINE_SIZES: [u32; 4] = [QueuePair::MAX_INLINE as u32, 64, 32, 0];
-const TRIES: u8 = 8;
+const RETRIES: u8 = 7;
+/// DSCP 26 with congestion marks allowed. It is UCX's default on RoCE v2, so fabrics are set up for it.
+const ROCE_CLASS: u8 = 106;
 /// As a count of retries at a peer that has no buffer: it may be paused for any time.
 const FOR_EVER: u8 = 7;
 /// 0.64 ms between those retries.
@@ -32,9 +34,9 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// How many RDMA reads may be under way. With none, the route only writes.
+    /// How many RDMA reads may be under way. With none, the route carries only frames.
     pub(crate) fn reads(&self) -> u8 {
-        self.own.reads.min(self.theirs.reads).min(DEPTH as u32) as u8
+        self.own.reads.min(self.theirs.reads).min(QueuePair::DEPTH as u32) as u8
     }
 }
 
@@ -63,6 +65,7 @@ impl Request {
 pub(crate) struct QueuePair {
     queue: Object<ibv_qp>,
     port: u8,
+    settings: Rdma,
     pub(crate) number: u32,
     /// Unlike the number, not soon used again.
     pub(crate) serial: u32,
@@ -80,6 +83,8 @@ pub(crate) struct QueuePair {
 impl QueuePair {
     /// With its headers, a request this long fills four cache lines of the send queue.
     pub(crate) const MAX_INLINE: usize = 220;
+    /// The most requests under way.
+    pub(crate) const DEPTH: usize = 64;
 
     /// With `receives` it is for sends, and without for RDMA reads and writes.
     pub(crate) fn new(
@@ -88,12 +93,12 @@ impl QueuePair {
         receives: Option<&Arc<SharedReceives>>,
     ) -> Result<Self> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
-        let (nic, depth) = (&port.nic, DEPTH.min(port.nic.limits.max_qp_wr) as u32);
+        let (nic, depth) = (&port.nic, port.nic.limits.max_qp_wr.min(Self::DEPTH as i32) as u32);
         let room = completions.reserve(depth as usize)?;
         let mut wanted = ibv_qp_init_attr::default();
-        (wanted.send_cq, wanted.recv_cq) = (completions.queue.raw(), completions.queue.raw());
+        (wanted.qp_type, wanted.send_cq) = (IBV_QPT_RC, completions.queue.raw());
+        wanted.recv_cq = receives.map_or(completions, |receives| &receives.room.0).queue.raw();
         wanted.srq = receives.map_or(null_mut(), |receives| receives.queue.raw());
-        wanted.qp_type = IBV_QPT_RC;
         let mut queue = null_mut();
         for max_inline_data in INLINE_SIZES {
             let own = receives.is_none().into();
@@ -116,6 +121,7 @@ impl QueuePair {
             number: unsafe { (*queue.raw()).qp_num },
             queue,
             port: port.number,
+            settings: port.settings,
             serial: SERIAL.fetch_add(1, Relaxed) & u32::MAX >> 1,
             inline: Self::MAX_INLINE.min(wanted.cap.max_inline_data as usize),
             depth,
@@ -126,18 +132,19 @@ impl QueuePair {
             _receives: receives.cloned(),
         };
         let mut at = ibv_qp_attr::default();
-        at.port_num = port.number;
-        if receives.is_none() {
-            at.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-        }
+        (at.port_num, at.pkey_index) = (port.number, port.pkey_index);
+        // A probe is a write.
+        at.qp_access_flags =
+            IBV_ACCESS_REMOTE_WRITE | receives.map_or(IBV_ACCESS_REMOTE_READ, |_| 0);
         made.enter(IBV_QPS_INIT, at, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)?;
         Ok(made)
     }
 
-    /// Joins it to the peer's queue pair number `theirs`. A request fails if it goes unanswered for about `patience`.
+    /// Joins it to the peer's queue pair number `theirs`. A request fails if it goes unanswered for about `patience`,
+    /// unless the settings say otherwise.
     pub(crate) fn connect(&self, route: &Route, theirs: u32, patience: Duration) -> Result<()> {
         let mut at = ibv_qp_attr::default();
-        at.ah_attr = address(route, self.port);
+        at.ah_attr = address(route, self.port, &self.settings);
         at.path_mtu = route.own.mtu.min(route.theirs.mtu).clamp(IBV_MTU_256, IBV_MTU_4096);
         at.dest_qp_num = theirs;
         // Both sides know both numbers, and stray packets of an earlier connection are unlikely to fit.
@@ -145,7 +152,7 @@ impl QueuePair {
             (first_packet(theirs, self.number), first_packet(self.number, theirs));
         (at.max_rd_atomic, at.max_dest_rd_atomic) = (route.reads(), route.reads());
         (at.min_rnr_timer, at.rnr_retry) = (NOT_READY_DELAY, FOR_EVER);
-        (at.timeout, at.retry_cnt) = (timeout_exponent(patience), TRIES - 1);
+        (at.timeout, at.retry_cnt) = retry_plan(&self.settings, patience);
         let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;
         let receiving = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
         self.enter(IBV_QPS_RTR, at, path | receiving)?;
@@ -223,18 +230,20 @@ impl QueuePair {
     }
 }
 
-fn address(Route { own, theirs }: &Route, port: u8) -> ibv_ah_attr {
+fn address(Route { own, theirs }: &Route, port: u8, settings: &Rdma) -> ibv_ah_attr {
     let mut at = ibv_ah_attr::default();
     let global = match (own.fabric, theirs.fabric) {
-        (Fabric::InfiniBand { global: ours, .. }, Fabric::InfiniBand { lid, global }) => {
+        (Fabric::InfiniBand { global: ours, .. }, Fabric::InfiniBand { lid, global, .. }) => {
             at.dlid = lid as u16;
             ours || global
         }
         _ => true,
     };
     (at.port_num, at.is_global) = (port, global.into());
-    (at.grh.dgid, at.grh.sgid_index) = (theirs.value.map(u64::to_be), own.index as u8);
-    at.grh.hop_limit = u8::MAX;
+    (at.grh.dgid, at.grh.sgid_index) = (theirs.value.map(u64::to_be), own.index);
+    (at.grh.hop_limit, at.sl) = (u8::MAX, settings.service_level.unwrap_or(0));
+    let usual = if own.fabric == Fabric::RoceV2 { ROCE_CLASS } else { 0 };
+    at.grh.traffic_class = settings.traffic_class.unwrap_or(usual);
     at
 }
 
@@ -242,9 +251,17 @@ fn first_packet(from: u32, to: u32) -> u32 {
     (from.rotate_left(16) ^ to).wrapping_mul(0x9e37_79b9) >> 8
 }
 
-/// A NIC waits 4.096 us times two to this power for each try. Below 14, 67 ms, a busy fabric would pass for dead.
-fn timeout_exponent(patience: Duration) -> u8 {
-    (patience.as_nanos() / 4096 / u128::from(TRIES)).max(1).ilog2().clamp(14, 22) as u8
+/// The timeout and the count of retries. A NIC waits 4.096 us times two to the first for each try, and for ever if that is 0.
+fn retry_plan(settings: &Rdma, patience: Duration) -> (u8, u8) {
+    let (retries, units) =
+        (settings.retries.unwrap_or(RETRIES), |time: Duration| time.as_secs_f64() / 4.096e-6);
+    let exponent = match settings.timeout {
+        Some(Duration::MAX | Duration::ZERO) => 0.0,
+        Some(time) => units(time).log2().round().clamp(1.0, 31.0),
+        // Below 14, 67 ms, a busy fabric would pass for dead.
+        None => units(patience / (u32::from(retries) + 1)).log2().clamp(14.0, 22.0),
+    };
+    (exponent as u8, retries)
 }
 
 #[cfg(test)]
@@ -253,9 +270,22 @@ mod tests {
 
     #[test]
     fn infiniband_goes_by_lid_and_roce_by_gid() {
-        let gid = |fabric| Gid { port: 0, index: 3, fabric, value: [1, 2], mtu: 5, reads: 16 };
-        let between = |own, theirs| address(&Route { own: gid(own), theirs: gid(theirs) }, 1);
-        let lid = |lid, global| Fabric::InfiniBand { lid, global };
+        let gid = |fabric| Gid {
+            port: 0,
+            rank: 0,
+            is_near: true,
+            index: 3,
+            fabric,
+            value: [1, 2],
+            prefix: 64,
+            is_confined: false,
+            mtu: 5,
+            reads: 16,
+        };
+        let between = |own, theirs| {
+            address(&Route { own: gid(own), theirs: gid(theirs) }, 1, &Rdma::default())
+        };
+        let lid = |lid, global| Fabric::InfiniBand { lid, global, pkey: 0xffff };
         let local = between(lid(4, false), lid(9, false));
         assert_eq!((local.dlid, local.is_global), (9, 0));
         assert_eq!(between(lid(4, false), lid(9, true)).is_global, 1);
@@ -266,8 +296,10 @@ mod tests {
 
     #[test]
     fn all_tries_fit_the_patience() {
-        assert_eq!(timeout_exponent(Duration::from_secs(10)), 18);
-        assert_eq!(timeout_exponent(Duration::ZERO), 14);
-        assert_eq!(timeout_exponent(Duration::MAX), 22);
+        let patience = [Duration::from_secs(10), Duration::ZERO, Duration::MAX];
+        assert_eq!(
+            patience.map(|time| retry_plan(&Rdma::default(), time)),
+            [(18, 7), (14, 7), (22, 7)]
+        );
     }
 }

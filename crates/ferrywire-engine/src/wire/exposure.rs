@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::fabric::Remote;
-use super::verbs::PerRail;
+use super::verbs::PortKeys;
 use super::words::{wire_enum, wire_struct};
 use crate::kinds::{Path, Vendor};
 use crate::os::mapping::FileName;
@@ -26,7 +26,7 @@ wire_enum! {
         2 Host { address: u64, pinned: Option<Vendor> },
         3 Gpu { at: GpuExposure },
         /// Memory of any kind that is registered with the NICs of an RDMA link.
-        4 Nic { address: u64, keys: PerRail },
+        4 Nic { address: u64, keys: PortKeys },
         /// The same for a libfabric link, which only ever reads it.
         10 Fabric { start: Remote },
     }

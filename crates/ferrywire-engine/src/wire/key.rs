@@ -3,6 +3,7 @@
 use super::envelope::Target;
 use super::exposure::Exposure;
 use super::sealed::{PREFIX_LEN, Seal};
+use super::verbs::PortKeys;
 use super::words::{Reader, Writer, wire_struct};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::Access;
@@ -32,6 +33,8 @@ pub(crate) struct Key {
     pub(crate) port: u64,
     /// Where the registration begins, if it is host memory that the library allocated.
     pub(crate) place: Option<Place>,
+    /// The keys of the owner's RDMA cards.
+    pub(crate) cards: PortKeys,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +44,7 @@ pub(crate) struct Place {
 }
 
 wire_struct!(Access { read, write });
-wire_struct!(Key { start, len, access, table, entry, exposure, port, place });
+wire_struct!(Key { start, len, access, table, entry, exposure, port, place, cards });
 wire_struct!(Place { file, offset });
 
 impl Key {
@@ -84,6 +87,7 @@ impl Key {
 mod tests {
     use super::*;
     use crate::kinds::Vendor;
+    use crate::wire::verbs::PortKey;
     use crate::wire::{DeviceId, Export, ExportHandle, GpuExposure};
 
     fn gpu_key() -> Key {
@@ -100,6 +104,7 @@ mod tests {
             },
             port: 8,
             place: None,
+            cards: PortKeys([Some(PortKey { port: 1, key: 2 }); 2]),
         }
     }
 

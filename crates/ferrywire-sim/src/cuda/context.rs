@@ -6,7 +6,7 @@ use ferrywire_sys::cuda::*;
 
 use super::newer::version;
 use super::{Out, entry_points, put, serve};
-use crate::entry::write_name;
+use crate::entry::{DEVICE_NAME, write_text};
 use crate::gpu::{self, Handle, require};
 
 entry_points! {
@@ -21,7 +21,7 @@ entry_points! {
     fn cuDeviceGetName(gpu, name: *mut u8, room: c_int, device: CUdevice) {
         gpu.device(device)?;
         // SAFETY: the caller has that much room.
-        unsafe { write_name(name, room) }
+        unsafe { write_text(DEVICE_NAME, name, room) }
     }
 
     fn cuDeviceGetUuid_v2(gpu, uuid: Out<CUuuid>, device: CUdevice) {
@@ -30,6 +30,10 @@ entry_points! {
 
     fn cuDeviceGetAttribute(gpu, value: Out<c_int>, attribute: c_uint, device: CUdevice) {
         gpu.device(device)?;
+        if attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING {
+            let to_owner = CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER as c_int;
+            return put(value, || Ok(if gpu::orders_remote_writes() { to_owner } else { 0 }));
+        }
         require(attribute == CU_DEVICE_ATTRIBUTE_MPS_ENABLED && version() >= 12030)?;
         put(value, || Ok(gpu::is_multiplexed().into()))
     }

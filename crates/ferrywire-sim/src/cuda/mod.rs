@@ -3,6 +3,7 @@
 
 mod context;
 mod copy;
+mod direct;
 mod graph;
 mod hooks;
 mod memory;

@@ -23,7 +23,7 @@ pub const CAPACITY: usize = 16 << 30;
 
 /// Claims start at multiples of this, which keeps them from touching.
 const SLOT: u64 = 2 * CAPACITY as u64;
-const SLOTS_PER_DEVICE: u64 = 1 << 25;
+const SLOTS_PER_DEVICE: u64 = 1 << 24;
 
 /// The descriptor that owns this process's locks.
 static HOLDER: AtomicI32 = AtomicI32::new(-1);

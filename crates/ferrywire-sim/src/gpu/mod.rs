@@ -8,6 +8,7 @@ mod capture;
 mod channels;
 mod context;
 mod copy;
+mod direct;
 mod graph;
 mod ipc;
 mod kernel;
@@ -25,10 +26,11 @@ use std::sync::Weak;
 
 pub use capture::CaptureMode;
 pub use copy::{Piece, SourceRead};
+pub use direct::{Pinned, orders_remote_writes};
 pub use ipc::Export;
 pub use ledger::{CAPACITY, forked};
 pub use memory::{Kind, Region};
-pub use topology::{installed_devices, is_multiplexed};
+pub use topology::{bus_address, installed_devices, is_multiplexed};
 pub use virtual_memory::GRANULARITY;
 
 /// Names a context, stream, event, module or physical allocation.
@@ -38,7 +40,7 @@ pub type Handle = u64;
 pub type Device = usize;
 
 /// The most that a machine has.
-pub const DEVICES: usize = 4;
+pub const DEVICES: usize = 8;
 
 /// A refusal, which each vendor's entry points turn into that vendor's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,8 @@ pub struct Gpu {
     pools: BTreeMap<Handle, pool::Pool>,
     /// Other processes' memory that is held here, by its claim.
     opened: BTreeMap<u64, Weak<memory::Backing>>,
+    /// Tells the RDMA cards that their writes must now be visible.
+    order_remote_writes: Option<extern "C" fn()>,
     ledger: &'static ledger::Ledger,
     last_handle: Handle,
     misuses: u64,
@@ -121,6 +125,7 @@ impl Gpu {
             physical: BTreeMap::new(),
             pools: BTreeMap::new(),
             opened: BTreeMap::new(),
+            order_remote_writes: None,
             ledger: ledger::Ledger::open()?,
             last_handle: 0x10_0000,
             misuses: 0,
@@ -169,7 +174,7 @@ pub fn uuid(device: Device) -> [u8; 16] {
 
 /// Ends the process where a real driver would hang, or where the test asked for it.
 pub fn die(why: fmt::Arguments) -> ! {
-    eprintln!("simulated GPU driver: {why}");
+    eprintln!("simulated driver: {why}");
     std::process::abort()
 }
 

@@ -224,6 +224,7 @@ impl Gpu {
     }
 
     pub(super) fn enqueue(&mut self, stream: Handle, work: Work) {
+        self.order_remote_writes();
         if let Some(graph) = self.captured_graph(stream) {
             return self.graphs.entry(graph).or_default().push(work);
         }

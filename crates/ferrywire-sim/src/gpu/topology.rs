@@ -18,6 +18,11 @@ pub fn installed_devices() -> usize {
     ISLANDS.len()
 }
 
+/// Where a device lies in the simulated fabric's sysfs tree.
+pub fn bus_address(device: Device) -> String {
+    format!("0000:{:x}b:00.0", device + 1)
+}
+
 /// Whether processes run on a device side by side, as under MPS.
 pub fn is_multiplexed() -> bool {
     std::env::var_os("FERRYWIRE_SIM_MPS").is_some_and(|on| on == "1")

@@ -11,7 +11,9 @@ use std::ffi::{c_int, c_uint};
 
 use ferrywire_sys::hip::*;
 
-use crate::entry::{self, Out, driver, entry_points, put, visible_devices, write_name};
+use crate::entry::{
+    self, DEVICE_NAME, Out, driver, entry_points, put, visible_devices, write_text,
+};
 use crate::gpu::{self, CaptureMode, Error, Gpu, Handle, Piece, Result, require};
 
 thread_local! {
@@ -68,7 +70,7 @@ entry_points! {
     fn hipDeviceGetName(gpu, name: *mut u8, room: c_int, ordinal: hipDevice_t) {
         gpu.device(ordinal)?;
         // SAFETY: the caller has that much room.
-        unsafe { write_name(name, room) }
+        unsafe { write_text(DEVICE_NAME, name, room) }
     }
 
     fn hipDeviceGetUuid(gpu, uuid: Out<hipUUID>, ordinal: hipDevice_t) {

@@ -164,7 +164,9 @@ table! {
             ) -> CUresult;
         }
         optional {
-            /// Only RDMA needs it, and can do without.
+            /// Only RDMA needs these three, and can do without.
+            fn cuDeviceGetPCIBusId(name: *mut c_char, len: c_int, device: CUdevice) -> CUresult;
+            fn cuFlushGPUDirectRDMAWrites(target: c_uint, scope: c_uint) -> CUresult;
             fn cuMemGetHandleForAddressRange(handle: *mut c_void, address: CUdeviceptr, size: usize, sort: c_uint, flags: u64) -> CUresult;
             /// Since driver 12.1.
             fn cuCtxSetFlags(flags: c_uint) -> CUresult;

@@ -99,6 +99,9 @@ table! {
             fn hipIpcOpenMemHandle(address: *mut *mut c_void, handle: hipIpcMemHandle_t, flags: c_uint) -> hipError_t;
             fn hipIpcCloseMemHandle(address: *mut c_void) -> hipError_t;
         }
-        optional {}
+        optional {
+            /// Only RDMA needs it, and can do without.
+            fn hipDeviceGetPCIBusId(name: *mut c_char, len: c_int, device: c_int) -> hipError_t;
+        }
     }
 }

@@ -34,10 +34,14 @@ table! {
                 flags: u32,
                 entry_size: usize,
             ) -> isize;
+            fn ibv_query_pkey(context: *mut ibv_context, port: u8, index: c_int, key: *mut u16) -> c_int;
+            fn ibv_get_async_event(context: *mut ibv_context, event: *mut ibv_async_event) -> c_int;
+            fn ibv_ack_async_event(event: *mut ibv_async_event);
 
             fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd;
             fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int;
-            fn ibv_reg_mr(pd: *mut ibv_pd, address: *mut c_void, len: usize, access: c_int) -> *mut ibv_mr;
+            /// Unlike `ibv_reg_mr`, it passes optional flags on.
+            fn ibv_reg_mr_iova2(pd: *mut ibv_pd, address: *mut c_void, len: usize, iova: u64, access: c_uint) -> *mut ibv_mr;
             fn ibv_dereg_mr(mr: *mut ibv_mr) -> c_int;
 
             fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel;
@@ -49,7 +53,6 @@ table! {
                 channel: *mut ibv_comp_channel,
                 vector: c_int,
             ) -> *mut ibv_cq;
-            fn ibv_resize_cq(cq: *mut ibv_cq, entries: c_int) -> c_int;
             fn ibv_destroy_cq(cq: *mut ibv_cq) -> c_int;
             fn ibv_get_cq_event(channel: *mut ibv_comp_channel, cq: *mut *mut ibv_cq, cq_context: *mut *mut c_void) -> c_int;
             fn ibv_ack_cq_events(cq: *mut ibv_cq, count: c_uint);

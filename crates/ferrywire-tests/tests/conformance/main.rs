@@ -4,6 +4,7 @@
 //! path carried the bytes. Cases that UCX promises also run on stock UCX, which keeps them honest.
 
 mod case;
+mod costs;
 mod fabric;
 mod paths;
 mod privileges;
@@ -58,12 +59,14 @@ fn trials(program: &Arc<Program>) -> Result<Vec<Trial>> {
     let checked = Arc::clone(program);
     let check = move || Ok(privileges::check_dropped(&checked)?);
     let mut trials = vec![Trial::test("cases_run_as_an_ordinary_user", check)];
+    let (compared, all) = (Arc::clone(program), cases.clone());
+    trials.push(Trial::ignorable_test("cards_cost_no_more_than_on_ucx", move || {
+        costs::compare(&compared, &all).map_err(|error| format!("{error:#}").into())
+    }));
     for stack in [Stack::Host, Stack::SimulatedCuda, Stack::SimulatedRocm, Stack::Ucx] {
-        for path in if rdma::ports().is_some() {
-            rdma::PATHS.iter().collect()
-        } else {
-            fabric::paths(PATHS)
-        } {
+        let on_cards = if stack == Stack::Ucx { &rdma::STOCK } else { &rdma::QUICK };
+        let usual = || fabric::paths(PATHS.iter().chain([on_cards]));
+        for path in rdma::chosen_paths(stack == Stack::Ucx).unwrap_or_else(usual) {
             let runs = cases.iter().map(|case| Run { stack, path, case: case.clone() });
             trials.extend(runs.filter(Run::applies).map(|run| {
                 let program = Arc::clone(program);

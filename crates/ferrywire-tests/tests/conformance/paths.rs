@@ -2,6 +2,7 @@
 
 use crate::case::{Case, Trait};
 
+#[derive(Clone, Copy)]
 pub struct Path {
     pub name: &'static str,
     /// Options of the C program.
@@ -19,6 +20,8 @@ pub struct Path {
     pub device_bulk: &'static str,
     /// Whether a bulk case on host memory reports a fallback.
     pub falls_back: bool,
+    /// Present if the ranks run on simulated RDMA cards: the commands that set those up.
+    pub cards: Option<&'static [&'static str]>,
 }
 
 /// Which cases a path runs.
@@ -28,6 +31,8 @@ pub enum Cases {
     All,
     /// Those that depend on the path, and those that need RDMA.
     Rdma,
+    /// Those that need RDMA, and those whose names begin with one of these.
+    Cards(&'static [&'static str]),
     /// Those that depend on the path.
     Most,
     /// Those of them that need no second process.
@@ -49,6 +54,7 @@ const SHM: Path = Path {
     host_bulk: "cma",
     device_bulk: "gpu_ipc",
     falls_back: false,
+    cards: None,
 };
 
 const SHM_WITHOUT_CMA: Path =
@@ -179,6 +185,10 @@ impl Cases {
     pub fn include(self, case: &Case) -> bool {
         match self {
             Cases::Rdma => !case.is(Trait::Once),
+            Cases::Cards(_) if case.is(Trait::Card) => true,
+            Cases::Cards(names) => {
+                !case.is(Trait::Once) && names.iter().any(|name| case.name.starts_with(name))
+            }
             _ if case.is(Trait::Card) => false,
             Cases::All => true,
             Cases::Most => !case.is(Trait::Once),

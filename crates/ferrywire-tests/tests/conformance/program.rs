@@ -28,7 +28,8 @@ pub struct Program {
 }
 
 pub enum Verdict {
-    Pass,
+    /// With what the ranks printed.
+    Pass(String),
     Skip(String),
 }
 
@@ -68,8 +69,24 @@ impl Program {
 
     /// A failure holds the command line, to be run again by hand, and all that the ranks printed.
     pub fn run(&self, run: &Run, reports: &Path) -> Result<Verdict> {
-        let wrapper = words_of("CONFORMANCE_WRAPPER");
+        let mut wrapper = Vec::new();
+        if let Some(commands) = run.path.cards {
+            wrapper.push(self.folders.simulated_driver.join("verbs/simulated-fabric").into());
+            wrapper.extend(commands.iter().chain(&["--"]).map(OsString::from));
+        }
+        wrapper.extend(words_of("CONFORMANCE_WRAPPER"));
         let mut command = self.command(run.stack, privileges::are_needed(run), &wrapper)?;
+        command.envs(rdma::ports(run.path).map(|ports| ("UCX_NET_DEVICES", format!("lo,{ports}"))));
+        if run.stack == Stack::Ucx && run.path.cards.is_some() {
+            let Some(folder) = env::var_os("FERRYWIRE_UCX_VERBS").map(PathBuf::from) else {
+                return Ok(Verdict::Skip("FERRYWIRE_UCX_VERBS names no UCX that has verbs".into()));
+            };
+            if let Some(reason) = rdma::fails_on_ucx(&run.case.name) {
+                return Ok(Verdict::Skip(reason.into()));
+            }
+            let nodes = self.folders.simulated_driver.join("verbs/device_nodes.so");
+            command.env("LD_LIBRARY_PATH", folder.join("lib")).env("LD_PRELOAD", nodes);
+        }
         command.args(words_of("CONFORMANCE_OPTIONS"));
         command.arg(&run.case.name).args(run.path.options).envs(run.path.settings.iter().copied());
         if run.stack == Stack::SimulatedCuda {
@@ -86,7 +103,9 @@ impl Program {
         let printed = String::from_utf8_lossy(&output.stdout);
         let skipped = printed.lines().find_map(|line| line.strip_prefix("SKIP "));
         match (output.status.code(), skipped) {
-            (Some(0), None) if printed.lines().any(|line| line == "PASS") => Ok(Verdict::Pass),
+            (Some(0), None) if printed.lines().any(|line| line == "PASS") => {
+                Ok(Verdict::Pass(printed.into_owned()))
+            }
             (Some(EXIT_SKIP), Some(reason)) => Ok(Verdict::Skip(reason.to_owned())),
             _ => {
                 let logged = String::from_utf8_lossy(&output.stderr);
@@ -113,8 +132,7 @@ impl Program {
         // An emulated guest needs longer than the default.
         let deadline = env::var_os("CONFORMANCE_DEADLINE");
         command.envs(deadline.map(|seconds| ("CONFORMANCE_DEADLINE", seconds)));
-        let devices = rdma::ports().map_or("lo".into(), |ports| format!("lo,{ports}"));
-        command.env("LD_LIBRARY_PATH", libraries).env("UCX_NET_DEVICES", devices);
+        command.env("LD_LIBRARY_PATH", libraries).env("UCX_NET_DEVICES", "lo");
         Ok(command)
     }
 }

@@ -14,7 +14,7 @@ use super::sharing;
 use super::table::{CudaDriver, call, checked, unless_apart};
 use crate::error::{Error, ErrorKind, Result};
 use crate::gpu::driver::{
-    Driver, Handle, HandleType, Location, NO_SETTING, Piece, Sharing, URGENT, bytes, words,
+    Driver, Handle, HandleType, Location, NO_SETTING, Piece, Sharing, URGENT, bytes, text, words,
 };
 use crate::kinds::{MemoryKind, Vendor};
 use crate::span::Span;
@@ -350,6 +350,30 @@ impl Driver for CudaDriver {
     fn export(&self, base: usize) -> Result<[u64; 8]> {
         let mut handle = CUipcMemHandle::default();
         call!(self, cuIpcGetMemHandle(&mut handle, base as u64)).map(|()| words(&handle.reserved))
+    }
+
+    fn bus_address(&self, device: u32) -> Option<String> {
+        let get = self.0.cuDeviceGetPCIBusId?;
+        // SAFETY: the driver writes no more than there is room for.
+        text(|name, room| unsafe { get(name, room, device as i32) } == CUDA_SUCCESS)
+    }
+
+    fn order_remote_writes(&self) -> Result<()> {
+        let (mut device, mut scope, name) =
+            (0, 0, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+        call!(self, cuCtxGetDevice(&mut device))?;
+        call!(self, cuDeviceGetAttribute(&mut scope, name, device))?;
+        let is_needed = scope < CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER as i32;
+        let Some(flush) = self.0.cuFlushGPUDirectRDMAWrites.filter(|_| is_needed) else {
+            return Ok(());
+        };
+        // SAFETY: it takes no pointer.
+        checked("cuFlushGPUDirectRDMAWrites", unsafe {
+            flush(
+                CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX,
+                CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER,
+            )
+        })
     }
 
     fn dma_buf(&self, address: usize, len: usize) -> Result<OwnedFd> {

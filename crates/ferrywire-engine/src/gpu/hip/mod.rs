@@ -11,7 +11,7 @@ use std::ptr::null_mut;
 use ferrywire_sys::hip::*;
 
 use super::driver::{
-    Driver, Handle, HandleType, Location, NO_PEER_ACCESS, Piece, URGENT, bytes, words,
+    Driver, Handle, HandleType, Location, NO_PEER_ACCESS, Piece, URGENT, bytes, text, words,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::kinds::{MemoryKind, Vendor};
@@ -214,6 +214,15 @@ impl Driver for HipDriver {
         let (ordinal, mut uuid) = (self.ordinal()?, hipUUID::default());
         call!(self, hipDeviceGetUuid(&mut uuid, ordinal))?;
         Ok((ordinal as u32, DeviceId { vendor: Vendor::Rocm, uuid: words(&uuid.bytes) }))
+    }
+
+    fn bus_address(&self, device: u32) -> Option<String> {
+        let hip = self.runtime.running()?;
+        let get = hip.hipDeviceGetPCIBusId?;
+        text(|name, room| {
+            // SAFETY: the runtime writes no more than there is room for.
+            checked(hip, "hipDeviceGetPCIBusId", unsafe { get(name, room, device as i32) }).is_ok()
+        })
     }
 
     fn is_idle(&self, stream: Handle) -> Result<bool> {

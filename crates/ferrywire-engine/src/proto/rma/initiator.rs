@@ -180,9 +180,11 @@ impl Initiator {
 
     /// Makes the link and maps the key, as far as that has not been done.
     fn open(io: &mut Io, op: &AccessOp) {
-        if io.links[op.peer].capabilities.reach == Reach::Host {
+        match io.links[op.peer].capabilities.reach {
             // A failure shows when the access goes as a message.
-            let _ = io.open(op.peer);
+            Reach::Host => _ = io.open(op.peer),
+            Reach::Nic => io.wireup.watch(&mut io.links, op.peer),
+            _ => {}
         }
         if op.key.is_live().is_none() {
             io.movers.open_key(&mut io.links, op.peer, &op.key);
@@ -330,6 +332,10 @@ impl Initiator {
     fn add_barrier(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, barrier: Queued) {
         self.in_hand += 1;
         self.peers[peer].queue.push_back(barrier);
+        // No further access can join the chain that a NIC is yet to be given.
+        if self.has_outstanding(peer) && io.links.rails(peer).is_some() {
+            io.links.transmit(peer);
+        }
         self.advance(io, sender, peer);
     }
 

@@ -1,56 +1,68 @@
 //! Makes an RDMA link through a TCP connection whose other end has proved who it is.
 //!
-//! The sides swap their addresses, and then take each choice of routes through the same three steps: make queue pairs,
-//! connect them, and probe them. After each step a side says which rails it still has, and both drop the others. So
+//! The sides swap their addresses, and then take each choice of route through the same three steps: make a queue pair,
+//! connect it, and probe it. After each step a side says whether it still has one, and both go on only if both do. So
 //! both reach the same verdict on the same note, after which the socket is free to carry frames if RDMA does not work.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::credits::Window;
 use super::link::VerbsLink;
-use super::port_queues::PortQueues;
-use super::rails::{Rail, Rails};
-use super::routes::{Choice, choices};
+use super::liveness::Liveness;
+use super::port_queues::{PortQueues, Site};
+use super::rails::Rails;
+use super::routes::{PROBE_LIMIT, choices};
+use super::wiring::Wiring;
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::clock::Millis;
-use crate::os::poller::Poller;
+use crate::os::clock::{self, Millis};
 use crate::transport::tcp::Greeter;
-use crate::verbs::{Port, QueuePair, Request};
+use crate::verbs::{Port, QueuePair, Request, Route};
 use crate::wire::greeting::Greeting;
-use crate::wire::verbs::{Gid, Note, PerRail, RAILS};
+use crate::wire::verbs::{Gid, Note};
 
 /// Few enough that a new socket takes them all at once.
 const MAX_GIDS: usize = 64;
-const PROBE_LIMIT: Millis = 2000;
 /// A window of segments, and their credits.
 const MAX_EARLY: usize = 1024;
 const OUT_OF_STEP: Error = Error::protocol("the peer broke the order of RDMA pairing");
+const THEIRS: Error = Error::new(ErrorKind::Unreachable, "RDMA failed on the peer's side");
+const SILENT: Error =
+    Error::new(ErrorKind::Unreachable, "the peer's RDMA port did not answer a probe");
+const APART: Error = Error::new(
+    ErrorKind::Unreachable,
+    "the peer's RDMA ports are on another network, subnet or partition",
+);
 
-/// What pairing needs from the worker.
-pub(crate) struct Site<'a> {
-    pub(crate) port_queues: &'a mut Vec<PortQueues>,
-    pub(crate) ports: &'a [Arc<Port>],
-    pub(crate) poller: &'a Poller,
-    pub(crate) now: Millis,
+/// What the worker decides for a link.
+pub(crate) struct Terms {
+    /// Whose its queue pairs are listed as.
+    pub(crate) owner: u64,
+    /// True on exactly one side.
+    pub(crate) leads: bool,
+    /// How long they wait for an answer.
+    pub(crate) patience: Duration,
+    /// Present if the socket may be kept.
+    pub(crate) lifeline: Option<Arc<()>>,
 }
 
 pub(crate) struct Pairing {
     greeter: Greeter,
-    owner: u64,
-    leads: bool,
-    patience: Duration,
+    terms: Terms,
     stage: Stage,
+    own: Vec<Gid>,
     theirs: Vec<Gid>,
-    untried: VecDeque<Choice>,
-    /// The queue pair for segments, and its port's queues. The first rail stands for both.
-    frames: Option<(usize, QueuePair)>,
-    rails: [Option<Rail>; RAILS],
-    /// Ours and the peer's.
-    windows: (u32, u32),
-    /// Segments, with their credits, from a peer that has heard the verdict first.
+    /// The first is being tried.
+    routes: VecDeque<Route>,
+    /// Whether one between unlike ports has failed.
+    has_failed_across: bool,
+    /// With its port's queues and the peer's window.
+    queue: Option<(usize, QueuePair, Window)>,
+    credits: u32,
+    /// Segments, with their immediate data, from a peer that has heard the verdict first.
     early: Vec<(Vec<u8>, u32)>,
-    /// Why the last rail was dropped.
+    /// Why the last route was dropped.
     cause: Error,
 }
 
@@ -58,9 +70,9 @@ pub(crate) struct Pairing {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Gids,
-    Queues,
+    Queue,
     Connected,
-    Probes { deadline: Millis },
+    Probe { deadline: Millis },
     Probed,
 }
 
@@ -72,41 +84,29 @@ pub(crate) enum Paired {
 }
 
 impl Pairing {
-    /// Exactly one side `leads`. Queue pairs will be listed as `owner`'s, and wait `patience` for an answer.
-    pub(crate) fn new(
-        greeter: Greeter,
-        ports: &[Arc<Port>],
-        owner: u64,
-        leads: bool,
-        patience: Duration,
-    ) -> Result<Box<Self>> {
+    pub(crate) fn new(greeter: Greeter, ports: &[Arc<Port>], terms: Terms) -> Result<Box<Self>> {
         let pairing = Box::new(Self {
             greeter,
-            owner,
-            leads,
-            patience,
+            terms,
             stage: Stage::Gids,
+            own: own_gids(ports),
             theirs: Vec::new(),
-            untried: VecDeque::new(),
-            frames: None,
-            rails: Default::default(),
-            windows: (0, 0),
+            routes: VecDeque::new(),
+            has_failed_across: false,
+            queue: None,
+            credits: 0,
             early: Vec::new(),
-            cause: Error::new(
-                ErrorKind::Unreachable,
-                "the peer's RDMA ports are on another network",
-            ),
+            cause: APART,
         });
-        let own = own_gids(ports);
-        for (&gid, count) in own.iter().zip(1..) {
-            pairing.say(Note::Gid { gid, last: count == own.len() })?;
+        for (&gid, count) in pairing.own.iter().zip(1..) {
+            pairing.say(Note::Gid { gid, last: count == pairing.own.len() })?;
         }
         Ok(pairing)
     }
 
     /// Whether it needs calling as time passes, and not only when its socket is ready.
     pub(crate) fn is_probing(&self) -> bool {
-        matches!(self.stage, Stage::Probes { .. })
+        matches!(self.stage, Stage::Probe { .. })
     }
 
     /// True when there is a verdict for [`Self::finish`].
@@ -129,128 +129,103 @@ impl Pairing {
             (Stage::Gids, Note::Gid { gid, last }) if self.theirs.len() < MAX_GIDS => {
                 self.theirs.push(gid);
                 if last {
-                    self.untried = choices(&own_gids(site.ports), &self.theirs, self.leads).into();
-                    return self.try_next(site);
+                    self.routes = choices(&self.own, &self.theirs, self.terms.leads).into();
+                    return self.try_route(site);
                 }
             }
-            (Stage::Queues, Note::Queues { frames, rails, window }) => {
-                self.windows.1 = window;
-                self.keep(site, rails, |pairing, index, rail, theirs| {
-                    if let (0, Some((_, queue))) = (index, &pairing.frames) {
-                        queue.connect(&rail.route, frames.ok_or(OUT_OF_STEP)?, pairing.patience)?;
-                    }
-                    rail.queue.connect(&rail.route, theirs, pairing.patience)
+            (Stage::Queue, Note::Queue { number, window, keeps_socket }) => {
+                self.terms.lifeline.take_if(|_| !keeps_socket);
+                let (route, patience) = (self.routes[0], self.terms.patience);
+                self.step(site, |queue| queue.connect(&route, number.ok_or(THEIRS)?, patience));
+                (self.stage, self.credits) = (Stage::Connected, window);
+                self.say(Note::Connected { is_ready: self.queue.is_some() })?;
+            }
+            (Stage::Connected, Note::Connected { is_ready }) => {
+                self.step(site, |queue| {
+                    if is_ready { queue.post(&[Request::PROBE], true) } else { Err(THEIRS) }
                 });
-                self.stage = Stage::Connected;
-                self.say(Note::Connected { rails: self.numbers() })?;
+                self.stage = Stage::Probe { deadline: clock::now() + PROBE_LIMIT };
             }
-            (Stage::Connected, Note::Connected { rails }) => {
-                self.keep(site, rails, |_, _, rail, _| rail.queue.post(&[Request::PROBE], true));
-                self.stage = Stage::Probes { deadline: site.now + PROBE_LIMIT };
-            }
-            (Stage::Probed, Note::Probed { rails }) => {
-                self.keep(site, rails, |_, _, _, _| Ok(()));
-                return if self.rails[0].is_some() { Ok(true) } else { self.try_next(site) };
+            (Stage::Probed, Note::Probed { is_answered }) => {
+                self.step(site, |_| is_answered.then_some(()).ok_or(THEIRS));
+                if self.queue.is_some() {
+                    return Ok(true);
+                }
+                self.has_failed_across |=
+                    self.routes.pop_front().is_some_and(|at| at.own.port != at.theirs.port);
+                return self.try_route(site);
             }
             _ => return Err(OUT_OF_STEP),
         }
         Ok(false)
     }
 
-    /// Makes the queue pairs of the next choice. True if none is left.
-    fn try_next(&mut self, site: &mut Site<'_>) -> Result<bool> {
-        self.release(site.port_queues, site.now);
-        let Some(choice) = self.untried.pop_front() else { return Ok(true) };
-        for (index, route) in choice.into_iter().enumerate() {
-            let Some(route) = route else { continue };
-            let port = &site.ports[route.own.port as usize];
-            let rail = PortQueues::open(site.port_queues, port, site.poller).and_then(|at| {
-                let queues = &mut site.port_queues[at];
-                if index == 0 {
-                    self.frames = Some((at, queues.frame_queue(self.owner)?));
-                    self.windows.0 = queues.pool.as_ref().map_or(0, |pool| pool.window());
-                }
-                Ok(Rail::new(at, route, queues.rail_queue(self.owner)?))
-            });
-            self.rails[index] = rail.inspect_err(|&error| self.cause = error).ok();
-        }
-        self.stage = Stage::Queues;
-        let frames = self.frames.as_ref().map(|(_, queue)| queue.number);
-        self.say(Note::Queues { frames, rails: self.numbers(), window: self.windows.0 })?;
-        Ok(false)
+    /// Makes the queue pair for the first route. True if none is left.
+    fn try_route(&mut self, site: &mut Site<'_>) -> Result<bool> {
+        let Some(route) = self.routes.front() else { return Ok(true) };
+        self.queue = site
+            .frame_queue(route.own.port, self.terms.owner)
+            .inspect_err(|&error| self.cause = error)
+            .ok();
+        self.stage = Stage::Queue;
+        let (number, window) =
+            self.queue.as_ref().map(|(_, queue, window)| (queue.number, window.size())).unzip();
+        let keeps_socket = self.terms.lifeline.is_some();
+        self.say(Note::Queue { number, window: window.unwrap_or(0), keeps_socket }).and(Ok(false))
     }
 
-    /// Keeps the rails that the peer has too, and for which `step` succeeds.
-    fn keep(
-        &mut self,
-        site: &mut Site<'_>,
-        theirs: PerRail,
-        step: impl Fn(&Self, usize, &mut Rail, u32) -> Result<()>,
-    ) {
-        const THEIRS: Error = Error::new(ErrorKind::Unreachable, "RDMA failed on the peer's side");
-        for (index, theirs) in theirs.0.into_iter().enumerate() {
-            let Some(mut rail) = self.rails[index].take() else { continue };
-            match theirs.ok_or(THEIRS).and_then(|theirs| step(self, index, &mut rail, theirs)) {
-                Ok(()) => self.rails[index] = Some(rail),
-                Err(error) => {
-                    self.cause = error;
-                    site.port_queues[rail.queues].destroy(rail.queue, std::iter::empty());
-                }
-            }
+    /// Keeps the queue pair if `act` succeeds.
+    fn step(&mut self, site: &mut Site<'_>, act: impl FnOnce(&mut QueuePair) -> Result<()>) {
+        if let Some(Err(error)) = self.queue.as_mut().map(|(_, queue, _)| act(queue)) {
+            self.cause = error;
+            self.release(site.port_queues, clock::now());
         }
     }
 
     /// A probe that fails needs no call: it runs out of time.
     pub(crate) fn on_probe_answered(&mut self, serial: u32, count: u32) {
-        let named = self.rails.iter_mut().flatten().find(|rail| rail.queue.serial == serial);
-        named.into_iter().for_each(|rail| rail.queue.ended = count);
+        let named = self.queue.iter_mut().filter(|(_, queue, _)| queue.serial == serial);
+        named.for_each(|(_, queue, _)| queue.ended = count);
     }
 
-    /// Ends the probing if every answer is in or the time is up. The delay may have been this worker's, so time counts
+    /// Ends the probing if the answer is in or the time is up. The delay may have been this worker's, so time counts
     /// only when it is `idle`.
-    pub(crate) fn judge_probes(&mut self, site: &mut Site<'_>, idle: bool) -> Result<()> {
-        const SILENT: Error =
-            Error::new(ErrorKind::Unreachable, "the peer's RDMA port did not answer a probe");
-        let Stage::Probes { deadline } = self.stage else { return Ok(()) };
-        let answered = |rail: &Rail| rail.queue.has_ended(rail.queue.posted);
-        let late = idle && site.now >= deadline;
-        if !late && !self.rails.iter().flatten().all(answered) {
+    pub(crate) fn judge_probe(&mut self, site: &mut Site<'_>, idle: bool) -> Result<()> {
+        let Stage::Probe { deadline } = self.stage else { return Ok(()) };
+        let awaits =
+            self.queue.as_ref().is_some_and(|(_, queue, _)| !queue.has_ended(queue.posted));
+        if awaits && !(idle && clock::now() >= deadline) {
             return Ok(());
         }
-        self.keep(site, self.numbers(), |_, _, rail, _| answered(rail).then_some(()).ok_or(SILENT));
+        self.step(site, |_| if awaits { Err(SILENT) } else { Ok(()) });
         self.stage = Stage::Probed;
-        self.say(Note::Probed { rails: self.numbers() })
+        self.say(Note::Probed { is_answered: self.queue.is_some() })
     }
 
-    pub(crate) fn on_early_segment(&mut self, bytes: &[u8], credits: u32) -> Result<()> {
+    pub(crate) fn on_early_segment(&mut self, bytes: &[u8], immediate: u32) -> Result<()> {
         if self.stage != Stage::Probed || self.early.len() == MAX_EARLY {
             return Err(OUT_OF_STEP);
         }
-        self.early.push((bytes.to_vec(), credits));
+        self.early.push((bytes.to_vec(), immediate));
         Ok(())
     }
 
     pub(crate) fn finish(self) -> Paired {
-        let Some((queues, queue)) = self.frames else {
-            return Paired::Failed(self.greeter, self.cause);
-        };
-        let rails = Rails::new(self.rails, self.owner, self.patience);
-        let link = VerbsLink::new((queues, queue), self.windows, rails, self.greeter.socket);
+        let Some(queue) = self.queue else { return Paired::Failed(self.greeter, self.cause) };
+        let Terms { owner, leads, patience, lifeline } = self.terms;
+        let wiring =
+            Wiring::new((self.own, self.theirs), leads, self.routes[0], self.has_failed_across);
+        let liveness = Liveness::new(lifeline.map(|share| (self.greeter.socket, share)));
+        let link =
+            VerbsLink::new(queue, self.credits, liveness, Rails::new(wiring, owner, patience));
         Paired::Linked(Box::new(link), self.early)
     }
 
-    /// Gives up the queue pairs that have been made.
+    /// Gives up the queue pair.
     pub(crate) fn release(&mut self, port_queues: &mut [PortQueues], now: Millis) {
-        if let Some((queues, queue)) = self.frames.take() {
-            port_queues[queues].retire(queue, Vec::new(), now);
+        if let Some((queues, queue, window)) = self.queue.take() {
+            port_queues[queues].retire((queue, window), Vec::new(), false, now);
         }
-        for rail in self.rails.iter_mut().filter_map(Option::take) {
-            port_queues[rail.queues].destroy(rail.queue, std::iter::empty());
-        }
-    }
-
-    fn numbers(&self) -> PerRail {
-        PerRail(self.rails.each_ref().map(|rail| Some(rail.as_ref()?.queue.number)))
     }
 
     fn say(&self, note: Note) -> Result<()> {
@@ -259,12 +234,9 @@ impl Pairing {
 }
 
 /// Each port gets an equal share of the list. A table begins with the link-local addresses, which are the least use.
+/// Ports that are down are left out, unless all are.
 fn own_gids(ports: &[Arc<Port>]) -> Vec<Gid> {
-    let share = (MAX_GIDS / ports.len().max(1)).max(1);
-    ports
-        .iter()
-        .flat_map(|port| port.gids.iter().rev().take(share))
-        .take(MAX_GIDS)
-        .copied()
-        .collect()
+    let (share, any_is_up) = (MAX_GIDS / ports.len().max(1), ports.iter().any(|port| port.is_up()));
+    let usable = ports.iter().filter(|port| port.is_up() || !any_is_up);
+    usable.flat_map(|port| port.gids.iter().rev().take(share)).copied().collect()
 }

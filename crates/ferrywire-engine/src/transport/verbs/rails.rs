@@ -1,159 +1,48 @@
-//! A link's RDMA reads and writes, striped over its pairs of ports.
+//! A link's RDMA reads and writes, on the pairs of ports that are nearest to their buffers.
 //!
-//! A refused key breaks a queue pair, and a peer may revoke a key at any time. So a failure here ends only the jobs
-//! under way, which their owners then do another way, and the two sides replace the queue pair.
+//! A rail is made when a job first needs it. A refused key breaks its queue pair, and a peer may revoke a key at any time. So
+//! a failure here ends only the jobs under way, which their owners then do another way, and the two sides replace the queue pair.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use slotmap::{DefaultKey, SlotMap};
+use slotmap::DefaultKey;
 
-use super::port_queues::PortQueues;
+use super::port_queues::{PortQueues, Site};
+use super::rail::{Job, Jobs, Lane, Progress, Rail, Stage};
+use super::routes::PROBE_LIMIT;
+use super::wiring::Wiring;
 use crate::error::{Error, ErrorKind, Result};
-use crate::kinds::Direction;
-use crate::policy::tuning::STRIPE;
-use crate::span::Span;
-use crate::verbs::{CHAIN, Operation, Port, QueuePair, Request, Route};
-use crate::wire::verbs::{Notice, PerRail, RAILS};
+use crate::os::clock::{self, Millis};
+use crate::policy::tuning::{STRIPE, WORTH_STRIPING};
+use crate::verbs::Request;
+use crate::wire::verbs::{Notice, PortPair};
 
 const BROKEN: Error = Error::new(ErrorKind::ConnectionReset, "the RDMA connection broke");
-
-/// One read or write.
-pub(crate) struct Job {
-    /// The owner's name for it.
-    pub(crate) ticket: u64,
-    pub(crate) direction: Direction,
-    pub(crate) local: Span,
-    /// With none, `local` is host memory, and is copied through the buffers of the first rail's port.
-    pub(crate) local_keys: PerRail,
-    pub(crate) address: u64,
-    pub(crate) remote_keys: PerRail,
-}
-
-struct Progress {
-    job: Job,
-    /// Bytes given to the NIC, and requests that have not ended.
-    cursor: usize,
-    pieces: usize,
-    result: Result<()>,
-}
-
-/// A request under way.
-struct Piece {
-    /// The queue pair's count of requests when it has ended.
-    count: u32,
-    job: DefaultKey,
-    local: Span,
-    /// The registered buffer that stands in for `local`.
-    copy: Option<(u32, Span)>,
-}
-
-pub(super) struct Rail {
-    pub(super) queues: usize,
-    pub(super) route: Route,
-    pub(super) queue: QueuePair,
-    stage: Stage,
-    pieces: VecDeque<Piece>,
-    /// Requests not yet posted, which are the last of `pieces`.
-    chain: Vec<Request>,
-    /// Bytes and registered buffers under way.
-    load: usize,
-    copies: usize,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Ready,
-    /// A new queue pair, which awaits the peer's number and then its word that it is ready.
-    Offered,
-    Connected,
-}
+const UNWIRED: Error = Error::new(
+    ErrorKind::Unreachable,
+    "the RDMA ports nearest to the two buffers do not reach each other",
+);
 
 pub(crate) struct Rails {
-    rails: [Option<Rail>; RAILS],
+    rails: Vec<Rail>,
+    pub(crate) wiring: Wiring,
     owner: u64,
     patience: Duration,
-    jobs: SlotMap<DefaultKey, Progress>,
+    jobs: Jobs,
     /// Jobs with bytes that the NIC has not been given.
     waiting: VecDeque<DefaultKey>,
+    /// Why the last rail was given up.
+    cause: Error,
     pub(crate) finished: Vec<(u64, Result<()>)>,
     /// To be sent to the peer, before anything is done about the jobs that have finished.
     pub(crate) notices: Vec<Notice>,
 }
 
-impl Rail {
-    pub(super) fn new(queues: usize, route: Route, queue: QueuePair) -> Self {
-        let (pieces, chain) = Default::default();
-        Self { queues, route, queue, stage: Stage::Ready, pieces, chain, load: 0, copies: 0 }
-    }
-
-    /// Adds a request for the next bytes of a job. False if there is no buffer for it.
-    fn add(
-        &mut self,
-        index: usize,
-        queues: &mut PortQueues,
-        id: DefaultKey,
-        at: &mut Progress,
-    ) -> bool {
-        let Job { direction, local, local_keys, address, remote_keys, .. } = at.job;
-        let rest = local.len() - at.cursor;
-        let mut local = local.part(at.cursor, rest.min(STRIPE).min(queues.port.max_message));
-        let (mut key, mut copy) = (local_keys.0[index], None);
-        if key.is_none() && (direction == Direction::Read || rest > self.queue.inline) {
-            let Some((buffer, space, buffer_key)) = queues.lend(self.copies) else { return false };
-            local = local.part(0, local.len().min(space.len()));
-            if direction == Direction::Write {
-                space.write(local.bytes());
-            }
-            (key, copy) = (Some(buffer_key), Some((buffer, space.part(0, local.len()))));
-            self.copies += 1;
-        }
-        let address = address.wrapping_add(at.cursor as u64);
-        let remote = remote_keys.0[index].unwrap_or_default();
-        let operation = match direction {
-            Direction::Read => Operation::Read { address, key: remote },
-            Direction::Write => Operation::Write { address, key: remote },
-        };
-        self.chain.push(Request { operation, local: copy.map_or(local, |(_, copy)| copy), key });
-        let count = self.queue.posted.wrapping_add(self.chain.len() as u32);
-        self.pieces.push_back(Piece { count, job: id, local, copy });
-        (at.cursor, at.pieces) = (at.cursor + local.len(), at.pieces + 1);
-        self.load += local.len();
-        true
-    }
-
-    /// Whether to post now: a chain has one completion, which its first jobs should not wait long for.
-    fn is_due(&self) -> bool {
-        self.chain.len() == CHAIN
-            || self.chain.iter().map(|request| request.local.len()).sum::<usize>() >= STRIPE
-    }
-}
-
 impl Rails {
-    pub(super) fn new(rails: [Option<Rail>; RAILS], owner: u64, patience: Duration) -> Self {
-        let (jobs, waiting, finished, notices) = Default::default();
-        Self { rails, owner, patience, jobs, waiting, finished, notices }
-    }
-
-    /// The port of each rail that has not been given up.
-    pub(crate) fn ports<'a>(&self, port_queues: &'a [PortQueues]) -> [Option<&'a Port>; RAILS] {
-        self.rails.each_ref().map(|rail| Some(&*port_queues[rail.as_ref()?.queues].port))
-    }
-
-    /// The rails that could carry `job` now.
-    fn usable<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = (usize, &'a Rail)> {
-        let copied = job.local_keys == PerRail::default();
-        self.rails.iter().enumerate().filter_map(move |(index, rail)| {
-            let rail = rail.as_ref().filter(|rail| rail.stage == Stage::Ready)?;
-            let keyed = job.remote_keys.0[index].is_some()
-                && if copied { index == 0 } else { job.local_keys.0[index].is_some() };
-            (keyed && (job.direction == Direction::Write || rail.route.reads() != 0))
-                .then_some((index, rail))
-        })
-    }
-
-    pub(crate) fn can_carry(&self, job: &Job) -> bool {
-        self.usable(job).next().is_some()
+    pub(super) fn new(wiring: Wiring, owner: u64, patience: Duration) -> Self {
+        let (rails, jobs, waiting, finished, notices) = Default::default();
+        Self { rails, wiring, owner, patience, jobs, waiting, cause: BROKEN, finished, notices }
     }
 
     /// Queues a job that is not empty. Its memory stays lent until `finished` names it.
@@ -163,74 +52,100 @@ impl Rails {
     }
 
     #[inline]
-    pub(crate) fn is_waiting(&self) -> bool {
+    pub(super) fn is_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
 
-    pub(crate) fn has_news(&self) -> bool {
+    pub(super) fn has_news(&self) -> bool {
         self.notices.len() | self.finished.len() != 0
     }
 
+    pub(super) fn is_probing(&self) -> bool {
+        self.rails.iter().any(|rail| matches!(rail.stage, Stage::Probing { .. }))
+    }
+
+    fn find(&self, ports: PortPair) -> Option<usize> {
+        self.rails.iter().position(|rail| rail.ports == ports)
+    }
+
     /// Gives the NIC as much of the waiting jobs as it takes, each stripe to the rail with the least to do.
-    pub(crate) fn issue(&mut self, port_queues: &mut [PortQueues]) {
+    pub(super) fn issue(&mut self, site: &mut Site<'_>) {
         while let Some(&id) = self.waiting.front() {
-            let job = &self.jobs[id].job;
-            let open = self.usable(job).filter(|(_, rail)| rail.queue.room() > rail.chain.len());
-            let Some((index, _)) = open.min_by_key(|(_, rail)| rail.load) else {
-                if self.can_carry(job) {
-                    break;
-                }
-                self.fail(id, BROKEN);
+            if !self.open_lanes(site, id) {
+                self.fail(id, self.cause);
                 continue;
-            };
-            let (Some(rail), at) = (&mut self.rails[index], &mut self.jobs[id]) else { break };
-            if !rail.add(index, &mut port_queues[rail.queues], id, at) {
+            }
+            let Some((index, lane, most)) = self.next_stripe(id) else { break };
+            if self.rails[index].is_due() {
+                self.post(site, index, true);
+                continue;
+            }
+            let at = &mut self.jobs[id];
+            if !self.rails[index].add(site.port_queues, (id, at), lane, most) {
                 break;
             }
             self.waiting.pop_front_if(|_| at.cursor == at.job.local.len());
-            if rail.is_due() {
-                self.post(port_queues, index);
-            }
         }
-        (0..RAILS).for_each(|index| self.post(port_queues, index));
+        (0..self.rails.len()).rev().for_each(|index| self.post(site, index, false));
     }
 
-    fn post(&mut self, port_queues: &mut [PortQueues], index: usize) {
-        let Some(rail) = self.rails[index].as_mut().filter(|rail| !rail.chain.is_empty()) else {
-            return;
+    /// Sees to it that a job's first lane has a rail, and the next too if there is enough to do. False if none can.
+    fn open_lanes(&mut self, site: &mut Site<'_>, id: DefaultKey) -> bool {
+        let (Job { local, lanes, .. }, mut load) = (self.jobs[id].job, None);
+        for Lane { ports, .. } in lanes.into_iter().flatten() {
+            if self.find(ports).is_none()
+                && load.is_none_or(|load| load + local.len() >= WORTH_STRIPING)
+            {
+                self.offer(site, ports, false);
+            }
+            load = load.or(self.find(ports).map(|index| self.rails[index].load));
+        }
+        load.is_some()
+    }
+
+    /// The rail and lane for a job's next bytes, and how many of them.
+    fn next_stripe(&self, id: DefaultKey) -> Option<(usize, Lane, usize)> {
+        let Job { local, lanes, .. } = self.jobs[id].job;
+        let railed =
+            || lanes.into_iter().flatten().filter_map(|lane| Some((self.find(lane.ports)?, lane)));
+        let count = |wanted: fn(Stage) -> bool| {
+            railed().filter(|&(index, _)| wanted(self.rails[index].stage)).count()
         };
-        let posted = rail.queue.post(&rail.chain, true);
-        rail.chain.clear();
-        posted.unwrap_or_else(|error| self.renew(port_queues, index, error));
+        // A probe takes a moment, and needs nothing of the peer.
+        if local.len() >= WORTH_STRIPING
+            && count(|stage| matches!(stage, Stage::Probing { .. })) != 0
+        {
+            return None;
+        }
+        let open = railed().filter(|&(index, _)| self.rails[index].has_room());
+        let (index, lane) = open.min_by_key(|&(index, _)| self.rails[index].load)?;
+        Some((index, lane, STRIPE.max(local.len().div_ceil(count(|stage| stage == Stage::Ready)))))
+    }
+
+    fn post(&mut self, site: &mut Site<'_>, index: usize, follows: bool) {
+        let posted = self.rails[index].post(site.port_queues, follows);
+        posted.unwrap_or_else(|error| self.on_broken(site, index, error));
     }
 
     /// Acts on a completion. One from a queue pair that has been replaced finds nothing.
     pub(crate) fn on_ended(
         &mut self,
-        port_queues: &mut [PortQueues],
+        site: &mut Site<'_>,
         serial: u32,
         count: u32,
         result: Result<()>,
     ) {
-        let named = |rail: &Option<Rail>| rail.as_ref().is_some_and(|at| at.queue.serial == serial);
-        let Some(index) = self.rails.iter().position(named) else { return };
+        let Some(index) = self.rails.iter().position(|rail| rail.queue.serial == serial) else {
+            return;
+        };
         if let Err(error) = result {
-            return self.renew(port_queues, index, error);
+            return self.on_broken(site, index, error);
         }
-        while let Some(rail) = &mut self.rails[index] {
-            rail.queue.ended = count;
-            let ended = rail.pieces.pop_front_if(|piece| rail.queue.has_ended(piece.count));
-            let Some(piece) = ended else { break };
-            rail.load -= piece.local.len();
-            if let Some((buffer, copy)) = piece.copy {
-                if self.jobs[piece.job].job.direction == Direction::Read {
-                    piece.local.write(copy.bytes());
-                }
-                rail.copies -= 1;
-                port_queues[rail.queues].give_back(buffer);
-            }
-            self.jobs[piece.job].pieces -= 1;
-            self.settle(piece.job);
+        let rail = &mut self.rails[index];
+        (rail.queue.ended, rail.stage, rail.is_proven) = (count, Stage::Ready, true);
+        while let Some(id) = self.rails[index].next_ended(site.port_queues, &self.jobs) {
+            self.jobs[id].pieces -= 1;
+            self.settle(id);
         }
     }
 
@@ -251,70 +166,158 @@ impl Rails {
         }
     }
 
-    /// Destroys a rail's queue pair and fails the jobs that had a part in it. Returns where it ran.
-    fn cut(
-        &mut self,
-        port_queues: &mut [PortQueues],
-        index: usize,
-        error: Error,
-    ) -> Option<(usize, Route)> {
-        let Rail { queues, route, queue, pieces, .. } = self.rails[index].take()?;
-        port_queues[queues].destroy(queue, pieces.iter().filter_map(|piece| Some(piece.copy?.0)));
-        for piece in pieces {
-            self.jobs[piece.job].pieces -= 1;
-            self.fail(piece.job, error);
+    /// Destroys a rail's queue pair, and fails the jobs that had a part in it. Answers whether it was proven.
+    fn cut(&mut self, port_queues: &mut [PortQueues], ports: PortPair, error: Error) -> bool {
+        let Some(rail) = self.find(ports).map(|index| self.rails.remove(index)) else {
+            return false;
+        };
+        let is_proven = rail.is_proven;
+        for id in rail.destroy(port_queues) {
+            self.jobs[id].pieces -= 1;
+            self.fail(id, error);
         }
-        Some((queues, route))
+        is_proven
     }
 
-    /// Replaces a rail's queue pair, or gives the rail up if its far end has gone silent.
-    fn renew(&mut self, port_queues: &mut [PortQueues], index: usize, error: Error) {
-        let place =
-            self.cut(port_queues, index, error).filter(|_| error.kind() != ErrorKind::TimedOut);
-        self.rails[index] = place.and_then(|(queues, route)| {
-            let queue = port_queues[queues].rail_queue(self.owner).ok()?;
-            Some(Rail { stage: Stage::Offered, ..Rail::new(queues, route, queue) })
+    /// Replaces a rail's queue pair, or gives the rail up if its far end is silent.
+    fn on_broken(&mut self, site: &mut Site<'_>, index: usize, error: Error) {
+        match self.rails[index] {
+            Rail { ports, is_proven: false, .. } => self.give_up(site.port_queues, ports, UNWIRED),
+            Rail { ports, .. } if error.kind() == ErrorKind::TimedOut => {
+                self.give_up(site.port_queues, ports, error)
+            }
+            Rail { ports, .. } => {
+                self.cut(site.port_queues, ports, error);
+                self.offer(site, ports, true);
+            }
+        }
+    }
+
+    fn give_up(&mut self, port_queues: &mut [PortQueues], ports: PortPair, cause: Error) {
+        self.lose(port_queues, ports, cause);
+        self.notices.push(Notice::Lost { ports, is_unwired: cause == UNWIRED });
+    }
+
+    fn lose(&mut self, port_queues: &mut [PortQueues], ports: PortPair, cause: Error) {
+        self.cut(port_queues, ports, cause);
+        self.wiring.lose(ports, cause == UNWIRED);
+        self.cause = cause;
+    }
+
+    /// Makes a queue pair for a rail that has none, and answers the rail's place.
+    fn make(&mut self, site: &mut Site<'_>, ports: PortPair, is_proven: bool) -> Result<usize> {
+        let route = self
+            .wiring
+            .route(ports)
+            .filter(|_| site.ports[usize::from(ports.own)].is_up())
+            .ok_or(BROKEN)?;
+        let queue = site.rail_queue(ports.own, self.owner)?;
+        self.rails.push(Rail::new(route, queue, is_proven || self.wiring.is_proven(ports)));
+        Ok(self.rails.len() - 1)
+    }
+
+    /// Unless the rail has been given up, asks the peer for its end of it.
+    fn offer(&mut self, site: &mut Site<'_>, ports: PortPair, is_proven: bool) {
+        match self.make(site, ports, is_proven) {
+            Ok(index) => {
+                self.notices.push(Notice::Offer { ports, queue: self.rails[index].queue.number })
+            }
+            Err(error) if is_proven || self.wiring.distance(ports).is_some() => {
+                self.give_up(site.port_queues, ports, error)
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// Connects a rail to the peer's queue pair number `to`, and says so. False if it has been given up instead.
+    fn join(&mut self, site: &mut Site<'_>, index: usize, to: u32) -> bool {
+        let Rail { ports, route, queue, stage, .. } = &mut self.rails[index];
+        let joined = queue.connect(route, to, self.patience);
+        *stage = Stage::Connected;
+        match joined {
+            Ok(()) => self.notices.push(Notice::Joined { ports: *ports, queue: queue.number, to }),
+            Err(_) => {
+                let ports = *ports;
+                self.give_up(site.port_queues, ports, UNWIRED);
+            }
+        }
+        joined.is_ok()
+    }
+
+    pub(crate) fn on_notice(&mut self, site: &mut Site<'_>, notice: Notice) {
+        match notice {
+            Notice::Offer { ports, queue } => self.on_offer(site, ports.reversed(), queue),
+            Notice::Joined { ports, queue, to } => {
+                self.on_joined(site, ports.reversed(), queue, to)
+            }
+            Notice::Lost { ports, is_unwired } => self.lose(
+                site.port_queues,
+                ports.reversed(),
+                if is_unwired { UNWIRED } else { BROKEN },
+            ),
+            Notice::PortUp { port } => self.wiring.revive(|ports| ports.theirs == port),
+            Notice::AskKeys { .. } | Notice::Keys { .. } => {}
+        }
+    }
+
+    /// Where both sides have offered at once, each takes the other's for the answer.
+    fn on_offer(&mut self, site: &mut Site<'_>, ports: PortPair, theirs: u32) {
+        let offered = self.find(ports).filter(|&index| self.rails[index].stage == Stage::Offered);
+        let made = offered.map(Ok).unwrap_or_else(|| {
+            let is_proven = self.cut(site.port_queues, ports, BROKEN);
+            self.make(site, ports, is_proven)
         });
-        let queue = self.rails[index].as_ref().map(|rail| rail.queue.number);
-        self.notices.push(Notice::Renew { rail: index, queue });
+        match made {
+            Ok(index) => _ = self.join(site, index, theirs),
+            Err(error) => self.give_up(site.port_queues, ports, error),
+        }
     }
 
-    /// The peer has replaced its end of a rail with queue pair number `theirs`, or given it up.
-    pub(crate) fn on_renew(
-        &mut self,
-        port_queues: &mut [PortQueues],
-        index: usize,
-        theirs: Option<u32>,
-    ) {
-        let Some(Some(Rail { stage, .. })) = self.rails.get(index) else { return };
-        let Some(theirs) = theirs else {
-            self.cut(port_queues, index, BROKEN);
+    /// An answer to an offer that has been replaced or given up is ignored, for the peer is about to hear of that.
+    fn on_joined(&mut self, site: &mut Site<'_>, ports: PortPair, theirs: u32, to: u32) {
+        let Some(index) = self.find(ports).filter(|&index| self.rails[index].queue.number == to)
+        else {
             return;
         };
-        if *stage != Stage::Offered {
-            self.renew(port_queues, index, BROKEN);
+        if self.rails[index].stage == Stage::Offered && !self.join(site, index, theirs) {
+            return;
         }
-        let Some(rail) = &mut self.rails[index] else { return };
-        rail.stage = Stage::Connected;
-        let notice = match rail.queue.connect(&rail.route, theirs, self.patience) {
-            Ok(()) => Notice::Renewed { rail: index },
-            Err(error) => {
-                self.cut(port_queues, index, error);
-                Notice::Renew { rail: index, queue: None }
+        let rail = &mut self.rails[index];
+        match rail.stage {
+            Stage::Connected if rail.is_proven => rail.stage = Stage::Ready,
+            Stage::Connected => {
+                rail.stage = Stage::Probing { deadline: clock::now() + PROBE_LIMIT };
+                let posted = rail.queue.post(&[Request::PROBE], true);
+                posted.unwrap_or_else(|error| self.on_broken(site, index, error));
             }
-        };
-        self.notices.push(notice);
+            _ => {}
+        }
     }
 
-    pub(crate) fn on_renewed(&mut self, index: usize) {
-        if let Some(Some(Rail { stage: stage @ Stage::Connected, .. })) = self.rails.get_mut(index)
+    /// Gives up the rails whose probes had not been answered in time when the completions were last `polled`.
+    pub(super) fn judge_probes(&mut self, port_queues: &mut [PortQueues], polled: Option<Millis>) {
+        let is_late = |rail: &&Rail| matches!(rail.stage, Stage::Probing { deadline } if polled >= Some(deadline));
+        while let Some(&Rail { ports, .. }) = self.rails.iter().find(is_late) {
+            self.give_up(port_queues, ports, UNWIRED);
+        }
+    }
+
+    /// The jobs of a port that has gone down need not wait for the NIC to give them up.
+    pub(super) fn on_port_change(&mut self, port_queues: &mut [PortQueues], port: u8, is_up: bool) {
+        if is_up {
+            self.wiring.revive(|ports| ports.own == port);
+            return self.notices.push(Notice::PortUp { port });
+        }
+        while let Some(&Rail { ports, .. }) = self.rails.iter().find(|rail| rail.ports.own == port)
         {
-            *stage = Stage::Ready;
+            self.give_up(port_queues, ports, BROKEN);
         }
     }
 
     pub(crate) fn close(&mut self, port_queues: &mut [PortQueues], error: Error) {
-        (0..RAILS).for_each(|index| _ = self.cut(port_queues, index, error));
+        while let Some(&Rail { ports, .. }) = self.rails.last() {
+            self.cut(port_queues, ports, error);
+        }
         while let Some(&id) = self.waiting.front() {
             self.fail(id, error);
         }

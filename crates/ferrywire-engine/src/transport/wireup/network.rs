@@ -9,13 +9,12 @@ use super::sockets::Source;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId};
 use crate::kinds::Path;
-use crate::os::clock;
 use crate::transport::link::Link;
 use crate::transport::links::Links;
 use crate::transport::neighbour::Ends;
 use crate::transport::peer::Ending;
 use crate::transport::tcp::{Greeter, TcpLink};
-use crate::transport::verbs::{Paired, Pairing, Site};
+use crate::transport::verbs::{Paired, Pairing, Site, Terms};
 use crate::verbs::LOCK_LIMIT;
 use crate::wire::Cards;
 
@@ -35,9 +34,13 @@ impl Links {
             None => return self.doom_on(id, Err(NO_PATH)),
         }
         greeter.socket.relabel(Source::Peer(id).label(), false);
+        let (keepalive, ports) = (self.context.config().keepalive, &self.context.ports);
         // Half, because a rail and then the queue pair for frames may each have to find out.
-        let patience = self.context.config().keepalive.map_or(Duration::MAX, |limit| limit / 2);
-        let begun = Pairing::new(greeter, &self.context.ports, id.word(), leads, patience);
+        let patience = keepalive.map_or(Duration::MAX, |limit| limit / 2);
+        let terms =
+            Terms { owner: id.word(), leads, patience, lifeline: self.nics.lifeline(keepalive) };
+        let watched = self.nics.watch(ports, &self.poller, Source::Card.label());
+        let begun = watched.and_then(|()| Pairing::new(greeter, ports, terms));
         let begun = begun.map(|pairing| {
             self.replace_link(id, Link::Pairing(pairing));
             self[id].expect(Path::Verbs);
@@ -53,12 +56,13 @@ impl Links {
         self.set_link(id, Path::Tcp, Link::Tcp(link));
     }
 
-    /// A turn for the pairings that await their probes. `idle` says that the completion queues have just been found empty.
+    /// A turn for the pairings and links that await their probes. `idle` says that the completion queues have just been found empty.
     pub(crate) fn advance_probes(&mut self, idle: bool) {
         for index in (0..self.fabric.as_ref().map_or(0, |fabric| fabric.pairing.len())).rev() {
             let id = self.fabric.as_ref().map(|fabric| fabric.pairing[index]);
             self.advance_fabric(id.unwrap_or_default());
         }
+        self.check_cards(idle);
         for index in (0..self.nics.pairing.len()).rev() {
             let id = self.nics.pairing[index];
             if matches!(&self[id].link, Link::Pairing(pairing) if pairing.is_probing()) {
@@ -92,8 +96,8 @@ impl Links {
     pub(super) fn advance_pairing(&mut self, id: PeerId, idle: bool) -> Result<()> {
         let Link::Pairing(pairing) = &mut self.peers[id].link else { return Ok(()) };
         let (port_queues, ports) = (&mut self.nics.queues, &self.context.ports);
-        let mut site = Site { port_queues, ports, poller: &self.poller, now: clock::now() };
-        pairing.judge_probes(&mut site, idle)?;
+        let mut site = Site { port_queues, ports, poller: &self.poller };
+        pairing.judge_probe(&mut site, idle)?;
         if !pairing.advance(&mut site)? {
             return Ok(());
         }
@@ -102,6 +106,7 @@ impl Links {
         match pairing.finish() {
             Paired::Linked(link, early) => {
                 self.set_link(id, Path::Verbs, Link::Verbs(link));
+                self.nics.check_soon();
                 self.nics
                     .early
                     .extend(early.into_iter().map(|(bytes, credits)| (id, bytes, credits)));

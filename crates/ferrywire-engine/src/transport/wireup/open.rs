@@ -64,12 +64,13 @@ impl Wireup {
             Source::Acceptor(acceptor) => return self.on_acceptor(links, acceptor),
             Source::PendingConnection(connection) => self.on_pending(links, connection),
             Source::Doorbell => self.on_doorbell(links),
+            Source::Card => links.nics.read_events(),
             Source::Peer(id) => match links.peers.get(id).map(|peer| &peer.link) {
                 Some(Link::Dialling(_)) => self.advance_dial(links, id),
                 Some(Link::Shm(_)) => self.check_connections(links, id),
                 Some(Link::Tcp(_)) if links[id].hot => links.woken.push(id),
                 Some(Link::Tcp(_)) => links.heat(id),
-                Some(Link::Verbs(link)) => links.doom_on(id, link.check_socket()),
+                Some(Link::Verbs(_)) => links.check_lifeline(id),
                 Some(Link::Fabric(_)) => links.advance_fabric(id),
                 Some(Link::Pairing(_)) => {
                     let advanced = links.advance_pairing(id, false);

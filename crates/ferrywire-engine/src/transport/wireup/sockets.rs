@@ -115,6 +115,8 @@ pub(super) enum Source {
     PendingConnection(PendingId),
     Peer(PeerId),
     Doorbell,
+    /// An RDMA card has events.
+    Card,
 }
 
 /// The sort goes in the top bits of an id's index, which is its low half.
@@ -127,6 +129,7 @@ impl Source {
             Self::PendingConnection(id) => id.word() | 1 << SORT_SHIFT,
             Self::Peer(id) => id.word() | 2 << SORT_SHIFT,
             Self::Doorbell => 3 << SORT_SHIFT,
+            Self::Card => 3 << SORT_SHIFT | 1,
         }
     }
 
@@ -136,6 +139,7 @@ impl Source {
             0 => Self::Acceptor(Id::from_word(word)),
             1 => Self::PendingConnection(Id::from_word(word)),
             2 => Self::Peer(Id::from_word(word)),
+            _ if word == 1 => Self::Card,
             _ => Self::Doorbell,
         }
     }
@@ -206,7 +210,7 @@ impl Wireup {
                     set(socket, source, muted);
                 }
             }
-            Source::Peer(_) | Source::Doorbell => {}
+            Source::Peer(_) | Source::Doorbell | Source::Card => {}
         }
     }
 }
