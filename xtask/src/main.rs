@@ -23,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   clients [WORD]  install MPI, UCXX, NIXL and the other clients, and run them on Ferrywire
   python [WORD]   run the Python package's tests
   simulate SEED.. run the simulator with one seed, or from the first to the last; --trace prints each step
+  simulate JOB N  measure the links of N simulated ranks; JOB is halo or all-to-all
   installs [WORD] install the last commit in each way that a user can, and run it
   bench [WORD]    measure Ferrywire beside UCX; --pack DIR packs the tools instead (bench/README.md)
   rdma [WORD]     run the conformance suite over this machine's RDMA cards

@@ -24,6 +24,7 @@ pub fn test(arguments: &[&str]) -> Result<()> {
     run(cargo.arg("--").args(arguments))?;
     if arguments.is_empty() {
         simulate(&["1", "300"])?;
+        simulate(&["all-to-all", "100"])?;
         python(&[])?;
         clients::quick(&tree())?;
         bench::smoke_test(&tree().join("lib"))?;

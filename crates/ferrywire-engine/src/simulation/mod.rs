@@ -6,11 +6,14 @@
 mod application;
 mod memory;
 mod model;
+mod scale;
 mod scenario;
 mod scheduler;
 
 use std::collections::BTreeMap;
 use std::fmt;
+
+pub use scale::{Costs, Pattern, scale};
 
 /// What happened in one run, or in several.
 #[derive(Debug, Default, PartialEq, Eq)]

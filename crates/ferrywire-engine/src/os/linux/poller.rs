@@ -37,6 +37,19 @@ struct Event {
 }
 
 impl Signal {
+    pub(in crate::os) fn new() -> rustix::io::Result<Self> {
+        let descriptor =
+            Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))?;
+        let (written, raised) = Default::default();
+        Ok(Self(Arc::new(Event { descriptor, written, raised })))
+    }
+
+    /// Whether its descriptor is readable.
+    #[cfg(feature = "simulation")]
+    pub(in crate::os) fn is_written(&self) -> bool {
+        self.0.written.load(SeqCst)
+    }
+
     /// Makes the event descriptor readable until the next `arm`, and that answer busy.
     pub fn raise(&self) {
         self.0.raised.store(true, SeqCst);
@@ -98,11 +111,7 @@ impl Poller {
                 TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
             )
         });
-        let event = Descriptor::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK))
-            .map_err(failed)?;
-        let (written, raised) = Default::default();
-        let signal = Signal(Arc::new(Event { descriptor: event, written, raised }));
-        let timer = timer.map_err(failed)?;
+        let (signal, timer) = (Signal::new().map_err(failed)?, timer.map_err(failed)?);
         for own in [&timer, &signal.0.descriptor] {
             epoll::add(&epoll, own, EventData::new_u64(OWN), EventFlags::IN).map_err(failed)?;
         }

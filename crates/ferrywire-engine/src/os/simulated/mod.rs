@@ -41,6 +41,7 @@ struct Kernel {
     current: usize,
     sockets: Vec<Socket>,
     listeners: BTreeMap<Name, usize>,
+    writes: usize,
 }
 
 thread_local! {

@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use super::clock::{self, Millis};
 use super::socket::Handle;
 use super::{preempt, with};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::os::fork::Descriptor;
 use crate::os::linux::poller as linux;
 pub(crate) use crate::os::linux::poller::OWN;
 pub use crate::os::linux::poller::Signal;
 
+/// Nobody sleeps on a descriptor here, so all share one, and ten thousand workers fit in a process.
+static UNUSED: LazyLock<linux::Poller> =
+    LazyLock::new(|| linux::Poller::new().expect("three descriptors are free"));
+
 pub(crate) struct Poller {
-    real: linux::Poller,
+    signal: Signal,
     watches: Watches,
     timer: Option<Millis>,
 }
@@ -33,19 +37,21 @@ impl Watches {
 
 impl Poller {
     pub(crate) fn new() -> Result<Self> {
-        Ok(Self { real: linux::Poller::new()?, watches: Watches::default(), timer: None })
+        let signal =
+            Signal::new().map_err(|errno| Error::os("creating a worker's signal", errno))?;
+        Ok(Self { signal, watches: Watches::default(), timer: None })
     }
 
     pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
-        self.real.descriptor()
+        UNUSED.descriptor()
     }
 
     pub(crate) fn shared_descriptor(&self) -> Arc<Descriptor> {
-        self.real.shared_descriptor()
+        UNUSED.shared_descriptor()
     }
 
     pub(crate) fn signal(&self) -> &Signal {
-        self.real.signal()
+        &self.signal
     }
 
     pub(crate) fn watch<S: AsFd>(&self, socket: S, label: u64) -> Result<Watched<S>> {
@@ -83,7 +89,7 @@ impl Poller {
             }
         }
         fastrand::shuffle(labels);
-        any || self.timer.is_some_and(|time| time <= clock::now()) || self.real.ready(labels)
+        any || self.timer.is_some_and(|time| time <= clock::now()) || self.signal.is_written()
     }
 }
 

@@ -21,6 +21,11 @@ pub(crate) fn carry(all: bool) -> bool {
     })
 }
 
+/// How often any process has written to one.
+pub(crate) fn writes() -> usize {
+    with(|kernel| kernel.writes)
+}
+
 impl Kernel {
     fn carry(&mut self, index: usize, all: bool) -> bool {
         if let Some(port) = self.sockets[index].dialling.take() {
@@ -110,6 +115,7 @@ impl TcpSocket {
                 return Err(failure(errno));
             }
             socket.in_flight.extend(&bytes[..len]);
+            kernel.writes += usize::from(len != 0);
             Ok(len)
         })
     }
