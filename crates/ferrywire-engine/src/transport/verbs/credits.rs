@@ -38,10 +38,10 @@ impl Stock {
         self.left += window.size - FLOOR;
     }
 
-    /// Gives a window that has run low a third of what the others have left.
+    /// Gives a window that has run low a third of what the others have left. One that has more shrinks towards that.
     pub(super) fn resize(&mut self, window: &mut Window) {
         self.close(window);
-        window.size = (FLOOR + (self.left / 3).min(MOST_BORROWED)).max(2 * window.left + 1);
+        window.size = (FLOOR + (self.left / 3).min(MOST_BORROWED)).max(2 * window.left);
         self.left -= window.size - FLOOR;
     }
 }
@@ -56,8 +56,8 @@ impl Window {
         self.left = self.left.saturating_sub(1);
     }
 
-    /// Whether credits are worth a segment of their own. That carries over half the window, so no second one follows before the
-    /// peer has read it.
+    /// Whether credits are worth a segment of their own. That carries at least half the window, so no second one follows before
+    /// the peer has read it.
     #[inline]
     pub(super) fn is_low(&self) -> bool {
         2 * self.left < self.size
@@ -79,11 +79,11 @@ mod tests {
         let (mut stock, mut random) = (Stock::new(384), fastrand::Rng::with_seed(1));
         let mut windows: Vec<_> = (0..100).map(|_| stock.open()).collect();
         for _ in 0..100_000 {
-            let window = &mut windows[random.usize(96..)];
+            let window = &mut windows[random.usize(96..100)];
             window.spend();
             if window.is_low() {
                 stock.resize(window);
-                assert!(2 * window.refill() > window.size);
+                assert!(2 * window.refill() >= window.size);
             }
             assert_eq!(windows.iter().map(|at| at.size - FLOOR).sum::<u32>() + stock.left, 384);
         }
