@@ -1,0 +1,3 @@
+repo:
+  namespace: ferrywire
+  api: v2.0
