@@ -69,8 +69,8 @@ CASE(blocks_in_one_launch, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
     close_table(&table);
 }
 
-/* More blocks than one launch has, in layers that share an allocation. */
-CASE(blocks_beyond_one_grid, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
+/* More blocks than a grid has rows, in layers that share an allocation. */
+CASE(blocks_share_a_row, GPU | PAIR | ONCE, .proves = "gpu_ipc") {
     enum { MANY = 22000, SHORT = 8, LAYER = MANY * SHORT };
     static uint64_t up[MANY], down[MANY];
     if (options.rocm) skip("HIP has no copy kernel");

@@ -8,6 +8,8 @@ pub const NAME: &std::ffi::CStr = c"ferrywire_copy_pieces";
 pub const THREADS: usize = 256;
 /// How many pieces the parameter itself holds.
 pub const INLINE_PIECES: usize = 16;
+/// The most copies that one row makes.
+pub const LONGEST_SHARE: usize = 32;
 /// The most blocks in one launch.
 pub const MOST_IN_A_GRID: usize = 65_535;
 /// How many words one launch can wait for.
@@ -35,7 +37,7 @@ pub struct Signal {
     pub value: u64,
 }
 
-/// One launch, whose grid has a row for each piece, a layer for each shift, and at most [`MOST_IN_A_GRID`] blocks. A null address is left alone.
+/// One launch, whose grid has a row for each piece, or for each share of a list, and at most [`MOST_IN_A_GRID`] blocks. A null address is left alone.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch {
@@ -56,8 +58,15 @@ pub struct Launch {
     pub waits: [Signal; WAITS],
     /// See `list`.
     pub pieces: [Piece; INLINE_PIECES],
-    /// Only with a `list`. In pinned memory, for each layer: what is added to every destination, and to every source.
+    /// The rest count only with a `list`. That is copied once for each of these, which lie in pinned memory: what is added to
+    /// every destination, and to every source.
     pub shifts: usize,
+    /// How many pieces the list has.
+    pub listed: u32,
+    /// That times the number of shifts.
+    pub copies: u32,
+    /// How many of those a row makes, up to [`LONGEST_SHARE`].
+    pub share: u32,
 }
 
-const _: () = assert!(size_of::<Launch>() == 576);
+const _: () = assert!(size_of::<Launch>() == 592);

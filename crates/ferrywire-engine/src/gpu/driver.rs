@@ -338,12 +338,12 @@ pub(crate) trait Driver: Send + Sync {
         Err(NO_SHORTCUT)
     }
 
-    /// Runs the copy kernel on a grid of so many columns, rows and layers. This context's kernels can reach all that it names.
+    /// Runs the copy kernel on a grid of so many columns and rows. This context's kernels can reach all that it names.
     fn launch(
         &self,
         _kernel: Handle,
         _: &Launch,
-        _grid: [usize; 3],
+        _grid: [usize; 2],
         _stream: Handle,
     ) -> Result<()> {
         Err(NO_SHORTCUT)

@@ -8,7 +8,9 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Mutex};
 
-use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch, MOST_IN_A_GRID, Signal, THREADS};
+use ferrywire_sys::copy_kernel::{
+    self, INLINE_PIECES, LONGEST_SHARE, Launch, MOST_IN_A_GRID, Signal, THREADS,
+};
 
 use super::context::GpuContext;
 use super::driver::{Driver, Handle, Piece};
@@ -95,42 +97,34 @@ impl Launcher {
             Launch { state: self.state().address(), gave_up: words + 8, ..Launch::default() };
         launch.waits[..work.waits.len()].copy_from_slice(&work.waits);
         let most_blocks = if work.waits.is_empty() { MOST_BLOCKS } else { MOST_WAITING_BLOCKS };
-        let is_one_list = size_of_val(&*work.pieces) <= BLOCK && work.pieces.len() > INLINE_PIECES;
+        let is_one_launch = (INLINE_PIECES + 1..=BLOCK / size_of::<Piece>())
+            .contains(&work.pieces.len())
+            && work.count() <= LONGEST_SHARE * MOST_IN_A_GRID;
         let shifts =
-            (is_one_list && !work.shifts.is_empty()).then(|| pinned_copy(&work.shifts, staging));
+            (is_one_launch && !work.shifts.is_empty()).then(|| pinned_copy(&work.shifts, staging));
         let pattern =
             shifts.flatten().and_then(|at| Some((at, pinned_copy(&work.pieces, staging)?)));
-        match pattern.clone() {
-            Some((shifts, list)) => work.chunks.extend([shifts, list]),
+        match pattern {
+            Some((shifts, list)) => {
+                (launch.shifts, launch.list) = (shifts.span.address(), list.span.address());
+                work.chunks.extend([shifts, list]);
+            }
             None => work.flatten(),
         }
-        let (count, mut done) = (work.count(), 0);
-        while done < count {
-            let (pieces, layers) = if let Some((shifts, list)) = &pattern {
-                let (rows, first) = (work.pieces.len(), done / work.pieces.len());
-                launch.shifts = shifts.span.address() + first * size_of::<[usize; 2]>();
-                launch.list = list.span.address();
-                (&work.pieces[..], (work.shifts.len() - first).min(MOST_IN_A_GRID / rows))
+        let mut rest = &work.pieces[..];
+        while !rest.is_empty() {
+            let (pieces, list) = if launch.shifts == 0 {
+                next_pieces(rest, &mut launch, staging)
             } else {
-                let (pieces, list) = next_pieces(&work.pieces[done..], &mut launch, staging);
-                work.chunks.extend(list);
-                (pieces, 1)
+                (rest, None)
             };
-            let all = pieces.len() * layers;
-            done += all;
+            work.chunks.extend(list);
+            rest = &rest[pieces.len()..];
             launch.serial = self.serial + 1;
             (launch.done, launch.signal) =
-                if done == count { (words, work.signal) } else { (0, Signal::default()) };
-            let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max();
-            let rounds = rounds.unwrap_or(0);
-            let wanted = rounds.min(ONE_WAVE / all).max(rounds / 2);
-            let columns = wanted.min(most_blocks / all).max(1);
-            driver.launch(
-                self.kernel.function,
-                &launch,
-                [columns, pieces.len(), layers],
-                stream,
-            )?;
+                if rest.is_empty() { (words, work.signal) } else { (0, Signal::default()) };
+            let grid = shape(&mut launch, pieces, work.shifts.len().max(1), most_blocks);
+            driver.launch(self.kernel.function, &launch, grid, stream)?;
             self.serial += 1;
         }
         Ok(first..=self.serial)
@@ -159,6 +153,20 @@ impl Launcher {
     fn state(&self) -> Span {
         self.kernel.states.part(self.slot * LINE, 8)
     }
+}
+
+/// Shares out `pieces`, at so many shifts, and answers with the grid's columns and rows.
+fn shape(launch: &mut Launch, pieces: &[Piece], shifts: usize, most_blocks: usize) -> [usize; 2] {
+    let copies = pieces.len() * shifts;
+    let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max().unwrap_or(0);
+    // Short copies share a block, which otherwise spends longer on its atomics and its fence than on its bytes.
+    let share = (copies / MOST_BLOCKS).min(LONGEST_SHARE / rounds.max(1));
+    let share = share.max(copies.div_ceil(MOST_IN_A_GRID));
+    (launch.listed, launch.copies, launch.share) =
+        (pieces.len() as u32, copies as u32, share as u32);
+    let rows = copies.div_ceil(share);
+    let wanted = rounds.min(ONE_WAVE / rows).max(rounds / 2);
+    [wanted.min(most_blocks / rows).max(1), rows]
 }
 
 /// Gives `launch` as many of `rest` as it can take, and answers which, with the chunk that lists them.

@@ -103,15 +103,15 @@ entry_points! {
         params: Option<&*const c_void>,
         extra: *const c_void,
     ) {
-        require((block_x as usize, block_y, block_z) == (THREADS, 1, 1) && extra.is_null())?;
-        require((1..=u16::MAX.into()).contains(&(u64::from(grid_x) * u64::from(grid_y) * u64::from(grid_z))))?;
+        require((block_x as usize, block_y, block_z, grid_z) == (THREADS, 1, 1, 1) && extra.is_null())?;
+        require((1..=u16::MAX.into()).contains(&(u64::from(grid_x) * u64::from(grid_y))))?;
         let parameter = *params.ok_or(Error::InvalidValue)?;
         // SAFETY: the caller gives each kernel its own type of parameter.
         unsafe {
             match Gpu::kernel_name(function)? {
                 name if name == step_kernel::NAME => gpu.step(function, array(parameter.cast(), 1)?[0], stream),
                 name if name == channel_kernel::NAME => gpu.start_channels(function, &array(parameter.cast(), 1)?[0], stream),
-                _ => gpu.launch(function, array(parameter.cast(), 1)?[0], [grid_y as usize, grid_z as usize], stream),
+                _ => gpu.launch(function, array(parameter.cast(), 1)?[0], grid_y as usize, stream),
             }
         }
     }

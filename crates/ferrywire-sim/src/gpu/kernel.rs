@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 
 use ferrywire_sys::channel_kernel;
-use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, Launch};
+use ferrywire_sys::copy_kernel::{self, INLINE_PIECES, LONGEST_SHARE, Launch};
 use ferrywire_sys::step_kernel::{self, Step};
 
 use super::copy::{Side, Source, Transfer};
@@ -19,8 +19,7 @@ const PATIENCE: u32 = 64;
 #[derive(Clone)]
 pub struct Queued {
     launch: Launch,
-    rows: usize,
-    layers: usize,
+    copies: usize,
     patience: u32,
 }
 
@@ -74,16 +73,17 @@ impl Gpu {
         &mut self,
         function: Handle,
         launch: Launch,
-        [rows, layers]: [usize; 2],
+        rows: usize,
         stream: Handle,
     ) -> Result {
         let stream = self.stream_for_kernel(function, stream)?;
-        require(launch.list != 0 || (rows <= INLINE_PIECES && launch.shifts == 0))?;
-        require(launch.shifts != 0 || layers == 1)?;
-        self.enqueue(
-            stream,
-            Work::Launch(Box::new(Queued { launch, rows, layers, patience: PATIENCE })),
-        );
+        let (copies, share) = (launch.copies as usize, launch.share as usize);
+        require(match launch.list {
+            0 => rows <= INLINE_PIECES,
+            _ => (1..=LONGEST_SHARE).contains(&share) && rows == copies.div_ceil(share),
+        })?;
+        let copies = if launch.list == 0 { rows } else { copies };
+        self.enqueue(stream, Work::Launch(Box::new(Queued { launch, copies, patience: PATIENCE })));
         Ok(())
     }
 
@@ -104,17 +104,14 @@ impl Gpu {
         }
     }
 
-    fn try_run(
-        &mut self,
-        Queued { launch, rows, layers, .. }: &Queued,
-        context: Handle,
-    ) -> Option<()> {
+    fn try_run(&mut self, Queued { launch, copies, .. }: &Queued, context: Handle) -> Option<()> {
         if self.is_revoked(launch, context)? {
             return Some(());
         }
         if self.is_signalled(launch, context)? {
             // Blocks run in no particular order.
-            for (layer, row) in (0..rows * layers).rev().map(|block| (block / rows, block % rows)) {
+            let listed = if launch.list == 0 { *copies } else { launch.listed as usize };
+            for (layer, row) in (0..*copies).rev().map(|copy| (copy / listed, copy % listed)) {
                 let mut shift = |field: usize| match launch.shifts {
                     0 => Some(0),
                     shifts => self.load(shifts + 16 * layer + 8 * field, context),

@@ -50,11 +50,11 @@ impl CudaDriver {
         &self,
         kernel: Handle,
         parameter: &T,
-        (grid, threads): ([usize; 3], usize),
+        (grid, threads): ([usize; 2], usize),
         stream: Handle,
     ) -> Result<()> {
         let mut parameters = [std::ptr::from_ref(parameter).cast_mut().cast::<c_void>()];
-        let ([columns, rows, layers], threads) = (grid.map(|side| side as u32), threads as u32);
+        let ([columns, rows], threads) = (grid.map(|side| side as u32), threads as u32);
         let (kernel, stream, parameters) = (kernel.raw(), stream.raw(), parameters.as_mut_ptr());
         call!(
             self,
@@ -62,7 +62,7 @@ impl CudaDriver {
                 kernel,
                 columns,
                 rows,
-                layers,
+                1,
                 threads,
                 1,
                 1,
@@ -562,14 +562,14 @@ impl Driver for CudaDriver {
         blocks: usize,
         stream: Handle,
     ) -> Result<()> {
-        self.run(kernel, start, ([blocks, 1, 1], channel_kernel::THREADS), stream)
+        self.run(kernel, start, ([blocks, 1], channel_kernel::THREADS), stream)
     }
 
     fn launch(
         &self,
         kernel: Handle,
         launch: &Launch,
-        grid: [usize; 3],
+        grid: [usize; 2],
         stream: Handle,
     ) -> Result<()> {
         self.run(kernel, launch, (grid, copy_kernel::THREADS), stream)
