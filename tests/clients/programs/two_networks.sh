@@ -18,4 +18,8 @@ ip link add wire type veth peer name wire netns "$SECOND"
 ip address add 192.0.2.1/24 dev wire
 ip link set wire up
 nsenter --net --target "$SECOND" sh -ec 'ip address add 192.0.2.2/24 dev wire; ip link set wire up; ip link set lo up'
+# The kernel reports a carrier up to a second late, and libfabric skips an interface that has none.
+for owner in $$ "$SECOND"; do
+    until nsenter --net --target "$owner" ip link show wire | grep -q "state UP"; do sleep 0.05; done
+done
 "$@"

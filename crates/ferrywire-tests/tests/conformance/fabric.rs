@@ -1,4 +1,4 @@
-//! The ways of joining the ranks by libfabric: its tcp provider, and the stand-in for cards in `tests/fabric/strict.c`.
+//! The ways of joining the ranks by libfabric: its tcp and verbs providers, and the stand-in for cards in `tests/fabric/strict.c`.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -13,6 +13,11 @@ type Setting = (&'static str, &'static str);
 
 const OFI: Setting = ("UCX_TLS", "ofi");
 const PROVIDER: Setting = ("FERRYWIRE_FABRIC", "tcp");
+const VERBS_PROVIDER: Setting = ("FERRYWIRE_FABRIC", "verbs");
+/// By default that provider sizes its completion queue for more peers than Soft-RoCE has room for.
+const FEW_PEERS: Setting = ("FI_UNIVERSE_SIZE", "16");
+/// Without this it can post a receive to a connection that it has just closed, and crash.
+const SHARED_RECEIVES: Setting = ("FI_OFI_RXM_USE_SRX", "1");
 const ONE_SIDED: Setting = ("FERRYWIRE_FABRIC_ONE_SIDED", "y");
 
 const STRICT: Setting = ("LD_PRELOAD", concat!(env!("CARGO_TARGET_TMPDIR"), "/libfabric.so.1"));
@@ -45,6 +50,12 @@ const FABRIC: Path = Path {
 };
 
 const BULK: Path = Path { cases: Cases::Bulk, ..FABRIC };
+const ON_VERBS: Path = Path {
+    name: "fabric_verbs",
+    options: &["--split-ports"],
+    settings: &[OFI, VERBS_PROVIDER, FEW_PEERS, SHARED_RECEIVES],
+    ..FABRIC
+};
 const EFA: Path = Path { name: "fabric_as_efa", settings: having!("sysfs/efa"), ..FABRIC };
 const SLINGSHOT: Path = Path {
     name: "fabric_as_slingshot",
@@ -111,6 +122,17 @@ const WHOLE: &[Path] = &[
     },
 ];
 
+/// They run among the RDMA paths.
+pub const ON_RDMA: &[Path] = &[
+    ON_VERBS,
+    Path {
+        name: "fabric_verbs_one_sided",
+        settings: &[OFI, VERBS_PROVIDER, FEW_PEERS, SHARED_RECEIVES, ONE_SIDED],
+        cases: Cases::Bulk,
+        ..ON_VERBS
+    },
+];
+
 /// The paths of this run, given the others. `cargo xtask fabric` asks for the whole suite in their place.
 pub fn paths(others: impl IntoIterator<Item = &'static Path>) -> Vec<&'static Path> {
     match env::var_os("CONFORMANCE_FABRIC") {
@@ -120,9 +142,13 @@ pub fn paths(others: impl IntoIterator<Item = &'static Path>) -> Vec<&'static Pa
 }
 
 impl Path {
+    fn names_a_provider(&self) -> bool {
+        self.settings.iter().any(|&(name, _)| name == PROVIDER.0)
+    }
+
     /// Whether its puts and gets go as messages, since the provider cannot revoke a key.
     pub fn serves_accesses(&self) -> bool {
-        self.settings.contains(&PROVIDER) && !self.settings.contains(&ONE_SIDED)
+        self.names_a_provider() && !self.settings.contains(&ONE_SIDED)
     }
 
     pub fn has_fabric_for(&self, case: &Case) -> bool {
@@ -133,7 +159,7 @@ impl Path {
     pub fn lacks_fabric(&self, case: &Case) -> Result<Option<&'static str>> {
         static STAND_IN: LazyLock<Result<()>> = LazyLock::new(build_stand_in);
         let is_strict = self.settings.contains(&STRICT);
-        if !is_strict && !self.settings.contains(&PROVIDER) {
+        if !is_strict && !self.names_a_provider() {
             return Ok(None);
         }
         if !fs::exists("/usr/include/rdma/fabric.h")? {

@@ -1,6 +1,7 @@
 //! The ways of joining the ranks by RDMA. They run in place of the others when `FERRYWIRE_RDMA_PORTS` names ports, or is
 //! `simulated`.
 
+use crate::fabric;
 use crate::paths::{Cases, LOW_THRESHOLD, Path};
 
 const RC: (&str, &str) = ("UCX_TLS", "rc");
@@ -98,7 +99,7 @@ pub fn chosen_paths(is_ucx: bool) -> Option<Vec<&'static Path>> {
     Some(match &*chosen_ports()? {
         "simulated" if is_ucx => vec![&Path { cases: Cases::Most, ..STOCK }],
         "simulated" => Vec::leak(PATHS.iter().map(simulated).collect()).iter().collect(),
-        _ => PATHS.iter().collect(),
+        _ => PATHS.iter().chain(fabric::ON_RDMA).collect(),
     })
 }
 
