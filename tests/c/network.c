@@ -98,3 +98,92 @@ CASE(network_goes_silent, HOSTS, .proves = "tcp") {
     EQUAL(failure.calls, 1);
     DROP(bytes);
 }
+
+/* The hosts are joined by "wire" and "rail", and each has an interface that only seems to reach the other. */
+static void lay_two_cables(void) {
+    char commands[256];
+    become_a_host();
+    wire_namespaces(4);
+    snprintf(commands, sizeof commands, "link add rail type veth peer name rail netns %d\n", (int)swap_number(getpid()));
+    CHECK(rank || run_ip(commands));
+    idle_barrier();
+    snprintf(commands, sizeof commands, "address add 192.0.2.%d/24 dev rail\nlink set rail up\n", rank + 1);
+    CHECK(run_ip(commands));
+    add_dead_end("zero", rank ? "203.0.113.2/24" : "203.0.113.1/24");
+    /* Two hosts cannot read each other's memory. */
+    setenv("UCX_TLS", "tcp", true);
+    await_carrier("rail");
+    idle_barrier();
+}
+
+static size_t sent_through(const char *device) {
+    char line[512], name[32];
+    size_t bytes, found = 0;
+    FILE *table = fopen("/proc/self/net/dev", "r");
+    CHECK(table);
+    while (fgets(line, sizeof line, table))
+        if (sscanf(line, " %31[^:]: %*u %*u %*u %*u %*u %*u %*u %*u %zu", name, &bytes) == 2 && !strcmp(name, device)) found = bytes;
+    fclose(table);
+    return found;
+}
+
+static void exchange_until_both_cables_carry(void) {
+    for (int round = 0;; round++) {
+        bool is_shared = sent_through("wire") > 8 * MIB && sent_through("rail") > 8 * MIB;
+        if (swap_number(is_shared) && is_shared) break;
+        if (round == 20) FAIL("wire sent %zu bytes and rail %zu", sent_through("wire"), sent_through("rail"));
+        exchange(ep, 5 * MIB + round);
+    }
+}
+
+CASE(network_two_rails, HOSTS, .proves = "tcp") {
+    lay_two_cables();
+    connect_ranks();
+    exchange_until_both_cables_carry();
+    EACH_SIZE(size) exchange(ep, size);
+}
+
+CASE(network_two_rails_through_a_listener, HOSTS, .proves = "tcp") {
+    lay_two_cables();
+    options.listen = "198.51.100.1";
+    connect_ranks();
+    exchange_until_both_cables_carry();
+}
+
+/* Only one of the hosts leaves it out. The other cable gets all four flows, and not before they are needed. */
+CASE(network_rail_left_out, HOSTS, .proves = "tcp") {
+    lay_two_cables();
+    setenv("UCX_NET_DEVICES", rank ? "wire" : "wire,rail", true);
+    options.listen = "198.51.100.1";
+    connect_ranks();
+    exchange(ep, 8);
+    barrier();
+    int before = open_descriptors();
+    barrier();
+    exchange(ep, 8 * MIB);
+    WAIT_UNTIL(open_descriptors() == before + 3);
+    exchange(ep, 8 * MIB);
+    CHECK(sent_through("rail") < 16 * KIB);
+}
+
+/* What the kernel had taken for that cable is gone, so both sides must hear of it. */
+CASE(network_rail_lost, HOSTS, .proves = "tcp") {
+    lay_two_cables();
+    setenv("UCX_KEEPALIVE_INTERVAL", "2s", true);
+    options.listen = "198.51.100.1";
+    start_library();
+    outcome_t failure = {0};
+    ep = connect_peer(&failure);
+    exchange_until_both_cables_carry();
+    buffer_t bytes = rank ? blank(HOST, 16 * MIB) : filled(HOST, 16 * MIB, mine(0));
+    barrier();
+    if (rank) CHECK(run_ip("address flush dev rail\n"));
+    idle_barrier();
+    ucs_status_t status = finish(rank ? irecv(bytes, 1) : isend(bytes, 1));
+    /* The cable may have been found slow, and be idle. */
+    if (swap_number(status == UCS_OK) && status == UCS_OK) EXPECT(bytes, rank ? theirs(0) : mine(0));
+    else WAIT_UNTIL(failure.calls);
+    force_close(ep);
+    ep = NULL;
+    DROP(bytes);
+}

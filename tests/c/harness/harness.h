@@ -124,6 +124,7 @@ void split_ports(void);
 void limit_locked_memory(void);
 void enter_namespace(void);
 bool run_ip(const char *commands);
+void await_carrier(const char *device);
 void wire_namespaces(int ip_version);
 ucs_sock_addr_t socket_address(struct sockaddr_storage *storage, const char *ip, uint16_t port);
 uint16_t port_of(const struct sockaddr_storage *address);

@@ -72,7 +72,7 @@ bool run_ip(const char *commands) {
     return batch && fputs(commands, batch) >= 0 && pclose(batch) == 0;
 }
 
-static void await_carrier(const char *device) {
+void await_carrier(const char *device) {
     struct ifreq request = {0};
     strcpy(request.ifr_name, device);
     int any = socket(AF_INET, SOCK_DGRAM, 0);

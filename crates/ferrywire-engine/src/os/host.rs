@@ -2,11 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::fs;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -52,6 +53,38 @@ fn in_namespace(sort: &str, name: &[u8]) -> u64 {
 pub(crate) struct Interface {
     pub(crate) name: String,
     pub(crate) ip: IpAddr,
+    /// How many leading bits its subnet's addresses share.
+    pub(crate) prefix: u8,
+    /// In Mb/s. It is 1 if the hardware does not say, and 0 if there is none.
+    pub(crate) speed: u32,
+}
+
+impl Interface {
+    /// Whether `other` is in its subnet.
+    pub(crate) fn is_beside(&self, other: IpAddr) -> bool {
+        let shared = match (self.ip, other) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        shared >= self.prefix.into()
+    }
+}
+
+/// The bytes that a connection has delivered, and how long it has waited for the network over them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Effort {
+    pub(crate) bytes: u64,
+    pub(crate) time: Duration,
+}
+
+/// The address from which the kernel would reach `to`, if it has a route. Nothing is sent.
+pub(crate) fn source_for(to: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr =
+        if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((to, 1)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
 }
 
 /// The addresses of the allowed interfaces that are up, the likeliest to reach another host fast first.
@@ -68,24 +101,38 @@ pub(crate) fn interfaces(allowed: impl Fn(&str) -> bool) -> Vec<Interface> {
         })
         // A link-local address needs a scope, which means nothing to another host.
         .filter(|interface| !matches!(interface.ip(), IpAddr::V6(ip) if ip.is_unicast_link_local()))
-        .map(|interface| Interface { ip: interface.ip(), name: interface.name })
+        .map(|interface| Interface {
+            ip: interface.ip(),
+            prefix: match &interface.addr {
+                if_addrs::IfAddr::V4(address) => address.prefixlen,
+                if_addrs::IfAddr::V6(address) => address.prefixlen,
+            },
+            speed: speed_of(&Path::new("/sys/class/net").join(&interface.name)),
+            name: interface.name,
+        })
         .collect();
-    found.sort_by_cached_key(|Interface { name, ip }| {
+    found.sort_by_cached_key(|Interface { name, ip, speed, .. }| {
         let folder = Path::new("/sys/class/net").join(name);
-        let speed = fs::read_to_string(folder.join("speed"))
-            .ok()
-            .and_then(|text| text.trim().parse::<u32>().ok());
-        let hardware = folder.join("device").exists() || folder.join("bonding").exists();
-        let speed = if hardware { speed.unwrap_or(1) } else { 0 };
         (
             ip.is_loopback(),
-            std::cmp::Reverse(speed),
+            std::cmp::Reverse(*speed),
             !is_default(name),
             folder.join("bridge").exists(),
             ip.is_ipv6(),
         )
     });
     found
+}
+
+/// A VLAN or a bridge is as fast as the hardware under it.
+fn speed_of(folder: &Path) -> u32 {
+    if folder.join("device").exists() || folder.join("bonding").exists() {
+        let text = fs::read_to_string(folder.join("speed")).unwrap_or_default();
+        return text.trim().parse().unwrap_or(1);
+    }
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let lower = entries.filter(|at| at.file_name().as_encoded_bytes().starts_with(b"lower_"));
+    lower.map(|at| speed_of(&at.path())).max().unwrap_or(0)
 }
 
 /// Tunnels and some virtual NICs carry traffic without ever reporting a state.

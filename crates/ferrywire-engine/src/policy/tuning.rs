@@ -48,6 +48,32 @@ pub(crate) const COPIED_FOR_SOCKET: usize = 4 << 10;
 /// of that one to land in place too.
 pub(crate) const READ_AHEAD: usize = 256;
 
+// Several flows for one TCP link.
+
+/// The most of a payload that goes to one flow at a time. A socket's buffers must hold it while other flows have their turn.
+/// The simulator's messages are short.
+pub(crate) const LONGEST_STRIPE: usize =
+    if cfg!(feature = "simulation") { 16 << 10 } else { 256 << 10 };
+/// Anything shorter would not earn back the system calls for a header that travels apart.
+pub(crate) const SHORTEST_STRIPE: usize = LONGEST_STRIPE / 2 - 1;
+const _: () = assert!(SHORTEST_STRIPE > COPIED_FOR_SOCKET, "only lent bytes can be made void");
+/// A link gets more flows when such payloads add up to this.
+pub(crate) const WORTH_FLOWS: usize = if cfg!(feature = "simulation") { 1 } else { 4 << 20 };
+/// Its rails share so many, since a bond, a routed fabric or a cloud gives one flow only part of an interface's speed.
+pub(crate) const FLOWS: usize = 4;
+/// With more rails than that, each has one.
+pub(crate) const MAX_FLOWS: usize = 8;
+/// The descriptors that a worker spends on further flows, and up to how many it does so for a rail that has a flow already.
+pub(crate) const ADDED_FLOWS: usize = 64;
+pub(crate) const ADDED_ON_ONE_RAIL: usize = 16;
+/// Stripes are read in order, so an interface is left out if the first flow's is more than so many times as fast.
+pub(crate) const SLOW_INTERFACE: u32 = 2;
+/// The same for a flow's measured rate, which is less exact. It is judged once it has been at work for so long that bursts and
+/// late acknowledgements no longer tell, and all are tried again when the link has carried so many more bytes.
+pub(crate) const SLOW_FLOW: f64 = 4.0;
+pub(crate) const FLOW_TRIAL: Duration = Duration::from_millis(250);
+pub(crate) const FLOW_RETRIAL: usize = 4 << 30;
+
 // Rings.
 
 /// What a ring takes at first, and what all of a worker's may grow to: 12 at full length, or 255 as they began (scale/ranks_256).

@@ -231,6 +231,7 @@ impl Io {
     /// Writes a link's queue to its socket or NIC. True if any frames went.
     pub(super) fn transmit(&mut self, id: PeerId) -> bool {
         let moved = self.links.transmit(id);
+        self.wireup.tend_flows(&mut self.links, id);
         let (written, _) = self.links[id].link.marks();
         while let Some(Writing { unwritten, .. }) = self.writing.get_mut(id)
             && let Some((_, after)) = unwritten.pop_front_if(|(mark, _)| *mark <= written)

@@ -41,6 +41,8 @@ pub(crate) struct Peer {
     pub(crate) neighbour: Option<Box<Neighbour>>,
     /// Whether the link was made through a listener, and so belongs to one endpoint and ends with it.
     pub(crate) private: bool,
+    /// Whether this side dialled the connection of a network link.
+    pub(super) has_dialled: bool,
     /// Set when it is doomed, or when this side cuts the link.
     pub(crate) failure: Option<Error>,
     pub(crate) failure_detail: String,
@@ -76,6 +78,7 @@ impl Peer {
             near: [false; 2],
             neighbour: None,
             private: false,
+            has_dialled: false,
             failure: None,
             failure_detail: String::new(),
             broken: false,

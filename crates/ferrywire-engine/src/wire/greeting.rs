@@ -37,6 +37,9 @@ wire_enum! {
         9 Denied,
         /// Comes before the frames, or in their place, if both sides have a libfabric provider.
         20 Fabric { note: fabric::Note },
+        /// Dialler to worker: this socket is to be a further flow of the link that has invited it.
+        30 Join { from: u64, flow: u8, proof: Proof },
+        31 Joined { proof: Proof },
     }
 }
 
@@ -73,6 +76,9 @@ pub(crate) enum Purpose {
     Channel,
     Export,
     Neighbour,
+    Flows,
+    Join,
+    Joined,
 }
 
 /// The proof that worker `from` may talk to the holder of `secret`, tied to a nonce or channel.

@@ -23,6 +23,7 @@ pub(super) fn read_link(proto: &mut Protocols, id: PeerId) -> bool {
             let is_heard = read_with(proto, id, read_socket);
             if is_heard {
                 proto.io.links[id].read_in_turn = proto.io.links.pace.turn;
+                proto.io.wireup.tend_flows(&mut proto.io.links, id);
             }
             is_heard
         }

@@ -180,6 +180,11 @@ impl<S: AsFd> Watched<S> {
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(label), flags);
     }
 
+    /// Reports `label` only while the socket can be written.
+    pub(crate) fn await_room(&self, label: u64) {
+        let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(label), EventFlags::OUT);
+    }
+
     /// Reports nothing until [`Self::relabel`], but for one hang-up.
     pub(crate) fn mute(&self) {
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT);

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 use crate::error::{Error, Result};
 use crate::os::fork::Uninherited;
+use crate::os::host::Effort;
 use crate::span::Span;
 
 #[derive(Debug)]
@@ -64,6 +65,12 @@ impl TcpSocket {
         readable(self.0.peer_addr())
     }
 
+    /// Its address here and at the other end, unless both are this host's.
+    pub(crate) fn network_ends(&self) -> Option<(IpAddr, IpAddr)> {
+        let (here, there) = (self.local_address().ok()?.ip(), self.peer_address().ok()?.ip());
+        (here != there && !here.is_loopback()).then_some((here, there))
+    }
+
     /// Loopback cannot be congested, and a default such as BBR adds 6% to its latency (tcp_lat_8).
     pub(crate) fn simplify_on_loopback(&self) {
         if self.local_address().is_ok_and(|address| address.ip().is_loopback()) {
@@ -86,12 +93,31 @@ impl TcpSocket {
     /// How long the other host has left bytes or window probes unanswered. `TCP_USER_TIMEOUT` cannot stand in for
     /// this, because it also ends the connection to a paused peer whose window is full.
     pub(crate) fn silence(&self) -> Duration {
-        // SAFETY: it holds only integers.
-        let info: libc::tcp_info = unsafe {
-            super::socket::option(self, libc::IPPROTO_TCP, libc::TCP_INFO, std::mem::zeroed())
-        };
+        let info = self.info();
         let unanswered = info.tcpi_retransmits > 1 || info.tcpi_probes > 1;
         Duration::from_millis(if unanswered { info.tcpi_last_ack_recv.into() } else { 0 })
+    }
+
+    /// So far, without the time in which the peer's window was full. `None` if the connection has broken.
+    pub(crate) fn effort(&self) -> Option<Effort> {
+        const TCP_CLOSE: u8 = 7;
+        let info = self.info();
+        let time =
+            Duration::from_micros(info.tcpi_busy_time.saturating_sub(info.tcpi_rwnd_limited));
+        (info.tcpi_state != TCP_CLOSE).then_some(Effort { bytes: info.tcpi_bytes_acked, time })
+    }
+
+    fn info(&self) -> libc::tcp_info {
+        // SAFETY: it holds only integers.
+        unsafe {
+            super::socket::option(self, libc::IPPROTO_TCP, libc::TCP_INFO, std::mem::zeroed())
+        }
+    }
+
+    /// Sends the acknowledgement that the kernel may be holding back.
+    pub(crate) fn acknowledge_now(&self) {
+        // If this fails, it goes a little later.
+        let _ = self.0.set_tcp_quickack(true);
     }
 
     /// Bytes written that the other host has not acknowledged.

@@ -23,8 +23,8 @@ pub(crate) struct Poller {
     timer: Option<Millis>,
 }
 
-/// A socket's label unless it is muted, and whether room to write counts.
-type Interest = (Option<u64>, bool);
+/// A socket's label unless it is muted, and whether bytes to read and room to write count.
+type Interest = (Option<u64>, bool, bool);
 
 #[derive(Clone, Default)]
 struct Watches(Arc<Mutex<BTreeMap<usize, Interest>>>);
@@ -58,7 +58,7 @@ impl Poller {
         let watch =
             Watch { index: Handle::index_of(socket.as_fd()), watches: self.watches.clone() };
         let watched = Watched { watch, socket };
-        self.watches.lock().insert(watched.watch.index, (Some(label), false));
+        self.watches.lock().insert(watched.watch.index, (Some(label), true, false));
         Ok(watched)
     }
 
@@ -78,9 +78,9 @@ impl Poller {
 
     fn ready_now(&self, labels: &mut Vec<u64>) -> bool {
         let mut any = false;
-        for (&index, &(label, writable)) in self.watches.lock().iter() {
+        for (&index, &(label, readable, writable)) in self.watches.lock().iter() {
             let is_ready = with(|kernel| {
-                kernel.sockets[index].is_readable()
+                (readable && kernel.sockets[index].is_readable())
                     || (writable && kernel.room_to_write(index) != 0)
             });
             if let Some(label) = label.filter(|_| is_ready) {
@@ -105,11 +105,15 @@ struct Watch {
 
 impl<S> Watched<S> {
     pub(crate) fn relabel(&self, label: u64, writable: bool) {
-        self.watch.change((Some(label), writable));
+        self.watch.change((Some(label), true, writable));
+    }
+
+    pub(crate) fn await_room(&self, label: u64) {
+        self.watch.change((Some(label), false, true));
     }
 
     pub(crate) fn mute(&self) {
-        self.watch.change((None, false));
+        self.watch.change((None, false, false));
     }
 
     pub(crate) fn into_inner(self) -> S {

@@ -1,13 +1,14 @@
 //! TCP sockets, whose bytes arrive when the network carries them.
 
 use std::io::Read;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use super::socket::{Handle, Name, Socket, failure};
 use super::{Kernel, preempt, with};
 use crate::error::{Error, Result};
+use crate::os::host::Effort;
 use crate::span::Span;
 
 #[derive(Debug)]
@@ -85,6 +86,17 @@ impl TcpSocket {
         let peer = with(|kernel| kernel.sockets[self.0.0].peer).ok_or(Error::PEER_GONE)?;
         Ok((Ipv4Addr::LOCALHOST, peer as u16).into())
     }
+
+    /// Every connection crosses the network.
+    pub(crate) fn network_ends(&self) -> Option<(IpAddr, IpAddr)> {
+        Some((Ipv4Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()))
+    }
+
+    pub(crate) fn effort(&self) -> Option<Effort> {
+        with(|kernel| kernel.sockets[self.0.0].error.is_none().then(Effort::default))
+    }
+
+    pub(crate) fn acknowledge_now(&self) {}
 
     pub(crate) fn simplify_on_loopback(&self) {}
 

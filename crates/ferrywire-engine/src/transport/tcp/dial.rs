@@ -90,6 +90,17 @@ impl Dial {
         Ok(())
     }
 
+    /// The same for a socket that no other could stand in for.
+    pub(crate) fn add_once(
+        &mut self,
+        poller: &Poller,
+        socket: TcpSocket,
+        to: SocketAddr,
+        now: Millis,
+    ) -> Result<()> {
+        self.add(poller, socket, to, TRIES, now)
+    }
+
     /// Carries on with the socket that has answered, which is to say [`Self::knock`] next.
     pub(crate) fn go_on_to_knock(&mut self, greeter: Greeter) {
         self.greeting = self.knock.take().unwrap_or(self.greeting);

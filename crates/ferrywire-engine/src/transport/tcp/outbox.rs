@@ -1,17 +1,18 @@
-//! Frames on their way into a socket.
+//! Frames on their way into a link's sockets.
 //!
 //! Registered memory that a peer is getting can be revoked while it waits here. Zeroes then take its place. Its last byte
 //! has a frame of its own, which can still say so.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::inbox::KIND_SHIFT;
+use super::flows::Flows;
+use super::header::{self, Header};
 use crate::error::Result;
 use crate::memory::Part;
 use crate::memory::Region;
-use crate::os::tcp_socket::TcpSocket;
-use crate::policy::tuning::COPIED_FOR_SOCKET;
+use crate::policy::tuning::{COPIED_FOR_SOCKET, LONGEST_STRIPE, SHORTEST_STRIPE};
 use crate::span::Span;
 use crate::transport::contract::{Fill, Outbound};
 use crate::wire::Kind;
@@ -26,10 +27,12 @@ pub(super) struct Outbox {
     bytes: Vec<u8>,
     start: usize,
     runs: VecDeque<Run>,
-    /// The registrations of the runs that can be revoked, each with the mark of that run's end.
-    regions: VecDeque<(u64, Arc<Region>)>,
+    /// The registrations of the payloads that can be revoked, each with that payload's marks.
+    regions: VecDeque<(Range<u64>, Arc<Region>)>,
     pub(super) queued: u64,
     pub(super) written: u64,
+    /// The bytes of all the payloads that were long enough for stripes.
+    pub(super) long: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +43,7 @@ enum Run {
 }
 
 impl Outbox {
-    pub(super) fn push(&mut self, frame: &Outbound<'_>) -> bool {
+    pub(super) fn push(&mut self, frame: &Outbound<'_>, flows: &mut Flows) -> bool {
         if self.queued - self.written >= LIMIT {
             return false;
         }
@@ -55,12 +58,13 @@ impl Outbox {
         match payload.buffer.region() {
             Some(region) => {
                 let last = Part { offset: payload.offset + payload.len - 1, len: 1, ..payload };
-                self.lend(Part { len: payload.len - 1, ..payload });
-                self.regions.push_back((self.queued, region.clone()));
+                let start = self.queued;
+                self.lend(Part { len: payload.len - 1, ..payload }, flows);
+                self.regions.push_back((start..self.queued, region.clone()));
                 let (head, extra) = (&[][..], &[][..]);
                 self.append_frame(&Outbound { kind: Kind::More, head, extra, payload: Some(last) });
             }
-            None => self.lend(payload),
+            None => self.lend(payload, flows),
         }
         true
     }
@@ -78,14 +82,36 @@ impl Outbox {
         self.bytes.resize(end + 8 + room, 0);
         let space = Span::of_vec(&mut self.bytes).part(end, 8 + room);
         let (kind, len) = frame.fill_in(space.part(8, room), fill);
-        space.write(&header(kind, len));
+        space.write(&Header::of(kind, len));
         self.bytes.truncate(end + 8 + len);
         self.count_own(8 + len);
         true
     }
 
-    fn lend(&mut self, payload: Part<'_>) {
-        self.append(8).write(&header(Kind::More, payload.len));
+    /// Queues what one end of the link tells the other. There is always room for that.
+    pub(super) fn signal(&mut self, kind: u8, flow: u8, body: &[u8]) {
+        self.append(8).write(&Header { kind, flow, len: body.len() }.encode());
+        self.append(body.len()).write(body);
+    }
+
+    fn lend(&mut self, mut payload: Part<'_>, flows: &mut Flows) {
+        let is_long = payload.len >= SHORTEST_STRIPE;
+        self.long = self.long.saturating_add(if is_long { payload.len } else { 0 });
+        if !is_long || flows.len() == 1 {
+            return self.append_payload(Header::of(Kind::More, payload.len), payload);
+        }
+        flows.survey(self.written, self.queued);
+        for left in (1..=payload.len.div_ceil(LONGEST_STRIPE)).rev() {
+            let len = payload.len / left;
+            let flow = flows.place(self.queued + 8, len);
+            let header = Header { kind: header::STRIPE, flow, len };
+            self.append_payload(header.encode(), Part { len, ..payload });
+            (payload.offset, payload.len) = (payload.offset + len, payload.len - len);
+        }
+    }
+
+    fn append_payload(&mut self, header: [u8; 8], payload: Part<'_>) {
+        self.append(8).write(&header);
         for span in payload.buffer.spans(payload.offset, payload.len) {
             if span.len() <= COPIED_FOR_SOCKET {
                 self.append(span.len()).write(span.bytes());
@@ -96,9 +122,9 @@ impl Outbox {
         }
     }
 
-    /// Puts zeroes in place of the lent run that ends at the mark `end`, and says so in the header behind it.
+    /// Puts zeroes in place of the lent runs within `marks`, and says so in the header behind them.
     #[cold]
-    fn void(&mut self, end: u64) {
+    fn void(&mut self, marks: &Range<u64>) {
         let (mut mark, mut at) = (self.written, self.start);
         for run in &mut self.runs {
             let (len, own) = match *run {
@@ -106,9 +132,12 @@ impl Outbox {
                 Run::Lent(span) => (span.len(), 0),
             };
             (mark, at) = (mark + len as u64, at + own);
-            if mark == end && own == 0 {
-                self.bytes[at..][..8].copy_from_slice(&header(Kind::Void, 1));
+            if own == 0 && marks.start < mark && mark <= marks.end {
+                if mark == marks.end {
+                    self.bytes[at..][..8].copy_from_slice(&Header::of(Kind::Void, 1));
+                }
                 self.bytes.splice(at..at, std::iter::repeat_n(0, len));
+                at += len;
                 *run = Run::Own(len);
             }
         }
@@ -121,7 +150,7 @@ impl Outbox {
 
     fn append_frame(&mut self, frame: &Outbound<'_>) {
         let space = self.append(8 + frame.len());
-        space.write(&header(frame.kind, frame.len()));
+        space.write(&Header::of(frame.kind, frame.len()));
         frame.copy_to(space.part(8, frame.len()), false);
     }
 
@@ -141,12 +170,14 @@ impl Outbox {
         }
     }
 
-    pub(super) fn transmit(&mut self, socket: &TcpSocket) -> Result<()> {
+    pub(super) fn transmit(&mut self, flows: &Flows) -> Result<()> {
         // Short frames alone need no list of spans.
-        if let (Some(&Run::Own(len)), 1) = (self.runs.front(), self.runs.len()) {
-            self.consume(socket.send(&self.bytes[self.start..][..len])?);
+        if let (Some(&Run::Own(len)), 1) = (self.runs.front(), self.runs.len())
+            && flows.route(self.written) == (0, usize::MAX)
+        {
+            self.consume(flows[0].send(&self.bytes[self.start..][..len])?);
         } else {
-            self.transmit_registered(socket)?;
+            self.transmit_registered(flows)?;
         }
         if self.start >= self.bytes.len() / 2 {
             self.bytes.drain(..self.start);
@@ -156,34 +187,38 @@ impl Outbox {
     }
 
     /// No revocation can end while the kernel reads the memory.
-    fn transmit_registered(&mut self, socket: &TcpSocket) -> Result<()> {
+    fn transmit_registered(&mut self, flows: &Flows) -> Result<()> {
         let mut regions = std::mem::take(&mut self.regions);
         let entered: Vec<_> = regions
             .iter()
-            .filter_map(|(end, region)| region.enter().inspect_err(|_| self.void(*end)).ok())
+            .filter_map(|(marks, region)| region.enter().inspect_err(|_| self.void(marks)).ok())
             .collect();
-        let result = self.transmit_runs(socket);
+        let result = self.transmit_runs(flows);
         drop(entered);
-        regions.retain(|&(end, _)| end > self.written);
+        regions.retain(|(marks, _)| marks.end > self.written);
         self.regions = regions;
         result
     }
 
-    fn transmit_runs(&mut self, socket: &TcpSocket) -> Result<()> {
+    fn transmit_runs(&mut self, flows: &Flows) -> Result<()> {
         while !self.runs.is_empty() {
             let (own, mut at) = (Span::of_vec(&mut self.bytes), self.start);
-            let mut spans = [Span::EMPTY; SPANS_PER_CALL];
-            for (span, &run) in spans.iter_mut().zip(&self.runs) {
-                *span = match run {
+            let (flow, mut most) = flows.route(self.written);
+            let (mut spans, mut count) = ([Span::EMPTY; SPANS_PER_CALL], 0);
+            while let Some(&run) = self.runs.get(count).filter(|_| count < spans.len() && most != 0)
+            {
+                let whole = match run {
                     Run::Own(len) => {
                         at += len;
                         own.part(at - len, len)
                     }
                     Run::Lent(lent) => lent,
                 };
+                spans[count] = whole.part(0, whole.len().min(most));
+                (most, count) = (most - spans[count].len(), count + 1);
             }
-            let spans = &spans[..self.runs.len().min(SPANS_PER_CALL)];
-            let sent = socket.send_spans(spans)?;
+            let spans = &spans[..count];
+            let sent = flows[flow].send_spans(spans)?;
             self.consume(sent);
             if sent < spans.iter().map(|span| span.len()).sum() {
                 break;
@@ -212,8 +247,4 @@ impl Outbox {
             }
         }
     }
-}
-
-fn header(kind: Kind, len: usize) -> [u8; 8] {
-    ((kind as u64) << KIND_SHIFT | len as u64).to_le_bytes()
 }

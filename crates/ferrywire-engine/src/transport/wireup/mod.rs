@@ -7,6 +7,7 @@
 mod acceptors;
 mod changes;
 mod fabric;
+mod flows;
 mod listener;
 mod local;
 mod network;

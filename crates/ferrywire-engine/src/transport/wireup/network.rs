@@ -21,6 +21,7 @@ use crate::wire::Cards;
 impl Links {
     /// Makes the best link through a connection that both sides have accepted. The one that dialled `leads`.
     pub(super) fn link_network(&mut self, id: PeerId, greeter: Greeter, nic: Cards, leads: bool) {
+        self[id].has_dialled = leads;
         if self.address.identity.processes != 0 {
             self[id].neighbour.get_or_insert_default().ends = Ends::of(&greeter.socket);
         }

@@ -68,8 +68,10 @@ impl Wireup {
             Source::Peer(id) => match links.peers.get(id).map(|peer| &peer.link) {
                 Some(Link::Dialling(_)) => self.advance_dial(links, id),
                 Some(Link::Shm(_)) => self.check_connections(links, id),
-                Some(Link::Tcp(_)) if links[id].hot => links.woken.push(id),
-                Some(Link::Tcp(_)) => links.heat(id),
+                Some(Link::Tcp(_)) => {
+                    self.advance_flows(links, id);
+                    if links[id].hot { links.woken.push(id) } else { links.heat(id) }
+                }
                 Some(Link::Verbs(_)) => links.check_lifeline(id),
                 Some(Link::Fabric(_)) => links.advance_fabric(id),
                 Some(Link::Pairing(_)) => {
@@ -129,9 +131,11 @@ impl Wireup {
     /// How long the worker may sleep before time alone gives wireup something to do.
     pub(crate) fn next_duty(&self, links: &Links) -> Option<Millis> {
         let mut dialling = self.dialling.iter().filter_map(|&id| links.peers.get(id));
-        let ticks = dialling
-            .any(|at| matches!(&at.link, Link::Dialling(dial) if dial.needs_time()))
-            || self.unlinked.len() | self.muted.len() != 0;
+        let ticks = dialling.any(|at| match &at.link {
+            Link::Dialling(dial) => dial.needs_time(),
+            Link::Tcp(link) => link.dials.iter().any(|dial| dial.needs_time()),
+            _ => false,
+        }) || self.unlinked.len() | self.muted.len() != 0;
         if ticks { Some(TICK) } else { (!self.pending.is_empty()).then_some(TIDY) }
     }
 }

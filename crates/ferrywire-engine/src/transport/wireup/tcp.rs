@@ -1,6 +1,6 @@
 //! TCP links between workers that know each other's address.
 //!
-//! A pair of workers has one connection. If both dial at once, the lower id's connection wins: that worker leaves the
+//! A pair of workers has one link. If both dial at once, the lower id's connection wins: that worker leaves the
 //! other's hello unanswered unless its own dial fails, so a network that works one way only still connects them.
 
 use super::sockets::{ConnectionRequest, News, PendingConnection, Source, Stage, Wireup};
@@ -72,7 +72,7 @@ impl Wireup {
         let (own, Some(peer)) = (links.address.worker_id(), links.peers.get_mut(id)) else {
             return;
         };
-        let Link::Dialling(dial) = &mut peer.link else { return };
+        let Link::Dialling(dial) = &mut peer.link else { return self.advance_flows(links, id) };
         let secret = peer.address.as_ref().map(|address| address.identity.secret);
         let (greeting, private, secret) =
             (dial.greeting, peer.private, secret.or(links.context.shared_secret));
@@ -158,6 +158,9 @@ impl Wireup {
                     return Err(STRANGER);
                 }
                 self.answer_hello(links, id, secret)
+            }
+            (Stage::Silent { .. }, Some(Greeting::Join { from, flow, proof }), None) => {
+                self.on_join(links, id, (from, flow, proof))
             }
             (Stage::Parked { .. }, None, _) => self.answer_hello(links, id, secret),
             (
