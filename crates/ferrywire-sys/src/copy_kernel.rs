@@ -58,15 +58,17 @@ pub struct Launch {
     pub waits: [Signal; WAITS],
     /// See `list`.
     pub pieces: [Piece; INLINE_PIECES],
-    /// The rest count only with a `list`. That is copied once for each of these, which lie in pinned memory: what is added to
-    /// every destination, and to every source.
-    pub shifts: usize,
-    /// How many pieces the list has.
-    pub listed: u32,
-    /// That times the number of shifts.
+    /// With a `list`: how many copies there are.
     pub copies: u32,
     /// How many of those a row makes, up to [`LONGEST_SHARE`].
     pub share: u32,
+    /// If this is given, the `list` has no pieces but two 32-bit numbers for each block: in the destination, and in the source.
+    /// Those blocks are copied between each pair of a destination and a source here, in pinned memory.
+    pub layers: usize,
+    /// The length of each block.
+    pub block_len: usize,
+    /// How many the list has.
+    pub blocks: u32,
 }
 
-const _: () = assert!(size_of::<Launch>() == 592);
+const _: () = assert!(size_of::<Launch>() == 600);

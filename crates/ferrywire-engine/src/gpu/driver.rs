@@ -100,7 +100,7 @@ impl Location {
 }
 
 /// One copy, laid out as the kernel reads it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(crate) struct Piece {
     pub(super) to: usize,

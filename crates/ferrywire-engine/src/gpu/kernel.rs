@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Mutex};
 
 use ferrywire_sys::copy_kernel::{
-    self, INLINE_PIECES, LONGEST_SHARE, Launch, MOST_IN_A_GRID, Signal, THREADS,
+    self, INLINE_PIECES, LONGEST_SHARE, Launch, MOST_IN_A_GRID, THREADS,
 };
 
 use super::context::GpuContext;
@@ -90,42 +90,33 @@ impl Launcher {
         staging: &mut Staging,
         stream: Handle,
     ) -> Result<RangeInclusive<u64>> {
-        work.even_out();
         let (first, words) =
             (self.serial + 1, self.kernel.words.span().address() + self.slot * LINE);
         let mut launch =
             Launch { state: self.state().address(), gave_up: words + 8, ..Launch::default() };
         launch.waits[..work.waits.len()].copy_from_slice(&work.waits);
         let most_blocks = if work.waits.is_empty() { MOST_BLOCKS } else { MOST_WAITING_BLOCKS };
-        let is_one_launch = (INLINE_PIECES + 1..=BLOCK / size_of::<Piece>())
-            .contains(&work.pieces.len())
-            && work.count() <= LONGEST_SHARE * MOST_IN_A_GRID;
-        let shifts =
-            (is_one_launch && !work.shifts.is_empty()).then(|| pinned_copy(&work.shifts, staging));
-        let pattern =
-            shifts.flatten().and_then(|at| Some((at, pinned_copy(&work.pieces, staging)?)));
-        match pattern {
-            Some((shifts, list)) => {
-                (launch.shifts, launch.list) = (shifts.span.address(), list.span.address());
-                work.chunks.extend([shifts, list]);
-            }
-            None => work.flatten(),
-        }
-        let mut rest = &work.pieces[..];
-        while !rest.is_empty() {
-            let (pieces, list) = if launch.shifts == 0 {
-                next_pieces(rest, &mut launch, staging)
-            } else {
-                (rest, None)
-            };
-            work.chunks.extend(list);
-            rest = &rest[pieces.len()..];
+        let signal = work.signal;
+        let mut run = |launch: &mut Launch, (copies, longest), is_last| {
             launch.serial = self.serial + 1;
             (launch.done, launch.signal) =
-                if rest.is_empty() { (words, work.signal) } else { (0, Signal::default()) };
-            let grid = shape(&mut launch, pieces, work.shifts.len().max(1), most_blocks);
-            driver.launch(self.kernel.function, &launch, grid, stream)?;
-            self.serial += 1;
+                if is_last { (words, signal) } else { Default::default() };
+            let grid = shape(launch, copies, longest, most_blocks);
+            driver.launch(self.kernel.function, launch, grid, stream).map(|()| self.serial += 1)
+        };
+        if let Some(block_len) = whole_table(work, &mut launch, staging) {
+            run(&mut launch, (work.count(), block_len), true)?;
+            return Ok(first..=self.serial);
+        }
+        work.flatten();
+        work.even_out();
+        let mut rest = &work.pieces[..];
+        while !rest.is_empty() {
+            let (pieces, list) = next_pieces(rest, &mut launch, staging);
+            work.chunks.extend(list);
+            rest = &rest[pieces.len()..];
+            let longest = pieces.iter().map(|piece| piece.len).max().unwrap_or(0);
+            run(&mut launch, (pieces.len(), longest), rest.is_empty())?;
         }
         Ok(first..=self.serial)
     }
@@ -155,15 +146,24 @@ impl Launcher {
     }
 }
 
-/// Shares out `pieces`, at so many shifts, and answers with the grid's columns and rows.
-fn shape(launch: &mut Launch, pieces: &[Piece], shifts: usize, most_blocks: usize) -> [usize; 2] {
-    let copies = pieces.len() * shifts;
-    let rounds = pieces.iter().map(|piece| piece.len.div_ceil(ROUND)).max().unwrap_or(0);
+/// Gives `launch` all of `work` if that is a table worth listing, and answers with the length of its blocks.
+fn whole_table(work: &mut Work, launch: &mut Launch, staging: &mut Staging) -> Option<usize> {
+    let (blocks, layers) = work.table.as_ref().filter(|_| work.pieces.is_empty())?;
+    (INLINE_PIECES + 1..=LONGEST_SHARE * MOST_IN_A_GRID).contains(&work.count()).then_some(())?;
+    let lists = [pinned_copy(&blocks.ids, staging)?, pinned_copy(layers, staging)?];
+    [launch.list, launch.layers] = lists.each_ref().map(|chunk| chunk.span.address());
+    (launch.block_len, launch.blocks) = (blocks.block_len, blocks.ids.len() as u32);
+    work.chunks.extend(lists);
+    Some(launch.block_len)
+}
+
+/// Shares out so many copies, and answers with the grid's columns and rows.
+fn shape(launch: &mut Launch, copies: usize, longest: usize, most_blocks: usize) -> [usize; 2] {
+    let rounds = longest.div_ceil(ROUND);
     // Short copies share a block, which otherwise spends longer on its atomics and its fence than on its bytes.
     let share = (copies / MOST_BLOCKS).min(LONGEST_SHARE / rounds.max(1));
     let share = share.max(copies.div_ceil(MOST_IN_A_GRID));
-    (launch.listed, launch.copies, launch.share) =
-        (pieces.len() as u32, copies as u32, share as u32);
+    (launch.copies, launch.share) = (copies as u32, share as u32);
     let rows = copies.div_ceil(share);
     let wanted = rounds.min(ONE_WAVE / rows).max(rounds / 2);
     [wanted.min(most_blocks / rows).max(1), rows]
@@ -186,10 +186,10 @@ fn next_pieces<'a>(
     (&rest[..rest.len().min(INLINE_PIECES)], None)
 }
 
-/// Pieces or shifts, where the kernel can read them.
+/// Pieces, ids or layers, where the kernel can read them.
 fn pinned_copy<T>(words: &[T], staging: &mut Staging) -> Option<Chunk> {
     let chunk = staging.take_aligned(size_of_val(words)).ok().filter(|chunk| chunk.pinned)?;
-    // SAFETY: both are made of words, with no padding.
+    // SAFETY: all are made of integers, with no padding.
     chunk.span.write(unsafe { Span::new(words.as_ptr() as usize, size_of_val(words)) }.bytes());
     Some(chunk)
 }

@@ -58,4 +58,4 @@ pub(crate) use ring::{Home, Ring};
 pub(crate) use staging::{BLOCK as STAGING_BLOCK, Chunk};
 pub use stream::GpuStream;
 pub use window::Window;
-pub(crate) use work::Route;
+pub(crate) use work::{BlockList, Route};

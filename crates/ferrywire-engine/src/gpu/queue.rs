@@ -19,7 +19,7 @@ use super::driver::{Driver, Handle, Piece};
 use super::issue::{self, NOT_FILLED};
 use super::kernel::Launcher;
 use super::staging::{Chunk, Staging};
-use super::work::{Route, Work};
+use super::work::{BlockList, Route, Work};
 use crate::error::Result;
 use crate::policy::tuning::{
     FULL_FILL, FULL_PIECES, FULL_STAGED_BYTES, MOST_WAITING_BLOCKS, STALL, STALL_PER_MIB,
@@ -101,20 +101,11 @@ impl<W> OpenBatch<'_, W> {
         self.queue.open.work.push(piece, allocation.is_some() && allocation == last);
     }
 
-    /// Copies the same `runs` as for other layers, here between `to` and `from`. Each has an offset in either and a length, and
-    /// lies in both.
-    pub(crate) fn copy_layer(
-        &mut self,
-        to: Span,
-        from: Span,
-        runs: impl Iterator<Item = [usize; 3]> + Clone,
-    ) {
-        let fits =
-            |[there, here, len]: [usize; 3]| there + len <= to.len() && here + len <= from.len();
-        assert!(runs.clone().all(fits));
-        let pattern = runs.map(|[to, from, len]| Piece { to, from, len });
+    /// Copies the `blocks` of one layer.
+    pub(crate) fn copy_layer(&mut self, blocks: &Arc<BlockList>, to: Span, from: Span) {
+        let layer = [to.part(0, blocks.ends[0]), from.part(0, blocks.ends[1])];
         self.queue.last_allocation = None;
-        self.queue.open.work.repeat(pattern, [to.address(), from.address()]);
+        self.queue.open.work.push_layer(blocks, layer.map(Span::address));
     }
 
     pub(super) fn keep_chunk(&mut self, chunk: Chunk) {

@@ -36,13 +36,22 @@ impl Route {
     }
 }
 
+/// Equal blocks that are copied between two buffers. The kernel reads this form, which spares the host a piece for each block of
+/// each layer.
+pub(crate) struct BlockList {
+    /// The number of each block in the destination, and in the source.
+    pub(crate) ids: Vec<[u32; 2]>,
+    pub(crate) block_len: usize,
+    /// How long the two must be.
+    pub(crate) ends: [usize; 2],
+}
+
 /// Copies that may happen in any order, and the memory that must last until they have.
 #[derive(Default)]
 pub(super) struct Work {
     pub(super) pieces: Vec<Piece>,
-    /// Unless this is empty, all the pieces are copied once for each: with so much added to their destinations and to their
-    /// sources. That spares the host a list of all the blocks of all a table's layers.
-    pub(super) shifts: Vec<[usize; 2]>,
+    /// More copies: these blocks, between each pair of a destination and a source.
+    pub(super) table: Option<(Arc<BlockList>, Vec<[usize; 2]>)>,
     pub(super) bytes: usize,
     /// What comes before the first byte is read, and what is set after the last has landed.
     pub(super) waits: Vec<Signal>,
@@ -56,9 +65,6 @@ impl Work {
     /// `piece` joins the one before it if they are neighbours at both ends and `may_join`.
     #[inline]
     pub(super) fn push(&mut self, piece: Piece, may_join: bool) {
-        if !self.shifts.is_empty() {
-            self.flatten();
-        }
         self.bytes += piece.len;
         match self.pieces.last_mut() {
             Some(last)
@@ -72,33 +78,31 @@ impl Work {
         }
     }
 
-    /// Adds all of `pattern` at one shift.
-    pub(super) fn repeat(
-        &mut self,
-        pattern: impl Iterator<Item = Piece> + Clone,
-        shift: [usize; 2],
-    ) {
-        if self.pieces.is_empty() {
-            self.pieces.extend(pattern.clone());
-        } else if self.shifts.is_empty() || !pattern.clone().eq(self.pieces.iter().copied()) {
-            return pattern.for_each(|piece| self.push(shifted(piece, shift), false));
+    pub(super) fn push_layer(&mut self, blocks: &Arc<BlockList>, layer: [usize; 2]) {
+        if self.table.as_ref().is_some_and(|(other, _)| !Arc::ptr_eq(other, blocks)) {
+            self.flatten();
         }
-        self.bytes += pattern.map(|piece| piece.len).sum::<usize>();
-        self.shifts.push(shift);
+        self.bytes += blocks.ids.len() * blocks.block_len;
+        self.table.get_or_insert_with(|| (blocks.clone(), Vec::new())).1.push(layer);
     }
 
-    /// Makes `pieces` list every copy.
+    /// Turns the table into pieces.
     pub(super) fn flatten(&mut self) {
-        let Self { pieces, shifts, .. } = self;
-        if !shifts.is_empty() {
-            let layer = |shift| pieces.iter().map(move |&piece| shifted(piece, shift));
-            *pieces = shifts.drain(..).flat_map(layer).collect();
+        let Some((blocks, layers)) = self.table.take() else { return };
+        let len = blocks.block_len;
+        self.bytes -= layers.len() * blocks.ids.len() * len;
+        for [to, from] in layers {
+            for (index, ids) in blocks.ids.iter().enumerate() {
+                let [there, here] = ids.map(|id| id as usize * len);
+                self.push(Piece { to: to + there, from: from + here, len }, index != 0);
+            }
         }
     }
 
     /// How many copies there are.
     pub(super) fn count(&self) -> usize {
-        self.pieces.len() * self.shifts.len().max(1)
+        self.pieces.len()
+            + self.table.as_ref().map_or(0, |(blocks, layers)| blocks.ids.len() * layers.len())
     }
 
     pub(super) fn mean_len(&self) -> usize {
@@ -116,13 +120,9 @@ impl Work {
     pub(super) fn clear(&mut self) {
         (self.bytes, self.signal) = (0, Signal::default());
         self.pieces.clear();
-        self.shifts.clear();
+        self.table = None;
         self.waits.clear();
         self.chunks.clear();
         self.kept.clear();
     }
-}
-
-fn shifted(piece: Piece, [to, from]: [usize; 2]) -> Piece {
-    Piece { to: piece.to + to, from: piece.from + from, len: piece.len }
 }

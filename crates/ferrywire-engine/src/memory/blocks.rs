@@ -3,7 +3,8 @@
 use super::buffer::{Buffer, Run};
 use super::remote_key::RemoteKey;
 use crate::error::{Error, ErrorKind, Result};
-use crate::kinds::Access;
+use crate::gpu::BlockList;
+use crate::kinds::{Access, Direction};
 
 const PAST_LOCAL: Error =
     Error::new(ErrorKind::OutOfRange, "a local block id lies outside its buffer");
@@ -32,8 +33,9 @@ pub struct Layer {
 }
 
 impl Blocks<'_> {
-    /// Fails unless every block lies in every layer, and the keys allow what is `wanted`.
-    pub(crate) fn check(&self, layers: &[Layer], wanted: Access) -> Result<()> {
+    /// Fails unless every block lies in every layer, and the keys allow what is `wanted`. Answers where the local blocks end, and
+    /// the remote ones.
+    pub(crate) fn check(&self, layers: &[Layer], wanted: Access) -> Result<[usize; 2]> {
         if self.local_ids.len() != self.remote_ids.len() {
             return Err(Error::argument("there must be as many local block ids as remote ones"));
         }
@@ -51,7 +53,20 @@ impl Blocks<'_> {
             (remote_end <= key.len()).then_some(()).ok_or(PAST_REMOTE)?;
             key.key().offset_of(key.address(), remote_end, wanted)?;
             local.check(0, local_end)
-        })
+        })?;
+        Ok([local_end, remote_end])
+    }
+
+    /// The table as a GPU takes it, unless its ids are too large for that.
+    pub(crate) fn list(&self, direction: Direction, mut ends: [usize; 2]) -> Option<BlockList> {
+        let mut sides = [self.local_ids, self.remote_ids];
+        if direction == Direction::Write {
+            sides.reverse();
+            ends.reverse();
+        }
+        let fits = ends.iter().all(|end| u32::try_from(end / self.block_len).is_ok());
+        let ids = sides[0].iter().zip(sides[1]).map(|(&to, &from)| [to as u32, from as u32]);
+        fits.then(|| BlockList { ids: ids.collect(), block_len: self.block_len, ends })
     }
 
     /// Adds the runs of a table that has been checked against some layer.

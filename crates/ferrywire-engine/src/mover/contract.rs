@@ -98,7 +98,7 @@ impl AccessKind {
         }
     }
 
-    pub(super) fn direction(self) -> Direction {
+    pub(crate) fn direction(self) -> Direction {
         if self == Self::Put { Direction::Write } else { Direction::Read }
     }
 }

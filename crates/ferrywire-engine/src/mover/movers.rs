@@ -1,5 +1,7 @@
 //! A worker's movers: which of them serves what, and which have failed with a peer.
 
+use std::sync::Arc;
+
 use strum::VariantArray;
 
 use super::calls::Calls;
@@ -13,10 +15,10 @@ use super::mapped::Table;
 use super::rdma::{self, Rdma};
 use crate::config::Scheme;
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{Home, NO_PEER_ACCESS, NOT_FILLED};
+use crate::gpu::{BlockList, Home, NO_PEER_ACCESS, NOT_FILLED};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
-use crate::memory::{Part, RemoteKey, Run};
+use crate::memory::{Part, RemoteKey};
 use crate::os::clock::Millis;
 use crate::os::{cma, process};
 use crate::policy::Reach;
@@ -166,11 +168,16 @@ impl Movers {
         self.outputs.push_back(Output::Declined(op, None));
     }
 
-    /// See [`Gpu::access_runs`]. False if no GPU can make them.
-    pub(crate) fn access_runs(&mut self, links: &Links, op: AccessOp, runs: &[Run]) -> bool {
+    /// See [`Gpu::access_blocks`]. False if no GPU can make them.
+    pub(crate) fn access_blocks(
+        &mut self,
+        links: &Links,
+        op: AccessOp,
+        blocks: &Arc<BlockList>,
+    ) -> bool {
         matches!(op.key.key().exposure, Exposure::Gpu { .. })
             && self.path_for(links, &op) == Some(Path::GpuIpc)
-            && self.gpu.access_runs(links, op, runs)
+            && self.gpu.access_blocks(links, op, blocks)
     }
 
     pub(crate) fn on_notice(

@@ -110,20 +110,9 @@ impl Gpu {
         }
         if self.is_signalled(launch, context)? {
             // Blocks run in no particular order.
-            let listed = if launch.list == 0 { *copies } else { launch.listed as usize };
-            for (layer, row) in (0..*copies).rev().map(|copy| (copy / listed, copy % listed)) {
-                let mut shift = |field: usize| match launch.shifts {
-                    0 => Some(0),
-                    shifts => self.load(shifts + 16 * layer + 8 * field, context),
-                };
-                let (to, from) = (shift(0)?, shift(1)?);
-                let mut listed =
-                    |field: usize| self.load(launch.list + 24 * row + 8 * field, context);
-                let [dst, src, len] = match launch.pieces.get(row).filter(|_| launch.list == 0) {
-                    Some(piece) => [piece.to, piece.from, piece.len].map(|field| field as u64),
-                    None => [listed(0)?, listed(1)?, listed(2)?],
-                };
-                let (dst, src) = (Side::Kernel(to + dst), Source::Memory(Side::Kernel(from + src)));
+            for copy in (0..*copies).rev() {
+                let [dst, src, len] = self.piece(launch, copy, context)?;
+                let (dst, src) = (Side::Kernel(dst), Source::Memory(Side::Kernel(src)));
                 self.move_bytes(&Transfer { dst, src, len: len as usize }, context)?;
             }
         } else {
@@ -132,6 +121,26 @@ impl Gpu {
         let words = [(launch.signal.address, launch.signal.value), (launch.done, launch.serial)];
         let mut wanted = words.into_iter().filter(|&(address, _)| address != 0);
         wanted.try_for_each(|(address, value)| self.store(address, value, context))
+    }
+
+    /// The destination, source and length of one copy.
+    fn piece(&mut self, launch: &Launch, copy: usize, context: Handle) -> Option<[u64; 3]> {
+        let mut word = |at: usize, index: usize| self.load(at + 8 * index, context);
+        if launch.list == 0 {
+            let piece = launch.pieces[copy];
+            return Some([piece.to, piece.from, piece.len].map(|field| field as u64));
+        } else if launch.layers == 0 {
+            let at = launch.list + 24 * copy;
+            return Some([word(at, 0)?, word(at, 1)?, word(at, 2)?]);
+        }
+        let (blocks, len) = (launch.blocks as usize, launch.block_len as u64);
+        let (ids, layer) =
+            (word(launch.list, copy % blocks)?, launch.layers + 16 * (copy / blocks));
+        Some([
+            word(layer, 0)? + u64::from(ids as u32) * len,
+            word(layer, 1)? + (ids >> 32) * len,
+            len,
+        ])
     }
 
     fn is_revoked(&mut self, launch: &Launch, context: Handle) -> Option<bool> {

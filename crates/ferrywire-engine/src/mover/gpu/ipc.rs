@@ -1,13 +1,14 @@
 //! One GPU copy to or from the buffer of another worker on this machine.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::local::{Gpu, piece, queue_pieces};
 use crate::error::{Error, ErrorKind, Result};
-use crate::gpu::{Device, Extent, Foreign, Local, OpenBatch};
+use crate::gpu::{BlockList, Device, Extent, Foreign, Local, OpenBatch};
 use crate::ids::PeerId;
 use crate::kinds::{Access, Direction, Path};
-use crate::memory::{Buffer, Part, RemoteKey, Run};
+use crate::memory::{Buffer, Part, RemoteKey};
 use crate::mover::contract::{
     AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins, Waiter,
 };
@@ -49,30 +50,26 @@ fn local(buffer: &Buffer, direction: Direction) -> Local<'_> {
 }
 
 impl Gpu {
-    /// Queues the `runs` of an access that names a whole buffer and a whole key, for the caller to submit. False if
+    /// Queues the `blocks` of an access that names a whole buffer and a whole key, for the caller to submit. False if
     /// [`Mover::access`] would decline it.
-    pub(in crate::mover) fn access_runs(
+    pub(in crate::mover) fn access_blocks(
         &mut self,
         links: &Links,
         op: AccessOp,
-        runs: &[Run],
+        blocks: &Arc<BlockList>,
     ) -> bool {
         let AccessOp { kind, peer, asker, buffer, key, .. } = op;
         let (Some(in_use), Some(own)) = (key.enter(), buffer.contiguous()) else { return false };
-        let (direction, len) = (kind.direction(), runs.iter().map(|run| run.len).sum());
-        let local = Local { piece_len: len / runs.len(), ..local(&buffer, direction) };
+        let (direction, len) = (kind.direction(), blocks.ids.len() * blocks.block_len);
+        let local = Local { piece_len: blocks.block_len, ..local(&buffer, direction) };
         let Ok((remote, mut batch)) = self.reach_key(links, peer, local, &key) else {
             return false;
         };
         match direction {
-            Direction::Read => {
-                batch.copy_layer(own, remote, runs.iter().map(|at| [at.local, at.remote, at.len]))
-            }
-            Direction::Write => {
-                batch.copy_layer(remote, own, runs.iter().map(|at| [at.remote, at.local, at.len]))
-            }
+            Direction::Read => batch.copy_layer(blocks, own, remote),
+            Direction::Write => batch.copy_layer(blocks, remote, own),
         }
-        let (path, moved) = (Path::GpuIpc, (runs.len() as u64, len));
+        let (path, moved) = (Path::GpuIpc, (blocks.ids.len() as u64, len));
         batch.later(Waiter::Accessed { peer, asker, path, moved, buffer, _in_use: Some(in_use) });
         true
     }

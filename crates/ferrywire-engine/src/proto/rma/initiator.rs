@@ -2,15 +2,17 @@
 //! have landed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use slotmap::SlotMap;
 
 use super::lists::{List, Listed, Lists};
 use crate::error::{Error, Result};
+use crate::gpu::BlockList;
 use crate::ids::{Asker, EndpointId, FlushId, ListId, PeerId, PerPeer, Token};
 use crate::kinds::MemoryKind;
-use crate::memory::{Buffer, Run};
+use crate::memory::Buffer;
 use crate::mover::{AccessKind, AccessOp, access_mapped};
 use crate::policy::Reach;
 use crate::policy::tuning::LONG_COPY;
@@ -160,11 +162,16 @@ impl Initiator {
         }
     }
 
-    /// Starts the `runs` of an access that names a whole buffer and a whole key, if a GPU can make them now.
-    pub(super) fn try_runs(&mut self, io: &mut Io, op: AccessOp, runs: &[Run]) -> bool {
+    /// Starts the `blocks` of an access that names a whole buffer and a whole key, if a GPU can make them now.
+    pub(super) fn try_blocks(
+        &mut self,
+        io: &mut Io,
+        op: AccessOp,
+        blocks: &Arc<BlockList>,
+    ) -> bool {
         let peer = op.peer;
         Self::open(io, &op);
-        let is_started = self.is_clear(peer) && io.movers.access_runs(&io.links, op, runs);
+        let is_started = self.is_clear(peer) && io.movers.access_blocks(&io.links, op, blocks);
         if is_started {
             self.take_in_hand(peer);
             self.peers[peer].outstanding += 1;

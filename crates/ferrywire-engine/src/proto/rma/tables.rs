@@ -3,6 +3,8 @@
 //! Where a GPU can reach both sides, the whole table is one batch of its copies. Otherwise it becomes ordinary accesses. It
 //! ends when the blocks have landed, and only then is the peer notified.
 
+use std::sync::Arc;
+
 use slotmap::SlotMap;
 
 use super::initiator::Initiator;
@@ -49,23 +51,23 @@ impl Tables {
         layers: Vec<Layer>,
         blocks: Blocks,
     ) -> Result<()> {
-        blocks.check(&layers, kind.rights())?;
+        let ends = blocks.check(&layers, kind.rights())?;
+        let list = blocks.list(kind.direction(), ends).map(Arc::new);
         self.runs.clear();
-        if !layers.is_empty() {
-            blocks.find_runs(&mut self.runs);
-        }
         let id = self.moving.insert_with_key(|id| {
             let mut left = 1;
-            for Layer { local, key } in layers.iter().filter(|_| !self.runs.is_empty()) {
+            for Layer { local, key } in layers.iter().filter(|_| !blocks.local_ids.is_empty()) {
                 let access = |buffer, offset: usize, offsets| {
                     let (address, key) = (key.address().wrapping_add(offset as u64), key.clone());
                     let asker = Asker::Table(id);
                     AccessOp { kind, peer, endpoint, buffer, address, offsets, key, asker }
                 };
                 let whole = access(local.slice(0, local.len()), 0, Box::default());
-                if initiator.try_runs(io, whole, &self.runs) {
+                if list.as_ref().is_some_and(|list| initiator.try_blocks(io, whole, list)) {
                     left += 1;
                     continue;
+                } else if self.runs.is_empty() {
+                    blocks.find_runs(&mut self.runs);
                 }
                 // A NIC and the processor's own copies take the pieces one by one.
                 let has_lists = io.links[peer].capabilities.reach != Reach::Nic
