@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::pinning::Wanted;
+use super::pinning::{LONGEST_PINNED, Wanted};
 use super::region::Region;
 use super::registry::Registry;
 use crate::error::{Error, Result};
@@ -80,7 +80,8 @@ impl FabricPinner {
         if let Some(pin) = reused.or(remembered) {
             return Some(Ok(pin));
         }
-        if wanted.span.len() < WORTH_PINNING && !wanted.forced && gpu.is_none() {
+        let len = wanted.span.len();
+        if gpu.is_none() && (len > LONGEST_PINNED || (len < WORTH_PINNING && !wanted.forced)) {
             return None;
         }
         // Pool and virtual memory can change its pages and keep its id.

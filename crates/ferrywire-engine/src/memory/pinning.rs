@@ -21,7 +21,7 @@ use crate::wire::verbs::{PortKey, PortKeys, RAILS};
 
 /// Longer host buffers are copied. Locking one would stall the worker for long, and commit pages that a receive with
 /// less room never asks for.
-const LONGEST_PINNED: usize = 1 << 30;
+pub(super) const LONGEST_PINNED: usize = 1 << 30;
 /// How long a sort of memory is left alone after a refusal.
 const PAUSE: Millis = 1000;
 
