@@ -104,7 +104,7 @@ static void lay_two_cables(void) {
     char commands[256];
     become_a_host();
     wire_namespaces(4);
-    snprintf(commands, sizeof commands, "link add rail type veth peer name rail netns %d\n", (int)swap_number(getpid()));
+    snprintf(commands, sizeof commands, "link add rail index 102 type veth peer name rail index 103 netns %d\n", (int)swap_number(getpid()));
     CHECK(rank || run_ip(commands));
     idle_barrier();
     snprintf(commands, sizeof commands, "address add 192.0.2.%d/24 dev rail\nlink set rail up\n", rank + 1);

@@ -43,7 +43,8 @@ impl Blocks<'_> {
             return Err(Error::argument("a block cannot be empty"));
         }
         let end = |ids: &[u64]| {
-            let count = ids.iter().max().map_or(0, |&last| (last as usize).saturating_add(1));
+            let count =
+                ids.iter().copied().max().map_or(0, |last| (last as usize).saturating_add(1));
             count.saturating_mul(self.block_len)
         };
         let (local_end, remote_end) = (end(self.local_ids), end(self.remote_ids));

@@ -207,12 +207,13 @@ impl Protocols {
 
     /// Fails the peers that have this worker keep too much for them.
     pub(crate) fn check_limits(&mut self) {
-        for id in self.io.links.lately_read() {
+        let keeps_too_much = |&id: &PeerId| {
             let answers = self.io.answers(id) + self.sender.outboxes[id].replies;
-            if answers + self.receiver.unanswered(id) + self.target.landing(id) > MAX_KEPT {
-                let error = Error::protocol("the peer has over 8,388,608 operations waiting here");
-                self.io.links.doom_on(id, Err(error));
-            }
+            answers + self.receiver.unanswered(id) + self.target.landing(id) > MAX_KEPT
+        };
+        for id in self.io.links.lately_read().filter(keeps_too_much).collect::<Vec<_>>() {
+            let error = Error::protocol("the peer has over 8,388,608 operations waiting here");
+            self.io.links.doom_on(id, Err(error));
         }
     }
 }

@@ -178,11 +178,11 @@ impl Links {
     }
 
     /// The peers whose frames may have been read since the last tidying.
-    pub(crate) fn lately_read(&self) -> Vec<PeerId> {
+    pub(crate) fn lately_read(&self) -> impl Iterator<Item = PeerId> {
         let shared = self
             .has_shared_queues()
             .then(|| self.peers.keys().filter(|&id| self.uses_shared_queues(id)));
-        self.hot.iter().copied().chain(shared.into_iter().flatten()).collect()
+        self.hot.iter().copied().chain(shared.into_iter().flatten())
     }
 
     /// Acts on the socket that an RDMA link has kept.

@@ -42,6 +42,7 @@ fn c_type(rust: &str) -> String {
         Some(("*mut", target)) => format!("{} *", c_type(target)),
         Some(("*const", target)) => format!("{} const *", c_type(target)),
         _ => match rust {
+            "u32" => "uint32_t",
             "u64" => "uint64_t",
             "usize" => "size_t",
             "c_uint" => "unsigned",
