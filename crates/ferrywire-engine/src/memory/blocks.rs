@@ -33,8 +33,8 @@ pub struct Layer {
 }
 
 impl Blocks<'_> {
-    /// Fails unless every block lies in every layer, and the keys allow what is `wanted`. Answers where the local blocks end, and
-    /// the remote ones.
+    /// Fails unless every block lies in every layer, and the keys allow what is `wanted`. Answers where the blocks that all
+    /// layers have end, here and at the peer.
     pub(crate) fn check(&self, layers: &[Layer], wanted: Access) -> Result<[usize; 2]> {
         if self.local_ids.len() != self.remote_ids.len() {
             return Err(Error::argument("there must be as many local block ids as remote ones"));
@@ -42,19 +42,19 @@ impl Blocks<'_> {
         if self.block_len == 0 {
             return Err(Error::argument("a block cannot be empty"));
         }
-        let end = |ids: &[u64]| {
-            let count =
-                ids.iter().copied().max().map_or(0, |last| (last as usize).saturating_add(1));
-            count.saturating_mul(self.block_len)
-        };
-        let (local_end, remote_end) = (end(self.local_ids), end(self.remote_ids));
-        layers.iter().try_for_each(|Layer { local, key }| {
+        let count =
+            |len: fn(&Layer) -> usize| layers.iter().map(len).min().unwrap_or(0) / self.block_len;
+        let counts = [count(|layer| layer.local.len()), count(|layer| layer.key.len())];
+        let [local_end, remote_end] = counts.map(|count| count * self.block_len);
+        for Layer { local, key } in layers {
             local.contiguous().ok_or(Error::argument("a layer's buffer must be in one piece"))?;
-            (local_end <= local.len()).then_some(()).ok_or(PAST_LOCAL)?;
-            (remote_end <= key.len()).then_some(()).ok_or(PAST_REMOTE)?;
             key.key().offset_of(key.address(), remote_end, wanted)?;
-            local.check(0, local_end)
-        })?;
+            local.check(0, local_end)?;
+        }
+        if !layers.is_empty() {
+            are_below(self.local_ids, counts[0]).then_some(()).ok_or(PAST_LOCAL)?;
+            are_below(self.remote_ids, counts[1]).then_some(()).ok_or(PAST_REMOTE)?;
+        }
         Ok([local_end, remote_end])
     }
 
@@ -85,9 +85,23 @@ impl Blocks<'_> {
     }
 }
 
+/// By the signs of `id` and of `count - 1 - id`, which any vector unit can gather. The GPU waits for this.
+fn are_below(ids: &[u64], count: usize) -> bool {
+    let last = (count as u64).wrapping_sub(1);
+    ids.iter().fold(0, |signs, &id| signs | id | last.wrapping_sub(id)) as i64 >= 0
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_id_is_in_range_up_to_the_last_block() {
+        assert!(are_below(&[], 0) && are_below(&[0, 6, 3], 7));
+        for (id, count) in [(0, 0), (7, 7), (1 << 63, 7), (u64::MAX, 7), (u64::MAX, 0)] {
+            assert!(!are_below(&[id], count), "{id} of {count}");
+        }
+    }
 
     #[test]
     fn blocks_join_only_where_both_sides_are_neighbours() {
