@@ -97,7 +97,8 @@ CASE(process_is_left_alone, PAIR | ONCE | BARE) {
     size_t heap = heap_in_use();
     for (int i = 0; i < scaled(10000, 1000000); i++)
         munmap(mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
-    EQUAL(heap_in_use(), heap);
+    /* Less than a byte for each, though the service thread may have had its first allocation meanwhile. */
+    CHECK(heap_in_use() < heap + 8 * KIB);
     observe(&during);
     CHECK(!memcmp(&before, &during, sizeof before));
 }

@@ -84,8 +84,8 @@ void wire_namespaces(int ip_version) {
     char commands[256];
     if (rank) CHECK(unshare(CLONE_NEWNET) == 0);
     int their_pid = swap_number(getpid());
-    /* If both ends had one index, the kernel would take a second to see their carrier. */
-    snprintf(commands, sizeof commands, "link add wire index 100 type veth peer name wire index 101 netns %d\n", their_pid);
+    /* Ends that are made in two namespaces get one index, and the kernel then takes a second to see their carrier. */
+    snprintf(commands, sizeof commands, "link add wire type veth peer name far\nlink set far netns %d name wire\n", their_pid);
     if (!rank && !run_ip(commands)) skip("`ip` (iproute2) is missing or cannot make a veth pair");
     idle_barrier();
     snprintf(commands, sizeof commands, "address add %s%d/%s dev wire\nlink set lo up\nlink set wire up\n",
