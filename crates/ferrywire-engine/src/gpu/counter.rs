@@ -42,8 +42,7 @@ impl Counter {
     pub fn read(&self) -> Result<u64> {
         match self.context {
             Some(context) => self.through_host(context, |host| Piece::new(host, self.word)),
-            // SAFETY: it is valid and aligned. A kernel may be adding to it, so it is not written back.
-            None => Ok(unsafe { (self.word.address() as *const u64).read_volatile() }),
+            None => Ok(self.word.load()),
         }
     }
 
