@@ -8,7 +8,6 @@ use crate::kinds::{Access, Atomic, Direction, Path};
 use crate::memory::{Buffer, KeyInUse, Lease, Part, Pinned, RemoteKey};
 use crate::span::Span;
 use crate::transport::Links;
-use crate::wire::verbs::Notice;
 use crate::wire::{Exposure, Frame};
 
 pub(super) trait Mover {
@@ -133,7 +132,6 @@ pub(crate) enum Output {
     /// The access must go as a message, and the path that failed for it, if one was tried. Even a key that seems revoked
     /// goes: the target knows better, and its answer is certain.
     Declined(AccessOp, Option<(Path, Error)>),
-    Notice(PeerId, Notice),
     Frame(PeerId, Box<Frame>),
 }
 

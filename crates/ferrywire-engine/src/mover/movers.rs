@@ -192,7 +192,7 @@ impl Movers {
         // Otherwise the rails have been closed.
         if links[peer].link.can_write() {
             let answer = self.rdma.on_notice(links, peer, notice);
-            self.outputs.extend(answer.map(|answer| Output::Notice(peer, answer)));
+            self.outputs.extend(answer.map(|answer| rdma::tell(peer, answer)));
             self.rdma.poll(links, &mut self.outputs);
         }
         Ok(())

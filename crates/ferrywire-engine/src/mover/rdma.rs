@@ -17,6 +17,7 @@ use crate::policy::Reach;
 use crate::policy::tuning::{WORTH_A_DOORBELL, WORTH_A_LOOK};
 use crate::transport::{Job, Lane, Links};
 use crate::verbs::{Ranking, Rights};
+use crate::wire::Frame;
 use crate::wire::verbs::{Notice, PortKeys, PortPair, RAILS};
 use crate::wire::{Exposure, Target};
 
@@ -131,7 +132,7 @@ impl Mover for Rdma {
         }
         while let Some(peer) = links.next_stirred() {
             let Some(rails) = links.rails(peer) else { continue };
-            outputs.extend(rails.notices.drain(..).map(|notice| Output::Notice(peer, notice)));
+            outputs.extend(rails.notices.drain(..).map(|notice| tell(peer, notice)));
             for (ticket, result) in rails.finished.drain(..) {
                 let Some((_, purpose)) = self.jobs.remove(Id::from_word(ticket)) else { continue };
                 outputs.push_back(match (purpose, result) {
@@ -225,7 +226,7 @@ impl Rdma {
         }
         if links.rails(peer).is_some() && !ranking.is_empty() {
             self.asked[peer].insert(target.slot, (target.secret, Some(PortKeys::default())));
-            outputs.push_back(Output::Notice(peer, Notice::AskKeys { target }));
+            outputs.push_back(tell(peer, Notice::AskKeys { target }));
         }
         PortKeys::default()
     }
@@ -261,4 +262,8 @@ impl Rdma {
         }
         None
     }
+}
+
+pub(super) fn tell(peer: PeerId, notice: Notice) -> Output {
+    Output::Frame(peer, Box::new(Frame::Rdma { notice }))
 }

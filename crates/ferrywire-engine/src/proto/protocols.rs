@@ -136,7 +136,6 @@ impl Protocols {
         let Self { io, sender, receiver, initiator, .. } = self;
         let (waiter, result) = match output {
             Output::Ended(waiter, result) => (waiter, result),
-            Output::Notice(peer, notice) => return io.answer(peer, Frame::Rdma { notice }),
             Output::Frame(peer, frame) => return io.answer(peer, *frame),
             Output::Declined(op, cause) => {
                 cause.into_iter().for_each(|(path, error)| {
