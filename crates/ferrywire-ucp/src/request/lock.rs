@@ -2,22 +2,26 @@
 //!
 //! It is held through callbacks, so that they stay in order, and is recursive, so that they can
 //! call back in. Only the multi-threaded side reads a thread-local, and it is kept out of line.
+//!
+//! Unlocking is a plain store that wakes nobody, so a waiter spins and then naps. NIXL locks twice for each piece of a transfer,
+//! and a mutex's second atomic instruction made that a tenth slower.
 
 use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use parking_lot::RawThreadId;
 use parking_lot::lock_api::RawReentrantMutex;
-use parking_lot::{RawMutex, RawThreadId};
+use spin::mutex::SpinMutex;
 
-/// A turn or a launch is over within this time, and waking a thread takes as long.
+/// A turn or a launch is over within this time. A nap is as long.
 const SPIN: Duration = Duration::from_micros(50);
 
 pub struct Lock(Option<Mutex>);
 
 struct Mutex {
-    raw: RawReentrantMutex<RawMutex, RawThreadId>,
+    raw: RawReentrantMutex<SpinMutex<()>, RawThreadId>,
     /// How often a thread has begun to wait, and has got in after that.
     arrived: AtomicU64,
     admitted: AtomicU64,
@@ -42,7 +46,7 @@ impl Lock {
     }
 
     /// A thread that polls calls this before it enters. It would otherwise be back in before a waiter has stirred, and keep
-    /// that out for up to a millisecond.
+    /// that out for good.
     pub fn let_waiters_in(&self) {
         let Some(mutex) = &self.0 else { return };
         let arrived = mutex.arrived.load(Relaxed);
@@ -80,10 +84,9 @@ impl Mutex {
     fn wait(&self) {
         self.arrived.fetch_add(1, Relaxed);
         let start = Instant::now();
-        while self.raw.is_locked() && start.elapsed() < SPIN {
-            std::hint::spin_loop();
+        while self.raw.is_locked() || !self.raw.try_lock() {
+            if start.elapsed() < SPIN { std::hint::spin_loop() } else { std::thread::sleep(SPIN) }
         }
-        self.raw.lock();
         self.admitted.fetch_add(1, Relaxed);
     }
 
