@@ -108,6 +108,44 @@ CASE(kv_pages_beside_a_progress_thread, GPU | PAIR | BARE | ONCE, .proves = "gpu
     pthread_join(thread, NULL);
 }
 
+/* A request that was freed while pending may stand for a later piece. Its first owner can still poll it, as NVSHMEM does. */
+CASE(kv_pieces_reuse_freed_requests, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc") {
+    enum { PIECES = 400, KEPT = 50, HEARD = 25 };
+    start_as_nixl();
+    connect_ranks();
+    buffer_t local = blank(DEVICE, PIECES * PAGE);
+    window_t window = open_window(filled(DEVICE, local.size, mine(0)));
+    for (int round = 0; round < 2; round++) {
+        void *requests[PIECES];
+        outcome_t heard = {0};
+        ucp_request_param_t noting = noting_send(&heard);
+        size_t distinct = 0;
+        for (size_t n = 0; n < PIECES; n++) {
+            requests[n] = ucp_get_nbx(ep, page(local, n).data, PAGE, window.remote + n * PAGE, window.key, n % KEPT == HEARD ? &noting : &plain);
+            CHECK(UCS_PTR_IS_PTR(requests[n]));
+            size_t first = 0;
+            while (requests[first] != requests[n]) first++;
+            distinct += first == n;
+            for (; first < n; first++) CHECK(requests[first] != requests[n] || first % HEARD);
+            if (n && (n - 1) % KEPT) ucp_request_release(requests[n - 1]);
+        }
+        ucp_request_release(requests[PIECES - 1]);
+        for (size_t n = 0; n < PIECES; n++) {
+            WAIT_UNTIL(ucp_request_check_status(requests[n]) != UCS_INPROGRESS);
+            OK(ucp_request_check_status(requests[n]));
+            EXPECT(page(local, n), theirs(0) + n * PAGE);
+        }
+        for (size_t n = 0; n < PIECES; n += KEPT) DONE(requests[n]);
+        EQUAL(heard.calls, PIECES / KEPT);
+        /* The first round begins with no request to spare. */
+        CHECK(!round || distinct < PIECES / 10);
+        DROP(local);
+        local = blank(DEVICE, PIECES * PAGE);
+    }
+    close_window(window);
+    DROP(local);
+}
+
 /* One piece that is out of range fails alone, and a revoked key fails them all. */
 CASE(kv_bad_pieces, GPU | PAIR | ONCE) {
     for (kind_t exposed = DEVICE; exposed <= POOL; exposed++) {

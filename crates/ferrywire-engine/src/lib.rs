@@ -55,7 +55,9 @@ pub use memory::{
     Allocation, Blocks, Buffer, Generic, HostBytes, Layer, Registration, RemoteKey, Unlocated,
 };
 pub use os::poller::Signal;
-pub use proto::{ActiveMessage, AmOptions, Completion, Event, OpId, Probed, Protocol, Started};
+pub use proto::{
+    ActiveMessage, AmOptions, Completion, Event, Joining, OpId, Probed, Protocol, Started,
+};
 pub use report::Traffic;
 pub use service::{EngineGuard, Worker, inspect, inspectable};
 pub use transport::ConnectionRequest;

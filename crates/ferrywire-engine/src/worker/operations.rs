@@ -15,7 +15,8 @@ use crate::memory::{Blocks, Buffer, Layer, RemoteKey, Unlocated};
 use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
 use crate::policy::Reach;
 use crate::proto::{
-    AmOptions, Call, Completion, Listed, Message, Op, OpId, Probed, Protocol, Protocols, Started,
+    AmOptions, Call, Completion, Joining, Listed, Message, Op, OpId, Probed, Protocol, Protocols,
+    Started,
 };
 use crate::wire::Envelope;
 
@@ -321,7 +322,7 @@ impl Engine {
                 && initiator.gather(
                     io,
                     peer,
-                    Listed { kind, endpoint, key, local, address, token },
+                    (Listed { kind, endpoint, key, local, address }, token),
                     &buffer,
                 )
             {
@@ -340,18 +341,21 @@ impl Engine {
 
     /// [`Self::put`], or [`Self::get`] unless `is_put`, if it can join the GPU accesses that have been started since the last
     /// turn. It is then pending, and the answer says what its memory is.
+    ///
+    /// `name` is shown the tokens of the accesses that it will end together with, the newest last, and gives it one.
     #[inline(always)]
     pub fn join_accesses(
         &mut self,
         is_put: bool,
-        (endpoint, token): (EndpointId, Token),
+        endpoint: EndpointId,
         Unlocated(local): Unlocated,
         (key, address): (&RemoteKey, u64),
-    ) -> Option<(OpId, MemoryKind, Vendor)> {
+        name: impl FnOnce(&[Token]) -> Option<Joining>,
+    ) -> Option<(Token, OpId, MemoryKind, Vendor)> {
         let kind = if is_put { AccessKind::Put } else { AccessKind::Get };
-        let call = Listed { kind, endpoint, key, local, address, token };
-        let (memory, vendor) = self.proto.initiator.lists.join(call)?;
-        Some((OpId(Op::Other), memory, vendor))
+        let call = Listed { kind, endpoint, key, local, address };
+        let (token, memory, vendor) = self.proto.initiator.lists.join(call, name)?;
+        Some((token, OpId(Op::Other), memory, vendor))
     }
 
     /// Whether [`Self::join_accesses`] is worth trying.

@@ -126,7 +126,7 @@ impl Request {
     }
 
     /// # Safety
-    /// The token is that of a request that has begun and not completed.
+    /// The token is that of a request that has begun and not completed, or of one in a pool.
     #[inline(always)]
     pub unsafe fn from_token(token: Token) -> Self {
         // SAFETY: `token` exposed a pointer that is not null.
@@ -210,10 +210,7 @@ impl Request {
     /// Completes with success, unless that would run the application's code.
     #[inline(always)]
     pub fn complete_quietly(self, info: ucp_tag_recv_info_t) -> bool {
-        let header = self.header();
-        // SAFETY: nothing else reaches the cell meanwhile.
-        let plain = unsafe { &*header.extra.as_ptr() }.is_none();
-        let quiet = plain && header.callback.get().is_null();
+        let quiet = self.is_quiet();
         if quiet {
             self.complete(Status::OK, info);
         }
@@ -260,6 +257,20 @@ impl Request {
         } else if !keep_callback {
             self.silence();
         }
+    }
+
+    /// Whether a pending request has been given back, and has nothing left to do but return to the pool.
+    #[inline(always)]
+    pub fn is_abandoned(self) -> bool {
+        self.header().owner.get() == Owner::Pool && self.is_quiet()
+    }
+
+    /// Whether completing it runs none of the application's code.
+    #[inline(always)]
+    fn is_quiet(self) -> bool {
+        let header = self.header();
+        // SAFETY: nothing else reaches the cell meanwhile.
+        unsafe { &*header.extra.as_ptr() }.is_none() && header.callback.get().is_null()
     }
 
     /// Keeps the callback from running.

@@ -4,7 +4,8 @@
 //! operation, clients fill in their area of the request after the call has returned.
 
 use ferrywire_engine::{
-    Buffer, Completion, EndpointId, Engine, HostBytes, MemoryKind, RemoteKey, Started, Tiny, Token,
+    Buffer, Completion, EndpointId, Engine, HostBytes, Joining, MemoryKind, RemoteKey, Started,
+    Tiny, Token,
 };
 
 use super::progress::{COPY_TOKEN, conclude};
@@ -89,13 +90,33 @@ impl Worker {
             return None;
         }
         let bytes = data.unlocated(count, param)?;
-        let (request, (op, memory, vendor)) = self.requests.take_for(
+        let (token, op, memory, vendor) = engine.join_accesses(
+            is_put,
+            endpoint,
+            bytes,
+            remote,
             #[inline(always)]
-            |request| engine.join_accesses(is_put, (endpoint, request.token()), bytes, remote),
+            |listed| self.request_in(listed),
         )?;
+        // SAFETY: it is one of the pool's requests, all of which have begun once.
+        let request = unsafe { Request::from_token(token) };
         let origin = Origin { memory, vendor: Some(vendor), ..Origin::on_host(Kind::Send, param) };
         request.begin(&self.requests, origin, Some(op));
         Some(Reply(request.handle()))
+    }
+
+    /// The request for one more piece of a list. NIXL frees each request as soon as it has the next, so two serve for the whole
+    /// list and stay in the cache. One who polls a freed request is none the wiser, since the pieces all end together.
+    #[inline(always)]
+    fn request_in(&self, listed: &[Token]) -> Option<Joining> {
+        let is_abandoned = |&token: &Token| {
+            // SAFETY: every other token in a list is a pending request's.
+            token != COPY_TOKEN && unsafe { Request::from_token(token) }.is_abandoned()
+        };
+        match listed.iter().copied().rev().take(2).find(is_abandoned) {
+            Some(token) => Some(Joining::Shared(token)),
+            None => Some(Joining::New(self.requests.take_for(|_| Some(()))?.0.token())),
+        }
     }
 
     /// Sends by `send_tiny_tag` or its like, and answers if the message went.

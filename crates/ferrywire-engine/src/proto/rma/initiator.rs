@@ -102,7 +102,7 @@ impl Initiator {
         &mut self,
         io: &mut Io,
         peer: PeerId,
-        call: Listed,
+        (call, token): (Listed, Token),
         buffer: &Buffer,
     ) -> bool {
         let Some(location) = buffer.location().filter(|at| at.covers(call.local)) else {
@@ -120,7 +120,7 @@ impl Initiator {
             _ => call.kind == AccessKind::Get,
         };
         let gathers = is_worth_it && (self.has_outstanding(peer) || !self.lists.is_empty());
-        if gathers && let Some(due) = self.lists.add(call, peer, location) {
+        if gathers && let Some(due) = self.lists.add((call, token), peer, location) {
             self.issue_list(io, due);
         }
         gathers

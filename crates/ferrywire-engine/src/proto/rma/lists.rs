@@ -37,9 +37,10 @@ pub(super) struct List {
     vendor: Vendor,
     /// The memory that its last piece lies in.
     reached: Location,
-    /// For each: its local memory with the offset of that in the list, its offset in the key's memory, and its token.
+    /// For each: its local memory with the offset of that in the list, and its offset in the key's memory.
     pub(super) pieces: Vec<(usize, Span)>,
     pub(super) offsets: Vec<usize>,
+    /// Those that complete with it.
     pub(super) tokens: Vec<Token>,
     len: usize,
 }
@@ -52,7 +53,14 @@ pub(crate) struct Listed<'a> {
     pub(crate) key: &'a RemoteKey,
     pub(crate) local: Span,
     pub(crate) address: u64,
-    pub(crate) token: Token,
+}
+
+/// The token of an access that joins a list.
+pub enum Joining {
+    /// Its own.
+    New(Token),
+    /// One that the list has already. It completes once.
+    Shared(Token),
 }
 
 impl List {
@@ -62,7 +70,7 @@ impl List {
     }
 
     fn is_full(&self) -> bool {
-        self.tokens.len() == FULL_LIST || self.len >= FULL_LIST_BYTES
+        self.pieces.len() == FULL_LIST || self.len >= FULL_LIST_BYTES
     }
 }
 
@@ -78,10 +86,15 @@ impl Lists {
         self.known.is_empty()
     }
 
-    /// Adds a call to an open list, if there is one for it and its memory is known. Answers with what that is.
+    /// Adds a call to an open list, if there is one for it and its memory is known. Answers with its token, which `name`
+    /// chooses from what the list has so far, and with what the memory is.
     #[inline(always)]
-    pub(crate) fn join(&mut self, call: Listed) -> Option<(MemoryKind, Vendor)> {
-        let Listed { kind, endpoint, key, local, address, token } = call;
+    pub(crate) fn join(
+        &mut self,
+        call: Listed,
+        name: impl FnOnce(&[Token]) -> Option<Joining>,
+    ) -> Option<(Token, MemoryKind, Vendor)> {
+        let Listed { kind, endpoint, key, local, address } = call;
         let suits = |list: &List| list.is_for(kind, endpoint, key) && list.reached.covers(local);
         if !self.open.get(self.last).is_some_and(suits) {
             self.turn_to(kind, endpoint, key, local)?;
@@ -90,11 +103,17 @@ impl Lists {
         let offset = address.wrapping_sub(key.address()) as usize;
         let is_inside = offset < key.len() && local.len() <= key.len() - offset;
         (is_inside && (1..=LONG_COPY).contains(&local.len()) && !list.is_full()).then_some(())?;
+        let token = match name(&list.tokens)? {
+            Joining::New(token) => {
+                list.tokens.push(token);
+                token
+            }
+            Joining::Shared(token) => token,
+        };
         list.pieces.push((list.len, local));
         list.offsets.push(offset);
-        list.tokens.push(token);
         list.len += local.len();
-        Some((list.location.kind, list.vendor))
+        Some((token, list.location.kind, list.vendor))
     }
 
     /// Finds the list for a call that is not like the last.
@@ -118,7 +137,13 @@ impl Lists {
 
     /// The same for a call that has been checked, and whose memory is at `location`. It opens a list if need be, and answers
     /// with one that must make room for that.
-    pub(super) fn add(&mut self, call: Listed, peer: PeerId, location: &Location) -> Option<List> {
+    pub(super) fn add(
+        &mut self,
+        (call, token): (Listed, Token),
+        peer: PeerId,
+        location: &Location,
+    ) -> Option<List> {
+        let name = |_: &[Token]| Some(Joining::New(token));
         if !self.known.iter().any(|known| known.covers(call.local)) {
             let mut grown = *location;
             self.known.retain(|known| !grown.absorb(known));
@@ -126,15 +151,16 @@ impl Lists {
             self.known.insert(0, grown);
         }
         let full = self.open.iter().position(List::is_full).map(|at| self.open.remove(at));
-        if self.join(call).is_some() {
+        if self.join(call, name).is_some() {
             return full;
         }
         let due = full.or_else(|| (self.open.len() == MOST_OPEN).then(|| self.open.remove(0)));
         let Listed { kind, endpoint, key, .. } = call;
-        // A list that follows a full one will probably fill too.
-        let room = due.as_ref().map_or(0, |due| due.tokens.len());
+        // A list will probably grow as long as the one before it: the layers of a cache are alike.
+        let before = self.open.last().into_iter().chain(&due).max_by_key(|list| list.pieces.len());
+        let (room, calls) = before.map_or((0, 0), |list| (list.pieces.len(), list.tokens.len()));
         let (pieces, offsets, tokens) =
-            (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(room));
+            (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(calls));
         self.open.push(List {
             kind,
             peer,
@@ -148,7 +174,7 @@ impl Lists {
             tokens,
             len: 0,
         });
-        self.join(call).expect("the call has been checked");
+        self.join(call, name).expect("the call has been checked");
         due
     }
 

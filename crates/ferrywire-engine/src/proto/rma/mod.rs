@@ -9,6 +9,7 @@ mod tables;
 mod target;
 
 pub(super) use initiator::Initiator;
+pub use lists::Joining;
 pub(crate) use lists::Listed;
 pub(super) use tables::Tables;
 pub(super) use target::Target;
