@@ -89,9 +89,14 @@ impl Store {
         Some(held)
     }
 
+    /// Whether [`Self::find`] would, for a caller that has no registers to spare.
     #[inline(always)]
-    pub(crate) fn has_tagged(&self) -> bool {
-        !self.unexpected.is_empty()
+    pub(crate) fn has_match(&mut self, tag: u64, mask: u64) -> bool {
+        #[inline(never)]
+        fn search(store: &mut Store, tag: u64, mask: u64) -> bool {
+            store.find(tag, mask).is_some()
+        }
+        !self.unexpected.is_empty() && search(self, tag, mask)
     }
 
     /// The oldest message whose tag equals `tag` in the bits of `mask`.

@@ -34,6 +34,22 @@ impl Links {
         moved || !self.nics.stirred.is_empty()
     }
 
+    /// Has the hot link at `place`, which has a frame, polled first from now on. The others keep their order, so each has its turn.
+    ///
+    /// If the last turn has just emptied another ring, the application is collecting from many peers. This ring and the next
+    /// then probably hold runs of frames too.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn turn_to(&mut self, place: usize) {
+        if self[self.hot[0]].read_in_turn + 1 == self.pace.turn {
+            let next = [place, (place + 1) % self.hot.len()];
+            next.into_iter()
+                .filter_map(|at| self[self.hot[at]].link.rings())
+                .for_each(Rings::read_run);
+        }
+        self.hot.rotate_left(place);
+    }
+
     /// Whether so many sockets are hot that asking the poller is cheaper than trying each.
     #[inline(always)]
     pub(crate) fn is_led_by_poller(&self) -> bool {

@@ -89,12 +89,18 @@ impl Engine {
             return FastPath::Unfinished;
         }
         let Protocols { io, receiver, .. } = &mut self.proto;
-        for &id in &io.links.hot {
-            let peer = &mut io.links.peers[id];
-            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
+        for (place, &id) in io.links.hot.iter().enumerate() {
+            let mut peer = &mut io.links.peers[id];
+            let Some(rings) = peer.link.rings() else { return FastPath::Unfinished };
             let Some(awaited) = rings.poll() else { continue };
+            if place != 0 {
+                io.links.turn_to(place);
+                peer = &mut io.links.peers[id];
+            }
+            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
             if peer.read_in_turn + 1 != turn {
-                if receiver.posted.len() <= 1 {
+                // A collective changes partners at every step, and does not answer this one.
+                if receiver.posted.len() <= 1 && place == 0 {
                     rings.prepare_answer(awaited.frame);
                 }
             // More may have piled up behind it. The other links must have their share, and several receives are best filled in a run.

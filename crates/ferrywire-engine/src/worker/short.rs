@@ -192,7 +192,7 @@ impl Engine {
         Some(written)
     }
 
-    /// Posts a short receive, if no tagged message waits. If not, call [`Self::receive_tag`].
+    /// Posts a short receive, if no message waits for it. If not, call [`Self::receive_tag`].
     #[inline(always)]
     pub fn post_tag(
         &mut self,
@@ -202,7 +202,7 @@ impl Engine {
         token: Token,
     ) -> Option<OpId> {
         let receiver = &mut self.proto.receiver;
-        if receiver.store.has_tagged()
+        if receiver.store.has_match(tag, mask)
             || !receiver.posted.has_room()
             || bytes.span.len() >= WORTH_OVERLAPPING
         {

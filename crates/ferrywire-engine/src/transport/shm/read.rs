@@ -72,6 +72,14 @@ impl Rings {
         }
     }
 
+    /// Starts to fetch the next frames.
+    #[inline(always)]
+    pub(in crate::transport) fn read_run(&self) {
+        let Some(ring) = &self.inbound else { return };
+        let start = self.consumer.next_offset(ring.words());
+        (0..=RUN_AHEAD).step_by(LINE).for_each(|ahead| ring.span().prefetch(start + ahead));
+    }
+
     /// Moves past the frame that [`Self::poll`] gave, whose bytes have been dealt with.
     #[inline(always)]
     pub(crate) fn pass(&mut self, frame: Span) {
