@@ -201,11 +201,7 @@ impl Engine {
                 Some(None) => false,
                 Some(_) if proto.io.links.pace.skips_rings => false,
                 // Once the last receive is filled, a message is better left in its ring until another has been posted.
-                Some(Some(next))
-                    if had_receives
-                        && proto.receiver.posted.len() == 0
-                        && next.split(Kind::Tag).is_some() =>
-                {
+                Some(Some(_)) if had_receives && proto.receiver.posted.len() == 0 => {
                     first_left.get_or_insert(index);
                     true
                 }

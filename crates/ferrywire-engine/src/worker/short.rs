@@ -11,7 +11,7 @@ use crate::kinds::MemoryKind;
 use crate::memory::{Generic, HostBytes};
 use crate::policy::Reach;
 use crate::policy::tuning::WORTH_OVERLAPPING;
-use crate::proto::{Completion, OpId, Protocols};
+use crate::proto::{Completion, OpId, Protocols, Sender};
 use crate::span::Span;
 use crate::transport::Rings;
 use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
@@ -56,6 +56,7 @@ impl Engine {
             to,
             kind,
             (bytes.span.len(), bytes.kind),
+            false,
             #[inline(always)]
             |rings, _, reach| {
                 (payload.len() <= Span::TINY && reach == Reach::Host).then(
@@ -85,6 +86,7 @@ impl Engine {
             to,
             Kind::Tag,
             (bytes.span.len(), bytes.kind),
+            true,
             #[inline(always)]
             |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span).then_some(reach),
         );
@@ -101,13 +103,14 @@ impl Engine {
         generic: &dyn Generic,
     ) -> Result<bool> {
         let mut packed = Ok(());
-        let sent = self.send_short(to, Kind::Tag, (len, MemoryKind::Host), |rings, _, reach| {
-            let fill = |room| {
-                packed = generic.fill(room);
-                packed.is_ok()
-            };
-            rings.write_made(Kind::Tag, tag, len, fill).then_some(reach)
-        });
+        let sent =
+            self.send_short(to, Kind::Tag, (len, MemoryKind::Host), true, |rings, _, reach| {
+                let fill = |room| {
+                    packed = generic.fill(room);
+                    packed.is_ok()
+                };
+                rings.write_made(Kind::Tag, tag, len, fill).then_some(reach)
+            });
         packed.map(|()| self.after_short(sent))
     }
 
@@ -131,6 +134,7 @@ impl Engine {
             to,
             Kind::Active,
             (bytes.span.len(), bytes.kind),
+            false,
             #[inline(always)]
             |rings, ordinal, reach| {
                 let word = ShortActive { id, header_len, reply: reply.then_some(ordinal) }.pack();
@@ -167,20 +171,26 @@ impl Engine {
     }
 
     /// Lets `write` put a message in the peer's ring, if nothing is ahead of it. It is given the counterpart's ordinal.
+    /// One that `may_be_long` goes beyond a fragment in an exchange.
     #[inline(always)]
     fn send_short<T>(
         &mut self,
         to: EndpointId,
         kind: Kind,
         (len, memory): (usize, MemoryKind),
+        may_be_long: bool,
         write: impl FnOnce(&mut Rings, u32, Reach) -> Option<T>,
     ) -> Option<T> {
-        let Protocols { io, endpoints, sender, .. } = &mut self.proto;
+        let Protocols { io, endpoints, sender, receiver, .. } = &mut self.proto;
         let endpoint = endpoints.all.get(to).filter(|endpoint| endpoint.failure.is_none())?;
+        let is_whole = len < sender.whole_limit
+            || (may_be_long
+                && receiver.posted.len() != 0
+                && len < Sender::whole_limit_in_exchange(&io.links, endpoint.peer));
         let peer = Some(&mut io.links[endpoint.peer]).filter(|at| at.link.rings().is_some())?;
         let outbox = sender.outboxes.get_mut(endpoint.peer)?;
         let needs_credit = kind == Kind::Tag;
-        if len >= sender.whole_limit || !outbox.is_clear(peer, needs_credit) {
+        if !(is_whole && outbox.is_clear(peer, needs_credit)) {
             return None;
         }
         let written =

@@ -1,4 +1,4 @@
-//! Races that need a worker to stand still at a chosen point, and so one without a service thread.
+//! Races and orders that need a worker to stand still at a chosen point, and so one without a service thread.
 
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
@@ -153,4 +153,85 @@ fn a_generic_message_to_a_throttling_peer_holds_no_other_back() {
     });
     assert!(matches!(event, Event::Done(Token(1), done) if done.result.is_ok()));
     assert!(*received.0.lock().unwrap() == sent);
+}
+
+/// Receives the next message with `tag`, while `sender` progresses.
+fn receive(receiver: &mut Engine, sender: &mut Engine, tag: u64) -> Vec<u8> {
+    let received = Arc::new(Bytes::default());
+    let buffer = Buffer::packed(1 << 20, received.clone());
+    if let Started::Pending(_) = receiver.receive_tag(tag, u64::MAX, buffer, Token(9)) {
+        until(receiver, |engine| {
+            sender.progress();
+            engine.next_event()
+        });
+    }
+    std::mem::take(&mut received.0.lock().unwrap())
+}
+
+#[test]
+fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
+    let mut config = Config::default();
+    config.set("TLS", "shm").and(config.set("RNDV_THRESH", "20k")).unwrap();
+    let (mut receiver, mut sender) = (worker(), Engine::new(Context::bare(config, None)).unwrap());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let bytes = |len: usize| (0..len).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+    let goes_whole = |sender: &mut Engine, len| {
+        let buffer = Buffer::owned(bytes(len));
+        sender.try_send_tag(outward, 1, buffer.host_bytes().unwrap())
+    };
+    let idle = sender.receive_tag(2, u64::MAX, Buffer::default(), Token(2));
+    let Started::Pending(idle) = idle else { panic!("nothing has been sent") };
+    let _ = sender.send_tag(outward, 0, Buffer::default(), false, Token(0));
+    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    assert!(!goes_whole(&mut sender, 16 << 10), "it has made a short lap longer");
+
+    // Filling the ring makes its lap grow.
+    let burst = (0..).take_while(|_| goes_whole(&mut sender, 8 << 10)).count();
+    (0..burst).for_each(|_| assert!(receive(&mut receiver, &mut sender, 1) == bytes(8 << 10)));
+    assert!(!goes_whole(&mut sender, 20 << 10));
+    assert!(goes_whole(&mut sender, (20 << 10) - 1));
+    assert!(receive(&mut receiver, &mut sender, 1) == bytes((20 << 10) - 1));
+    assert!(sender.cancel(idle).is_some());
+    assert!(!goes_whole(&mut sender, 16 << 10));
+}
+
+/// The ring that was heard last is polled first, and a receive is posted past messages that it does not match.
+#[test]
+fn many_senders_are_heard_in_order_and_in_turn() {
+    const SENT: u64 = 200;
+    let (mut receiver, mut senders) = (worker(), [(); 5].map(|()| worker()));
+    let endpoints = senders.each_mut().map(|sender| {
+        let outward = sender.connect(receiver.address(), true).unwrap();
+        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), false, Token(0));
+        assert!(receive(&mut receiver, sender, u64::MAX).is_empty());
+        outward
+    });
+    for ((rank, sender), outward) in (0..).zip(&mut senders).zip(endpoints) {
+        for number in 0..SENT {
+            let tags = [1 << 32, rank << 16 | number].into_iter().skip(usize::from(number != 7));
+            tags.for_each(|tag| {
+                at_once(sender.send_tag(outward, tag, <_>::default(), false, Token(0)))
+            });
+        }
+    }
+    let (mut heard, empty) = ([0; 5], Buffer::owned(vec![0]));
+    while heard != [SENT; 5] {
+        let posted = receiver.post_tag(0, 1 << 32, empty.host_bytes().unwrap(), Token(1));
+        let general = || receiver.receive_tag(0, 1 << 32, Buffer::default(), Token(1));
+        let tag = match posted.map_or_else(general, Started::Pending) {
+            Started::Done(done) => done.tag,
+            Started::Pending(_) => until(&mut receiver, |engine| match engine.next_event() {
+                Some(Event::Done(Token(1), done)) => Some(done.tag),
+                _ => None,
+            }),
+        };
+        let count = &mut heard[tag as usize >> 16];
+        assert_eq!(tag & 0xFFFF, *count);
+        *count += 1;
+        assert!(
+            *count < SENT || !heard.contains(&0),
+            "one has ended before another began: {heard:?}"
+        );
+    }
+    assert_eq!(receiver.proto.receiver.store.iter_mut().count(), senders.len());
 }

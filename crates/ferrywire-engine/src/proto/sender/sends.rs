@@ -10,6 +10,7 @@ use crate::ids::{EndpointId, Id, PeerId, PerPeer, Records, SendId};
 use crate::kinds::{MemoryKind, Path};
 use crate::memory::{Buffer, Lease, Life, Part};
 use crate::mover::{Movers, Pins, StandIn, Waiter};
+use crate::policy::Reach;
 use crate::policy::tuning::{FRAGMENT, RENDEZVOUS_PACKED};
 use crate::proto::credit::Credit;
 use crate::proto::event::Completion;
@@ -238,6 +239,20 @@ impl Sender {
         match links.context.config().rendezvous_threshold {
             Some(set) if is_access => set.min(own()),
             set => set.unwrap_or_else(own),
+        }
+    }
+
+    /// [`Self::whole_limit`] for a worker that awaits messages itself. Its local peer is then probably sending too, and has no
+    /// time to copy one fragment out while the next goes in, so fragments would only cost both sides a record (mpi/patterns).
+    #[inline(never)]
+    pub(crate) fn whole_limit_in_exchange(links: &Links, id: PeerId) -> usize {
+        let peer = &links[id];
+        let own = || peer.capabilities.eager_limit(false, false).min(links.local.eager_share());
+        let eager = links.context.config().rendezvous_threshold.unwrap_or_else(own);
+        if peer.capabilities.reach == Reach::Host {
+            eager.min(peer.longest_payload() + 1)
+        } else {
+            0
         }
     }
 
