@@ -138,11 +138,12 @@ impl Frame {
     }
 
     /// Whole words, since Open MPI packs several times slower at an odd address. Behind a ring's own word, a long payload
-    /// then begins a cache line, which spares 7% of its packing (mpi/strided).
+    /// then begins a cache line, which spares 7% of its packing (mpi/strided). No header takes just half a line, since the next
+    /// would then lie across two (shm_lat_64k).
     #[inline(always)]
     fn header_len(&self, fields: usize) -> usize {
         let is_long = matches!(self, Self::Piece { .. } | Self::Message { len: 4096.., .. });
-        fields.next_multiple_of(8).max(if is_long { 56 } else { 0 })
+        fields.next_multiple_of(8).max(if is_long { 56 } else { 32 })
     }
 }
 

@@ -130,14 +130,14 @@ fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result
     for _ in 0..FRAMES_READ {
         let Some(rings) = proto.io.links[id].link.rings_mut() else { break };
         let Some((kind, frame)) = rings.next()? else { return Ok(true) };
-        let posted = proto.receiver.posted.len();
+        let unfilled = proto.receiver.unfilled();
         proto.on_frame(id, kind, frame.bytes())?;
-        // Looking at the next record costs a cache miss, so an application that was waiting hears of this one
-        // first. So does one whose last receive has been filled: the next message is better left in the ring
-        // until it has posted another.
-        if (was_waiting && !proto.io.events.queue.is_empty())
-            || (posted == 1 && proto.receiver.posted.len() == 0)
-        {
+        // Looking at the next record costs a cache miss, so if this one was awaited, its event or its copy comes
+        // first. And once the last receive has been filled, the next message is better left in the ring until the
+        // application has posted another.
+        let Protocols { io, sender, receiver, .. } = proto;
+        let has_news = io.events.queue.len() | receiver.pulling.len() | sender.pushing.len() != 0;
+        if (was_waiting && has_news) || (unfilled == 1 && receiver.unfilled() == 0) {
             break;
         }
     }

@@ -31,6 +31,12 @@ impl Receiver {
         Op::Posted(position)
     }
 
+    /// The receives that are posted or under way.
+    #[inline(always)]
+    pub(crate) fn unfilled(&self) -> usize {
+        self.posted.len() + self.receives.len()
+    }
+
     /// Whether a transfer is under way, or a long receive was still posted at the last [`Self::forget_matched`].
     #[inline]
     pub(crate) fn expects_payloads(&self) -> bool {

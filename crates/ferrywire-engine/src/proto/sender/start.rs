@@ -47,8 +47,8 @@ impl Sender {
         let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
         message.buffer.check(0, len)?;
         io.name_gpu(peer, &message.buffer);
-        let is_short =
-            message.buffer.gpu().is_some() && self.is_eager(&io.links, &message, extra.len());
+        let is_eager = self.is_eager(&io.links, &message, extra.len());
+        let is_short = message.buffer.gpu().is_some() && is_eager;
         if message.buffer.gpu().is_some() && !is_short {
             message.protocol = Protocol::Rendezvous;
         }
@@ -59,7 +59,7 @@ impl Sender {
         let stages = is_short && !is_brief && self.outboxes[peer].backlog.len() < STAGED_AHEAD;
         let operations = message.buffer.operations() as u32;
         let Message { endpoint, notify, .. } = message;
-        let is_offer = is_brief || message.protocol == Protocol::Rendezvous;
+        let is_offer = is_brief || !is_eager;
         let is_packed = message.buffer.generic().is_some();
         let id = self.sends.insert(Send {
             message,
