@@ -225,7 +225,7 @@ fn check_leaks(name: usize, engine: &Engine) {
     let Protocols { io, sender, receiver, initiator, endpoints, .. } = &engine.proto;
     let kept = [
         ("sends", sender.len()),
-        ("receives", receiver.len() + receiver.posted.len()),
+        ("receives", receiver.unfilled()),
         ("accesses or flushes", initiator.in_hand),
         ("connections", io.wireup.pending()),
         ("endpoints", endpoints.all.values().filter(|at| at.owner != Owner::Engine).count()),

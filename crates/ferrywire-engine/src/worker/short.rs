@@ -186,7 +186,7 @@ impl Engine {
         let is_whole = len < sender.whole_limit
             || (may_be_long
                 && receiver.posted.len() != 0
-                && len < Sender::whole_limit_in_exchange(&io.links, endpoint.peer));
+                && Sender::is_whole_in_exchange(&io.links, endpoint.peer, len));
         let peer = Some(&mut io.links[endpoint.peer]).filter(|at| at.link.rings().is_some())?;
         let outbox = sender.outboxes.get_mut(endpoint.peer)?;
         let needs_credit = kind == Kind::Tag;

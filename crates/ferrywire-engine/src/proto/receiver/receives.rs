@@ -155,11 +155,6 @@ impl Receiver {
         Self { store: Store::new(budget), ..Self::default() }
     }
 
-    #[cfg(feature = "simulation")]
-    pub(crate) fn len(&self) -> usize {
-        self.receives.len()
-    }
-
     /// The receive, unless it has its outcome.
     pub(super) fn open(&mut self, id: ReceiveId) -> Option<&mut Receive> {
         self.receives.get_mut(id).filter(|receive| !receive.life.is_over())

@@ -229,11 +229,24 @@ impl Sender {
         part: Part<'_>,
         is_access: bool,
     ) -> usize {
-        let own = || {
+        Self::eager_limit_from(links, peer, is_access, || {
             let is_registered = Movers::is_registered(links, peer, part);
             let limit =
                 links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered);
-            let limit = part.buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED));
+            part.buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED))
+        })
+    }
+
+    /// What the number of local peers and the setting make of a link's `usual` limit.
+    #[inline(always)]
+    fn eager_limit_from(
+        links: &Links,
+        peer: PeerId,
+        is_access: bool,
+        usual: impl FnOnce() -> usize,
+    ) -> usize {
+        let own = || {
+            let limit = usual();
             links[peer].link.rings().map_or(limit, |_| limit.min(links.local.eager_share()))
         };
         match links.context.config().rendezvous_threshold {
@@ -242,18 +255,16 @@ impl Sender {
         }
     }
 
-    /// [`Self::whole_limit`] for a worker that awaits messages itself. Its local peer is then probably sending too, and has no
-    /// time to copy one fragment out while the next goes in, so fragments would only cost both sides a record (mpi/patterns).
+    /// Whether `len` bytes go whole past [`Self::whole_limit`], from a worker that awaits messages itself. Its local peer is then
+    /// probably sending too, and has no time to copy one fragment out while the next goes in, so fragments would only cost both
+    /// sides a record (mpi/patterns).
     #[inline(never)]
-    pub(crate) fn whole_limit_in_exchange(links: &Links, id: PeerId) -> usize {
+    pub(crate) fn is_whole_in_exchange(links: &Links, id: PeerId, len: usize) -> bool {
         let peer = &links[id];
-        let own = || peer.capabilities.eager_limit(false, false).min(links.local.eager_share());
-        let eager = links.context.config().rendezvous_threshold.unwrap_or_else(own);
-        if peer.capabilities.reach == Reach::Host {
-            eager.min(peer.longest_payload() + 1)
-        } else {
-            0
-        }
+        let usual = || peer.capabilities.eager_limit(false, false);
+        peer.capabilities.reach == Reach::Host
+            && len <= peer.longest_payload()
+            && len < Self::eager_limit_from(links, id, false, usual)
     }
 
     /// The send, unless it has its outcome.
