@@ -178,7 +178,7 @@ impl Engine {
 
     /// Whether a GPU is at work, or a brief offer is about to be taken or recalled.
     #[inline(always)]
-    pub(super) fn is_copying(&self) -> bool {
+    pub fn is_copying(&self) -> bool {
         self.proto.io.movers.gpu.lanes.is_busy() | !self.proto.sender.brief.is_empty()
     }
 

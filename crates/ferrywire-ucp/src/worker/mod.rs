@@ -90,10 +90,10 @@ impl Worker {
     #[inline(always)]
     fn lock_to_poll(&self) -> Guard<'_> {
         if self.requests.is_shared() {
-            self.posting.give_way(&self.requests.lock);
-            self.requests.lock.let_waiters_in();
+            self.posting.enter_last(&self.requests.lock)
+        } else {
+            self.lock()
         }
-        self.lock()
     }
 
     #[inline(always)]

@@ -66,9 +66,13 @@ impl Worker {
         param: Param,
         alone: impl FnOnce() -> Reply,
     ) -> Reply {
-        let reply =
-            self.join_accesses(is_put, endpoint, local, remote, param).unwrap_or_else(alone);
-        if self.requests.is_shared() && self.engine().gathers_accesses() {
+        let joined = self.join_accesses(is_put, endpoint, local, remote, param);
+        let may_go_on = || {
+            let engine = self.engine();
+            engine.gathers_accesses() || engine.is_copying()
+        };
+        let reply = joined.unwrap_or_else(alone);
+        if self.requests.is_shared() && (joined.is_some() || may_go_on()) {
             self.posting.note();
         }
         reply
@@ -113,7 +117,7 @@ impl Worker {
             // SAFETY: every other token in a list is a pending request's.
             token != COPY_TOKEN && unsafe { Request::from_token(token) }.is_abandoned()
         };
-        match listed.iter().copied().rev().take(2).find(is_abandoned) {
+        match listed[listed.len().saturating_sub(2)..].iter().copied().find(is_abandoned) {
             Some(token) => Some(Joining::Shared(token)),
             None => Some(Joining::New(self.requests.take_for(|_| Some(()))?.0.token())),
         }
