@@ -92,6 +92,34 @@ CASE(kv_pages_share_their_driver_calls, GPU | PAIR | BARE | ONCE, .proves = "gpu
     for (kind_t exposed = PINNED; exposed <= VIRTUAL; exposed++) expect_few_driver_calls(exposed);
 }
 
+/* Each layer has a key of its own. The GPU is at work before the last piece is posted, and the flush starts the rest. */
+CASE(kv_layers_share_their_launches, GPU | PAIR | BARE | ONCE, .proves = "gpu_ipc") {
+    enum { LAYERS = 20, PIECES = 100 };
+    setenv("FERRYWIRE_ASYNC_PROGRESS", "n", true);
+    start_as_nixl();
+    connect_ranks();
+    buffer_t local[LAYERS];
+    window_t windows[LAYERS];
+    for (int i = 0; i < LAYERS; i++) {
+        local[i] = blank(DEVICE, PIECES * PAGE);
+        windows[i] = open_window(filled(DEVICE, local[i].size, mine(i)));
+    }
+    uint64_t before = gpu_calls("cuGraphLaunch");
+    for (int i = 0; i < LAYERS; i++)
+        for (size_t n = 0; n < PIECES; n++) {
+            ucs_status_ptr_t request = get(page(local[i], n), windows[i], n * PAGE);
+            CHECK(UCS_PTR_IS_PTR(request));
+            ucp_request_free(request);
+        }
+    /* The first piece goes alone, and then six layers at a time. */
+    EQUAL(gpu_calls("cuGraphLaunch") - before, 1 + LAYERS / 6);
+    ucs_status_ptr_t flushed = ucp_ep_flush_nbx(ep, &plain);
+    EQUAL(gpu_calls("cuGraphLaunch") - before, 2 + LAYERS / 6);
+    DONE(flushed);
+    for (int i = 0; i < LAYERS; i++) EXPECT(local[i], theirs(i));
+    for (int i = 0; i < LAYERS; i++) close_window(windows[i]);
+}
+
 static void *progress_until(void *ended) {
     while (!__atomic_load_n((bool *)ended, __ATOMIC_SEQ_CST)) ucp_worker_progress(worker);
     return NULL;

@@ -172,7 +172,9 @@ impl Mover for Gpu {
                 None,
             );
         }
-        batch.then(op.into_waiter(Path::GpuIpc, Some(in_use)), links.pace.in_progress);
+        // Lists share a launch, which their initiator starts after the last.
+        let more_follows = links.pace.in_progress || !op.offsets.is_empty();
+        batch.then(op.into_waiter(Path::GpuIpc, Some(in_use)), more_follows);
     }
 
     fn poll(&mut self, _: &mut Links, outputs: &mut Outputs) {

@@ -120,8 +120,9 @@ impl Initiator {
             _ => call.kind == AccessKind::Get,
         };
         let gathers = is_worth_it && (self.has_outstanding(peer) || !self.lists.is_empty());
-        if gathers && let Some(due) = self.lists.add((call, token), peer, location) {
-            self.issue_list(io, due);
+        if gathers {
+            let due = self.lists.add((call, token), peer, location);
+            due.into_iter().for_each(|list| self.issue_list(io, list));
         }
         gathers
     }
@@ -131,6 +132,7 @@ impl Initiator {
     pub(crate) fn issue_lists(&mut self, io: &mut Io) {
         if !self.lists.is_empty() {
             self.lists.take().into_iter().for_each(|list| self.issue_list(io, list));
+            io.movers.gpu.lanes.submit();
         }
     }
 

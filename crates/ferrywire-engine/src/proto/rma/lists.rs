@@ -9,7 +9,7 @@ use crate::ids::{EndpointId, PeerId, Token};
 use crate::kinds::{MemoryKind, Vendor};
 use crate::memory::RemoteKey;
 use crate::mover::AccessKind;
-use crate::policy::tuning::{FULL_LIST, FULL_LIST_BYTES, LONG_COPY};
+use crate::policy::tuning::{FULL_LIST, FULL_LIST_BYTES, FULL_PIECES, LONG_COPY};
 use crate::span::Span;
 use crate::wire::MAX_PLACES;
 
@@ -135,14 +135,14 @@ impl Lists {
         Some(())
     }
 
-    /// The same for a call that has been checked, and whose memory is at `location`. It opens a list if need be, and answers
-    /// with one that must make room for that.
+    /// The same for a call that has been checked, and whose memory is at `location`. It opens a list if need be. Once the open
+    /// ones are worth a launch, or leave no room, it answers with them all.
     pub(super) fn add(
         &mut self,
         (call, token): (Listed, Token),
         peer: PeerId,
         location: &Location,
-    ) -> Option<List> {
+    ) -> Vec<List> {
         let name = |_: &[Token]| Some(Joining::New(token));
         if !self.known.iter().any(|known| known.covers(call.local)) {
             let mut grown = *location;
@@ -150,15 +150,17 @@ impl Lists {
             self.known.truncate(MOST_KNOWN - 1);
             self.known.insert(0, grown);
         }
-        let full = self.open.iter().position(List::is_full).map(|at| self.open.remove(at));
         if self.join(call, name).is_some() {
-            return full;
+            return Vec::new();
         }
-        let due = full.or_else(|| (self.open.len() == MOST_OPEN).then(|| self.open.remove(0)));
         let Listed { kind, endpoint, key, .. } = call;
         // A list will probably grow as long as the one before it: the layers of a cache are alike.
-        let before = self.open.last().into_iter().chain(&due).max_by_key(|list| list.pieces.len());
+        let before = self.open.last();
         let (room, calls) = before.map_or((0, 0), |list| (list.pieces.len(), list.tokens.len()));
+        let are_due = self.open.len() == MOST_OPEN
+            || self.open.iter().any(List::is_full)
+            || self.open.iter().map(|list| list.pieces.len()).sum::<usize>() >= FULL_PIECES;
+        let due = if are_due { self.open.drain(..).collect() } else { Vec::new() };
         let (pieces, offsets, tokens) =
             (Vec::with_capacity(room), Vec::with_capacity(room), Vec::with_capacity(calls));
         self.open.push(List {
