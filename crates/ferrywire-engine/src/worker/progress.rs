@@ -7,6 +7,7 @@ use super::engine::Engine;
 use super::failure::reap;
 use super::reading::{Take, hear_wireup, read_link, read_ring, read_shared_queues};
 use super::summons::Need;
+use crate::gpu::Route;
 use crate::ids::{PeerId, Token};
 use crate::os::clock::{self, Millis};
 use crate::policy::tuning::{FRAMES_READ, POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY};
@@ -189,6 +190,10 @@ impl Engine {
         proto.io.links.pace.in_progress = true;
         if !proto.initiator.lists.is_empty() {
             proto.submit();
+        }
+        // Peers may be waiting for it, so it comes before their offers are read.
+        if proto.io.movers.gpu.lanes.is_busy() {
+            proto.io.movers.gpu.lanes.submit_if_idle(Route::Fill);
         }
         if proto.io.links.local.has_mail() {
             proto.io.wireup.read_mail(&mut proto.io.links);

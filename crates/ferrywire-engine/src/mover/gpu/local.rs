@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::burst::Bursts;
 use super::pair::Pair;
 use crate::error::{Error, Result};
 use crate::gpu::{
@@ -22,8 +23,8 @@ pub(crate) struct Gpu {
     pub(crate) lanes: Lanes<Waiter>,
     pub(crate) exports: Exports,
     pub(crate) ring: Ring,
-    /// The turn and the microsecond of the last offer that it stood in for.
-    pub(super) stood_in_at: Option<(u64, u64)>,
+    /// Of the offers that it has stood in for.
+    pub(super) bursts: Bursts,
     pub(crate) arena: Arena,
     /// The application's streams that wait for operations.
     pub(crate) gates: Gates,

@@ -1,5 +1,6 @@
 //! Copies that a GPU makes: to and from a peer's own buffer, through the device ring, and through the host.
 
+mod burst;
 mod channel;
 mod ipc;
 mod local;

@@ -7,7 +7,7 @@ use crate::ids::PeerId;
 use crate::kinds::Direction;
 use crate::memory::Part;
 use crate::mover::contract::Waiter;
-use crate::policy::tuning::{BURST_GAP, LONGEST_STAND_IN};
+use crate::policy::tuning::LONGEST_STAND_IN;
 use crate::transport::Links;
 use crate::wire::GpuExposure;
 
@@ -95,11 +95,9 @@ impl Gpu {
         Ok(ready.map(|ready| StandIn { slot: loan.slot, ready }))
     }
 
-    /// For when the offer is on its way, so that the receiver's launch overlaps ours. The rest of a burst shares a launch.
+    /// For when the offer is on its way, so that the receiver's launch overlaps ours. A burst shares one launch, in the next turn.
     pub(crate) fn start_filling(&mut self, links: &mut Links) {
-        let (turn, now) = (links.pace.turn, links.pace.micros());
-        let last = self.stood_in_at.replace((turn, now));
-        if last.is_none_or(|(last_turn, then)| last_turn != turn || now > then + BURST_GAP) {
+        if !self.bursts.note(links.pace.turn, links.pace.micros()) {
             self.lanes.submit_if_idle(Route::Fill);
         }
     }
