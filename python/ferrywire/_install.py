@@ -4,11 +4,12 @@ import ctypes
 import os
 import shlex
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 LIBUCP = "libucp.so.0"
-# A library's own dependencies come before it.
-COMPANIONS = ("libucm.so.0", "libucs.so.0", "libuct.so.0")
+# By the names that RAPIDS asks for. Each is then known by its soname too.
+COMPANIONS = ("libucm.so", "libucs.so", "libucs_signal.so", "libuct.so")
 
 
 def install() -> None:
@@ -30,8 +31,12 @@ def install() -> None:
     ctypes.CDLL(str(libucp), ctypes.RTLD_GLOBAL)
     # The loader has read its search path already, but finds a loaded library by its name.
     if str(libucp.parent) in settings.get("LD_LIBRARY_PATH", "").split(":"):
-        for name in COMPANIONS:
-            ctypes.CDLL(str(libucp.with_name(name)))
+        open_beside = ctypes.CDLL(str(libucp.with_name("libucs_signal.so.0"))).ferrywire_open_beside
+        open_beside.restype = ctypes.c_char_p
+        # In a wheel `libucp.so` is a second copy, which nothing but that loader needs.
+        for name in (*COMPANIONS, "libucp.so") if find_spec("libucx") else COMPANIONS:
+            if error := open_beside(name.encode()):
+                raise RuntimeError(os.fsdecode(error))
 
 
 def _settings() -> dict[str, str]:

@@ -124,6 +124,8 @@ fn place_libraries(built: &Path, folder: &Path) -> Result<()> {
             if name == "ucs" {
                 // A program that opens libucs alone must find the `ucs_*` calls that libucp holds.
                 cc.arg("-Wl,--no-as-needed").arg(&libucp);
+            } else if name == "ucs_signal" {
+                cc.arg("-ldl");
             }
             run(&mut cc)
         })?;
