@@ -8,9 +8,9 @@ use std::time::Duration;
 /// Cross-memory attach overtakes two copies through a ring here, on a Xeon, for a source that has just been written
 /// (sweep/shm_rewritten). One that never changes stays in the receiver's cache, and would gain from 12 KiB on.
 pub(crate) const RENDEZVOUS_RING: usize = (32 << 10) + 1;
-/// The same on an EPYC, whose virtual cores hide their chiplets. At 64 KiB the ring has 1.4 times the speed within a
-/// chiplet and 0.9 between two; at 96 KiB it has 0.8 between two.
-pub(crate) const RENDEZVOUS_AMD_RING: usize = (64 << 10) + 1;
+/// An EPYC is slow to rewrite a source that another core has read, so there the ring is three times as fast for as long as it
+/// holds a message at once. A source that never changes loses a fifth between chiplets, and more in an exchange.
+pub(crate) const RENDEZVOUS_AMD_RING: usize = (128 << 10) + 1;
 /// Among many local peers these limits are lower, so that the rings of an all-to-all stay in the cache.
 pub(crate) const EAGER_FROM_ALL: usize = 512 << 10;
 /// Programs count on sends under 12 KiB completing before their receive is posted. That yields only to the memory that an
