@@ -90,10 +90,10 @@ pub(crate) const RUN_AHEAD: usize = 256;
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.
 pub(crate) const WORTH_STREAMING: usize = 6 << 10;
 /// An AMD core fetches lines that it lacks many at a time, but wins back those that it shares with the reader one by
-/// one. So the reader is asked to take away the lines of records of these lengths (shm_bw_4k). Within a chiplet that delays shorter
-/// ones, and makes the reader the slower side for longer ones.
-pub(crate) const LOST_FAR: Range<usize> = 72..WORTH_STREAMING;
-pub(crate) const LOST_NEAR: Range<usize> = 512..3 << 10;
+/// one. So the reader is asked to take away the lines of records from these lengths on (shm_bw_4k). Within a chiplet it would delay
+/// shorter ones. Zen 4 writes longer ones at a third of the speed without it.
+pub(crate) const LOST_FAR: usize = 72;
+pub(crate) const LOST_NEAR: usize = 512;
 /// A line takes 20 to 55 ns within a chiplet, and 100 ns or more between two.
 pub(crate) const FAR: Duration = Duration::from_nanos(80);
 

@@ -92,8 +92,11 @@ impl Engine {
         let Protocols { io, receiver, .. } = &mut self.proto;
         for (place, &id) in io.links.hot.iter().enumerate() {
             let mut peer = &mut io.links.peers[id];
-            let Some(rings) = peer.link.rings() else { return FastPath::Unfinished };
-            let Some(awaited) = rings.poll() else { continue };
+            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
+            let Some(awaited) = rings.poll() else {
+                rings.release_if_idle();
+                continue;
+            };
             if place != 0 {
                 io.links.turn_to(place);
                 peer = &mut io.links.peers[id];

@@ -130,6 +130,14 @@ impl Rings {
         }
     }
 
+    /// For a reader that has found nothing to read.
+    #[inline(always)]
+    pub(crate) fn release_if_idle(&mut self) {
+        if self.consumer.owes_lines() {
+            self.give_room();
+        }
+    }
+
     #[cold]
     #[inline(never)]
     pub(super) fn give_room(&mut self) {

@@ -91,6 +91,8 @@ pub(super) struct Producer {
     tiny_until: u64,
     /// How many of the ring's bytes the last lap has used.
     last_lap: usize,
+    /// See [`Self::ask_to_lose_lines`].
+    pub(super) loses_lines: bool,
 }
 
 impl Producer {
@@ -214,8 +216,8 @@ impl Producer {
     }
 
     /// Asks the consumer to write to each line before it gives that back, which takes it out of this core's cache.
-    pub(super) fn ask_to_lose_lines(&self, words: &impl Words, wanted: bool) {
-        if words[LOSES_LINES].load(Relaxed) != u64::from(wanted) {
+    pub(super) fn ask_to_lose_lines(&mut self, words: &impl Words, wanted: bool) {
+        if std::mem::replace(&mut self.loses_lines, wanted) != wanted {
             words[LOSES_LINES].store(wanted.into(), Relaxed);
         }
     }
@@ -234,6 +236,8 @@ pub(super) struct Consumer {
     /// Where the records begin whose room has not been given back, fillers aside, and from where on that is due.
     held: u64,
     release_at: u64,
+    /// From where on that is worth doing early, for want of other work.
+    idle_release_at: u64,
 }
 
 impl Consumer {
@@ -287,6 +291,12 @@ impl Consumer {
         self.position > self.release_at
     }
 
+    /// The same for a consumer that is idle. Taking the producer's lines is slow, and would otherwise delay a message.
+    #[inline(always)]
+    pub(super) fn owes_lines(&self) -> bool {
+        self.position > self.idle_release_at
+    }
+
     pub(super) fn holds_room(&self) -> bool {
         self.position != self.held
     }
@@ -301,8 +311,10 @@ impl Consumer {
     /// Gives back the room of the records read so far. True if the producer's doorbell must be rung.
     #[inline(always)]
     pub(super) fn release<W: Words>(&mut self, words: &W) -> bool {
+        self.idle_release_at = u64::MAX;
         if words[LOSES_LINES].load(Relaxed) != 0 {
             self.take_lines(words);
+            self.idle_release_at = self.position + held_back::<W>(0) as u64;
         }
         let held = held_back::<W>(self.position as usize % W::CAPACITY);
         (self.held, self.release_at) = (self.position, self.position + held as u64);

@@ -9,22 +9,31 @@ use crate::span::Span;
 use crate::transport::contract::{Fill, Outbound, Transport};
 use crate::wire::{Kind, MAX_PAYLOAD};
 
+/// How a record's bytes get into the ring.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Store {
+    Copy,
+    /// Past the caches.
+    Stream,
+    /// By a function that reads scattered memory.
+    Pack,
+}
+
 impl Transport for Rings {
     fn can_write(&self) -> bool {
         self.outbound.is_some()
     }
 
     fn write(&mut self, frame: &Outbound<'_>) -> bool {
-        let streams = self.streams(frame.payload.map_or(0, |payload| payload.len));
-        self.write_with(frame.len(), !streams, |space| {
-            frame.copy_to(space, streams);
+        let store = self.store_for(frame.payload.map_or(0, |payload| payload.len));
+        self.write_with(frame.len(), store, |space| {
+            frame.copy_to(space, store == Store::Stream);
             (frame.kind, space.len())
         })
     }
 
     fn write_in_place(&mut self, frame: &Outbound<'_>, most: usize, fill: Fill<'_>) -> bool {
-        // Fetching so many lines would keep the core from the memory that `fill` reads (mpi/strided).
-        self.write_with(frame.len() + most, false, |space| frame.fill_in(space, fill))
+        self.write_with(frame.len() + most, Store::Pack, |space| frame.fill_in(space, fill))
     }
 
     fn ask_for_room(&mut self) {
@@ -49,14 +58,14 @@ impl Rings {
         extra: &[u8],
         payload: Span,
     ) -> bool {
-        let (headers, streams) = (8 + extra.len(), self.streams(payload.len()));
+        let (headers, store) = (8 + extra.len(), self.store_for(payload.len()));
         self.write_with(
             headers + payload.len(),
-            !streams,
+            store,
             #[inline(always)]
             |space| {
                 let place = space.part(headers, payload.len());
-                if streams {
+                if store == Store::Stream {
                     place.stream(payload.bytes())
                 } else {
                     place.write(payload.bytes())
@@ -78,7 +87,7 @@ impl Rings {
         fill: impl FnOnce(Span) -> bool,
     ) -> bool {
         let mut is_made = false;
-        self.write_with(8 + len, true, |space| {
+        self.write_with(8 + len, Store::Copy, |space| {
             is_made = fill(space.part(8, len));
             space.write(&word.to_le_bytes());
             if is_made { (kind, 8 + len) } else { (Kind::Void, 0) }
@@ -108,19 +117,19 @@ impl Rings {
     }
 
     #[inline(always)]
-    fn streams(&self, len: usize) -> bool {
-        len >= WORTH_STREAMING && self.distance.is_far()
+    fn store_for(&self, len: usize) -> Store {
+        if len >= WORTH_STREAMING && self.distance.is_far() { Store::Stream } else { Store::Copy }
     }
 
     /// Once or twice a lap, unless the ring is full.
     #[cold]
-    fn reserve_again(&mut self, len: usize) -> Option<usize> {
+    fn reserve_again(&mut self, len: usize, store: Store) -> Option<usize> {
         let (adapts, words) =
             (process::is_amd() && !self.is_loopback(), self.outbound.as_ref()?.words());
         if adapts {
             self.distance.measure(|| self.producer.refresh(words));
-            let lost = if self.distance.is_far() { LOST_FAR } else { LOST_NEAR };
-            self.producer.ask_to_lose_lines(words, lost.contains(&len));
+            let shortest = if self.distance.is_far() { LOST_FAR } else { LOST_NEAR };
+            self.producer.ask_to_lose_lines(words, len >= shortest && store != Store::Stream);
         } else {
             self.producer.refresh(words);
         }
@@ -159,16 +168,19 @@ impl Rings {
     fn write_with(
         &mut self,
         len: usize,
-        fetches_lines: bool,
+        store: Store,
         fill: impl FnOnce(Span) -> (Kind, usize),
     ) -> bool {
         let Some(ring) = &self.outbound else { return false };
         let reserved = self.producer.reserve(ring.words(), len);
-        let Some(offset) = reserved.or_else(|| self.reserve_again(len)) else { return false };
+        let Some(offset) = reserved.or_else(|| self.reserve_again(len, store)) else {
+            return false;
+        };
         let Some(ring) = &self.outbound else { return false };
         // Stores would take the lines from the reader a few at a time. The first is the one that it polls (mpi/strided).
+        // Those that it has taken away come many at a time anyway, and packing needs the core's fetches for its own source.
         let mut line = LINE;
-        while len > SHORT && line < len && fetches_lines {
+        while len > SHORT && line < len && store == Store::Copy && !self.producer.loses_lines {
             ring.span().prefetch_to_write(offset + line);
             line += LINE;
         }

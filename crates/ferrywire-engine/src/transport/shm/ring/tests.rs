@@ -93,6 +93,23 @@ fn a_consumer_that_takes_lines_spares_those_that_it_has_not_read() {
     }
 }
 
+#[test]
+fn an_idle_consumer_is_early_only_with_lines_that_it_is_to_take() {
+    for takes_lines in [false, true] {
+        let (words, mut producer, mut consumer) =
+            (memory(), Producer::default(), Consumer::default());
+        producer.ask_to_lose_lines(&*words, takes_lines);
+        consumer.release(&*words);
+        for (len, is_worth_it) in [(1, false), (512, takes_lines)] {
+            send(&mut producer, &*words, &vec![7; len]).unwrap();
+            assert_eq!(receive(&mut consumer, &*words), Some(vec![7; len]));
+            assert_eq!(consumer.owes_lines(), is_worth_it);
+        }
+        consumer.release(&*words);
+        assert!(!consumer.owes_lines());
+    }
+}
+
 /// The lap grows and shrinks as a link's does. A send is refused only while there is something to read.
 #[test]
 fn records_stay_within_a_changing_lap_and_never_get_stuck() {
