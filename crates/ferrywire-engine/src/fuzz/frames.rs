@@ -249,7 +249,7 @@ impl Side {
         let kind = input.pick(&[Framed, Framed, Framed, Framed, Framed, Tag, More, Active]);
         let (is_raw, extra) = (input.below(16) == 15, vec![7; input.pick(&SIZES[..5])]);
         let mut head = if kind == Framed && !is_raw {
-            Forger { input, window: (start, WINDOW) }.frame().header().bytes().to_vec()
+            Forger { input, window: (start, WINDOW) }.frame().with_header(<[u8]>::to_vec)
         } else {
             input.words(&[start.secret, start.address])
         };

@@ -60,8 +60,14 @@ impl Mover for Cma {
             return Err(Error::UNSEEN);
         }
         links[peer].verify()?;
-        let parts = [(local, (address as usize).wrapping_add(offset))];
-        self.attach(links[peer].pid()?, direction, parts.into_iter())?;
+        let (pid, address) = (links[peer].pid()?, (address as usize).wrapping_add(offset));
+        match local.buffer.contiguous().filter(|_| local.len <= LONGEST_CALL) {
+            Some(whole) => {
+                let (own, len) = (whole.part(local.offset, local.len), local.len);
+                cma::copy(pid, direction, &[own], &[Remote { address, len }])?
+            }
+            None => self.attach(pid, direction, [(local, address)].into_iter())?,
+        }
         Ok(Copying::Done)
     }
 

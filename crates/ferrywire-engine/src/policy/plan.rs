@@ -108,7 +108,7 @@ pub(crate) fn direct_path(source: Side, sink: Side) -> Path {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn choose(at: &Situation) -> Choice {
     let (can_pull, can_push) = (can_copy(at.sink, at.source), can_copy(at.source, at.sink));
     let (pull, push) = (can_pull && at.may_read, can_push && at.may_write);

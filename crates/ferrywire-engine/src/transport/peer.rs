@@ -124,8 +124,10 @@ impl Peer {
 
     /// False if the link has no room.
     pub(crate) fn write(&mut self, frame: &Frame, extra: &[u8], payload: Option<Part<'_>>) -> bool {
-        let head = frame.header();
-        self.link.write(&Outbound { kind: Kind::Frame, head: head.bytes(), extra, payload })
+        frame.with_header(|head| match self.link.rings_mut() {
+            Some(rings) if extra.is_empty() && payload.is_none() => rings.write_header(head),
+            _ => self.link.write(&Outbound { kind: Kind::Frame, head, extra, payload }),
+        })
     }
 
     /// The most that a frame of a longer payload should carry now.

@@ -8,7 +8,7 @@ use super::envelope::{Envelope, MAX_AM_HEADER, Target};
 use super::exposure::{DeviceId, Exposure};
 use super::fabric;
 use super::verbs::Notice;
-use super::words::{Reader, Writer, wire_enum, wire_struct};
+use super::words::{Reader, Wire, Writer, wire_enum, wire_struct};
 use crate::error::{Error, Result};
 use crate::kinds::{Atomic, Path};
 use crate::os::mapping::FileName;
@@ -23,7 +23,7 @@ pub(crate) const MAX_FRAME: usize = Writer::CAPACITY + MAX_AM_HEADER + MAX_PAYLO
 pub(crate) enum Kind {
     /// A tag and a whole eager payload. With the link's own word, 48 bytes of payload fill one cache line.
     Tag = 1,
-    /// A [`Frame::header`], then the bytes that it announces.
+    /// A [`Frame`]'s header, then the bytes that it announces.
     Frame = 2,
     /// More of the payload that the last `Message` or `Data` began. No other such frame comes before it is whole.
     More = 3,
@@ -124,11 +124,13 @@ wire_enum! {
 }
 
 impl Frame {
+    /// Lends the header to `take`, since returning it would copy all of its room.
     #[inline(always)]
-    pub(crate) fn header(&self) -> Writer {
-        let mut header = Writer::of(self);
+    pub(crate) fn with_header<T>(&self, take: impl FnOnce(&[u8]) -> T) -> T {
+        let mut header = Writer::EMPTY;
+        self.put(&mut header);
         header.pad_to(self.header_len(header.bytes().len()));
-        header
+        take(header.bytes())
     }
 
     /// What follows the header that `reader` has just taken from `bytes`.

@@ -29,9 +29,11 @@ pub(crate) struct Writer {
 impl Writer {
     pub(crate) const CAPACITY: usize = 240;
 
+    pub(super) const EMPTY: Self = Self { bytes: [0; Self::CAPACITY], len: 0 };
+
     #[inline(always)]
     pub(crate) fn of(value: &impl Wire) -> Self {
-        let mut writer = Self { bytes: [0; Self::CAPACITY], len: 0 };
+        let mut writer = Self::EMPTY;
         value.put(&mut writer);
         writer
     }

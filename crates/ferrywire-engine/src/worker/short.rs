@@ -14,7 +14,7 @@ use crate::policy::tuning::WORTH_OVERLAPPING;
 use crate::proto::{Completion, OpId, Protocols, Sender};
 use crate::span::Span;
 use crate::transport::Rings;
-use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
+use crate::wire::{Kind, MAX_AM_HEADER, MAX_PAYLOAD, ShortActive};
 
 /// What came of [`Engine::send_tiny_tag`].
 #[must_use]
@@ -82,6 +82,10 @@ impl Engine {
     /// True if the message has been sent, so that no request is needed. If not, call [`Self::send_tag`].
     #[inline(always)]
     pub fn try_send_tag(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
+        // No frame holds it, so a rendezvous is spared the lookups below.
+        if bytes.span.len() > MAX_PAYLOAD {
+            return false;
+        }
         let sent = self.send_short(
             to,
             Kind::Tag,

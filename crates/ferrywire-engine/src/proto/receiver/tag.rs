@@ -4,7 +4,7 @@ use super::receives::{Arrival, PostedReceive, Receive, Receiver, Sink};
 use crate::ids::{MessageId, PeerId, Token};
 use crate::memory::Buffer;
 use crate::policy::tuning::WORTH_OVERLAPPING;
-use crate::proto::event::{Completion, Op, Probed};
+use crate::proto::event::{Completion, Events, Op, Probed};
 use crate::proto::io::{Io, Notify};
 use crate::proto::store::{Body, Held};
 use crate::span::Span;
@@ -84,13 +84,13 @@ impl Receiver {
 
     /// Fails the posted receives that an arriving message would match and overflow, if it is to be kept.
     #[inline(always)]
-    fn refuse_short(&mut self, io: &mut Io, tag: u64, len: usize) {
+    fn refuse_short(&mut self, events: &mut Events, tag: u64, len: usize) {
         while self.keeps_long
             && let Some(at) = self.posted.find(tag)
             && self.posted.get(at).is_some_and(|receive| receive.buffer.len() < len)
             && let Some(PostedReceive { buffer, token }) = self.posted.remove(at)
         {
-            io.events.complete(token, Completion::received(tag, len, buffer.len()));
+            events.complete(token, Completion::received(tag, len, buffer.len()));
         }
     }
 
@@ -108,7 +108,7 @@ impl Receiver {
     pub(crate) fn on_tag(&mut self, io: &mut Io, peer: PeerId, tag: u64, payload: &[u8]) {
         let len = payload.len();
         self.owe(io, peer, 1, len);
-        self.refuse_short(io, tag, len);
+        self.refuse_short(&mut io.events, tag, len);
         let Some(PostedReceive { buffer, token }) =
             self.posted.find(tag).and_then(|at| self.posted.remove(at))
         else {
@@ -129,11 +129,11 @@ impl Receiver {
         tag: u64,
         ticket: u32,
     ) -> Sink {
-        // One that has been taken back waits for the `Withdraw` behind it.
-        if io.links.ticket(arrival.peer, ticket).is_none_or(|at| !at.is_revoked()) {
-            self.refuse_short(io, tag, arrival.len);
-        }
         let word = io.links.ticket(arrival.peer, ticket);
+        // One that has been taken back waits for the `Withdraw` behind it.
+        if word.as_ref().is_none_or(|at| !at.is_revoked()) {
+            self.refuse_short(&mut io.events, tag, arrival.len);
+        }
         let found = self.posted.find(tag).filter(|_| word.is_none_or(|at| at.redeem(arrival.send)));
         let Some(PostedReceive { buffer, token }) = found.and_then(|at| self.posted.remove(at))
         else {

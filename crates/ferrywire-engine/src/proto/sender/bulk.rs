@@ -318,10 +318,10 @@ impl Sender {
         let send = &mut self.sends[id];
         let is_packed = send.message.buffer.generic().is_some();
         let written = if is_packed {
-            let head = Frame::Piece { receive: send.receive }.header();
-            let frame =
-                Outbound { kind: Kind::Frame, head: head.bytes(), extra: &[], payload: None };
-            send.write_packed(&mut io.links[send.message.peer], &frame)
+            Frame::Piece { receive: send.receive }.with_header(|head| {
+                let frame = Outbound { kind: Kind::Frame, head, extra: &[], payload: None };
+                send.write_packed(&mut io.links[send.message.peer], &frame)
+            })
         } else {
             self.write_part(io, id)
         };

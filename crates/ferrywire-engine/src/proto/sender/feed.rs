@@ -58,13 +58,14 @@ impl Send {
         const MORE: Outbound<'_> =
             Outbound { kind: Kind::More, head: &[], extra: &[], payload: None };
         if message.buffer.generic().is_some() && whole != 0 {
-            let (head, extra) = (
-                Frame::Message { envelope: message.envelope, len: whole, send }.header(),
-                self.extra.clone(),
-            );
-            let first =
-                Outbound { kind: Kind::Frame, head: head.bytes(), extra: &extra, payload: None };
-            return self.write_packed(peer, if is_first { &first } else { &MORE });
+            if !is_first {
+                return self.write_packed(peer, &MORE);
+            }
+            let frame = Frame::Message { envelope: message.envelope, len: whole, send };
+            let extra = &self.extra.clone();
+            return frame.with_header(|head| {
+                self.write_packed(peer, &Outbound { kind: Kind::Frame, head, extra, payload: None })
+            });
         }
         let len = (whole - self.cursor).min(match is_alone {
             _ if message.endpoint.is_none() => peer.capabilities.max_payload,

@@ -77,7 +77,16 @@ impl Rings {
         )
     }
 
-    /// The same for `len` bytes that `fill` makes where they lie.
+    /// The same for a frame that is all header, as those of a rendezvous are.
+    #[inline(always)]
+    pub(in crate::transport) fn write_header(&mut self, header: &[u8]) -> bool {
+        self.write_with(header.len(), Store::Copy, |space| {
+            space.write(header);
+            (Kind::Frame, header.len())
+        })
+    }
+
+    /// The same for a word, and `len` bytes that `fill` makes where they lie.
     #[inline]
     pub(crate) fn write_made(
         &mut self,
