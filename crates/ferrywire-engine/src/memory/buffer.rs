@@ -158,10 +158,12 @@ impl Buffer {
     }
 
     /// `len` bytes that are packed as the link takes them, or unpacked as they arrive. Not for an atomic.
+    #[inline]
     pub fn packed(len: usize, generic: Arc<dyn Generic>) -> Self {
         // SAFETY: this span is never followed.
-        Self::of(unsafe { Span::new(0, len.min(isize::MAX as usize)) })
-            .with(Owner::Generic(generic))
+        let span = unsafe { Span::new(0, len.min(isize::MAX as usize)) };
+        let detail = Detail { owner: Owner::Generic(generic), ..Detail::default() };
+        Self { span, detail: Some(Box::new(detail)) }
     }
 
     fn in_pieces(detail: Detail) -> Self {

@@ -25,24 +25,44 @@ pub(crate) enum FastPath {
     Idle,
     /// A receive has completed, with this tag and length.
     Received(Token, u64, usize),
-    /// A message has arrived before its receive.
+    /// A message has arrived before its receive, or has left an event for the next turn.
     Kept,
     /// An active message has arrived.
     Active(Box<ActiveMessage>),
 }
 
-/// Stores the tagged message that is next in a ring, unless it has a receive. In a collective, many come early.
+/// Takes the tagged message that is next in a ring, if it has no receive or a generic one. In a collective, many come early or have
+/// a derived datatype.
 #[inline(never)]
-fn keep_early(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
+fn keep_or_unpack(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
     let Protocols { io, receiver, .. } = proto;
-    let early = next.split(Kind::Tag).filter(|&(tag, _)| receiver.posted.find(tag).is_none());
-    let Some((tag, payload)) = early else { return FastPath::Unfinished };
+    let Some((tag, payload)) = next.split(Kind::Tag) else { return FastPath::Unfinished };
+    let outcome = match receiver.posted.find(tag) {
+        None => {
+            receiver.keep_whole(id, tag, payload);
+            FastPath::Kept
+        }
+        Some(position) => {
+            // No stream-ordered receive gets here, since it counts as work.
+            let found = receiver.posted.get(position).and_then(|at| at.generic(payload.len()));
+            let Some((generic, token)) = found else { return FastPath::Unfinished };
+            next.fetch_start();
+            let result = io.unpack(generic, payload, false);
+            receiver.posted.remove(position);
+            if result.is_ok() {
+                FastPath::Received(token, tag, payload.len())
+            } else {
+                let whole = Completion::whole(tag, payload.len());
+                io.events.complete(token, Completion { result, ..whole });
+                FastPath::Kept
+            }
+        }
+    };
     receiver.owe(io, id, 1, payload.len());
-    receiver.keep_whole(id, tag, payload);
     let (turn, peer) = (io.links.pace.turn, &mut io.links[id]);
     peer.link.rings_mut().into_iter().for_each(|rings| rings.pass(next.frame));
     (peer.read_in_turn, peer.active) = (turn, true);
-    FastPath::Kept
+    outcome
 }
 
 impl Engine {
@@ -120,7 +140,7 @@ impl Engine {
                     #[inline(always)]
                     |at| at.place(len),
                 ) else {
-                    return keep_early(&mut self.proto, id, awaited);
+                    return keep_or_unpack(&mut self.proto, id, awaited);
                 };
                 into.write(payload);
                 rings.pass(awaited.frame);

@@ -4,9 +4,13 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::FastPath;
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
-use crate::{AmOptions, Buffer, Context, Engine, Event, Generic, Path, Result, Started, Token};
+use crate::{
+    AmOptions, Buffer, Context, Engine, Error, ErrorKind, Event, Generic, Path, Result, Started,
+    Token,
+};
 
 fn worker() -> Engine {
     let mut config = Config::default();
@@ -193,6 +197,59 @@ fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
     assert!(receive(&mut receiver, &mut sender, 1) == bytes((20 << 10) - 1));
     assert!(sender.cancel(idle).is_some());
     assert!(!goes_whole(&mut sender, 16 << 10));
+}
+
+/// A generic datatype that takes nothing.
+struct Full;
+
+impl Generic for Full {
+    fn pack(&self, _: &mut [MaybeUninit<u8>]) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn unpack(&self, _: &[u8], _: bool) -> Result<usize> {
+        Err(Error::new(ErrorKind::Exhausted, "full"))
+    }
+}
+
+#[test]
+fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let _ = sender.send_tag(outward, 0, Buffer::default(), false, Token(0));
+    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    // The ring stays hot, however slowly this runs.
+    receiver.proto.io.links.pace.next_tick = u64::MAX;
+    let sent: Vec<u8> = (0..2000).map(|at| (at % 251) as u8).collect();
+    let received = Arc::new(Bytes::default());
+    let short = Arc::new(Bytes::default());
+    let buffers = [
+        Buffer::packed(sent.len() - 1, short.clone()),
+        Buffer::packed(sent.len(), Arc::new(Full)),
+        Buffer::packed(sent.len() + 1, received.clone()),
+    ];
+    for (tag, buffer) in buffers.into_iter().enumerate() {
+        let _ = receiver.receive_tag(tag as u64, u64::MAX, buffer, Token(tag));
+    }
+    let mut arrive = |receiver: &mut Engine, tag| {
+        // The turn in which the message is met must be neither one that asks the poller, nor part of a run.
+        until(receiver, |engine| matches!(engine.fast_path(), FastPath::Idle).then_some(()));
+        receiver.proto.io.links.pace.poll_at = u64::MAX;
+        at_once(sender.send_tag(outward, tag, Buffer::owned(sent.clone()), false, Token(0)));
+        receiver.fast_path()
+    };
+    let failure = |receiver: &mut Engine| match until(receiver, Engine::next_event) {
+        Event::Done(token, done) => (token, done.result.unwrap_err().kind()),
+        _ => panic!("no receive has ended"),
+    };
+
+    assert!(matches!(arrive(&mut receiver, 2), FastPath::Received(Token(2), 2, 2000)));
+    assert!(*received.0.lock().unwrap() == sent);
+    assert!(matches!(arrive(&mut receiver, 1), FastPath::Kept));
+    assert_eq!(failure(&mut receiver), (Token(1), ErrorKind::Exhausted));
+    assert!(matches!(arrive(&mut receiver, 0), FastPath::Unfinished));
+    assert_eq!(failure(&mut receiver), (Token(0), ErrorKind::Truncated));
+    assert!(sent.starts_with(&short.0.lock().unwrap()));
 }
 
 /// The ring that was heard last is polled first, and a receive is posted past messages that it does not match.

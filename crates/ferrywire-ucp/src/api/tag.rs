@@ -239,7 +239,7 @@ fn receive_generic(
     match Generic::of(Datatype::of(param)).and_then(|generic| generic.start_unpack(data, count)) {
         Ok(session) => worker.transfer_lent(
             Kind::TagReceive,
-            session.lend_for_message(),
+            session.lend(),
             param,
             #[inline(always)]
             |engine, buffer, token| start_receive(engine, (tag, mask), buffer, token, param),

@@ -88,16 +88,6 @@ pub struct Session {
     progress: RefCell<Progress>,
 }
 
-/// What a request keeps until its operation has ended.
-pub enum Pass {
-    InPieces(Arc<Session>),
-    /// The message arrives in the box.
-    Whole(Session, Box<[MaybeUninit<u8>]>),
-}
-
-/// Beyond this, the further copy costs more than the short path saves (mpi/strided).
-const MOST_UNPACKED_WHOLE: usize = 1 << 10;
-
 #[derive(Default)]
 struct Progress {
     /// The bytes that the application has packed or unpacked, and those that have arrived since.
@@ -117,42 +107,21 @@ impl Session {
         self.size
     }
 
+    #[inline(always)]
     pub fn lend(self) -> Lent {
         let session = Arc::new(self);
-        (Buffer::packed(session.size, session.clone()), Some(Pass::InPieces(session)))
+        (Buffer::packed(session.size, session.clone()), Some(session))
     }
 
-    /// A short message gains nothing from a pipeline, and takes the engine's short path if it is received as plain bytes.
-    #[inline(always)]
-    pub fn lend_for_message(self) -> Lent {
-        if self.size > MOST_UNPACKED_WHOLE {
-            return self.lend();
-        }
-        let mut bytes = Box::<[u8]>::new_uninit_slice(self.size);
-        // SAFETY: the request keeps the box, untouched, until the operation has ended.
-        let buffer = unsafe { Buffer::host(bytes.as_mut_ptr().cast(), self.size) };
-        (buffer.expect("a box is not null"), Some(Pass::Whole(self, bytes)))
+    /// Unpacks what has been kept, once the operation has ended.
+    pub fn unpack_rest(&self) -> Status {
+        let Progress { done, kept, .. } = &*self.progress.borrow();
+        self.call_unpack(*done, kept)
     }
 
     fn call_unpack(&self, offset: usize, bytes: &[u8]) -> Status {
         let unpack = self.ops.unpack.filter(|_| !bytes.is_empty());
         unpack.map_or(Status::OK, |unpack| unpack(self.state, offset, bytes.as_ptr(), bytes.len()))
-    }
-}
-
-impl Pass {
-    /// Unpacks what has been kept of the `len` bytes that were sent.
-    pub fn unpack_rest(self, len: usize) -> Status {
-        match self {
-            Self::InPieces(session) => {
-                let Progress { done, kept, .. } = &*session.progress.borrow();
-                session.call_unpack(*done, kept)
-            }
-            Self::Whole(session, bytes) => {
-                // SAFETY: the receive has written as many of them as fit.
-                session.call_unpack(0, unsafe { bytes[..len.min(bytes.len())].assume_init_ref() })
-            }
-        }
     }
 }
 

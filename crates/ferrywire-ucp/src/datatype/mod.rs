@@ -3,8 +3,10 @@
 mod generic;
 pub mod sgl;
 
+use std::sync::Arc;
+
 use ferrywire_engine::{Buffer, HostBytes, MemoryKind, Unlocated};
-pub use generic::{Generic, Pass};
+pub use generic::{Generic, Session};
 
 use crate::abi::*;
 use crate::memory::Memory;
@@ -12,7 +14,7 @@ use crate::pointer::{Handle, Param, array, get};
 use crate::status::{Outcome, fail, invalid};
 
 /// A buffer, and for a generic datatype what must last until its operation has ended.
-pub type Lent = (Buffer, Option<Pass>);
+pub type Lent = (Buffer, Option<Arc<Session>>);
 
 /// The application's memory for one operation, valid until that completes by UCP's contract.
 #[repr(transparent)]

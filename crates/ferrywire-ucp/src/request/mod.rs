@@ -10,6 +10,7 @@ mod pool;
 use std::cell::Cell;
 use std::mem::{ManuallyDrop, transmute};
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI8, Ordering};
 
 use ferrywire_engine::{MemoryKind, OpId, Token, Vendor};
@@ -17,7 +18,7 @@ pub use lock::{Guard, Lock};
 pub use pool::{ClientArea, Pool};
 
 use crate::abi::*;
-use crate::datatype::Pass;
+use crate::datatype::Session;
 use crate::pointer::{Param, get, null};
 use crate::status::{Outcome, Reply, Status};
 
@@ -38,7 +39,7 @@ pub enum Kind {
 
 /// State that few operations need, kept out of the header.
 pub enum Extra {
-    Generic(Pass),
+    Generic(Arc<Session>),
     /// Several engine operations share the request. `status` is the first error among them.
     Parts {
         pending: usize,

@@ -108,14 +108,14 @@ pub(super) fn conclude(
     report: fn(Error) -> Status,
 ) -> Status {
     let status = completion.result.map_or_else(report, |()| Status::OK);
-    extra.map_or(status, |extra| unpack(*extra, completion.len, status))
+    extra.map_or(status, |extra| unpack(&extra, status))
 }
 
 #[inline(never)]
-fn unpack(extra: Extra, len: usize, status: Status) -> Status {
+fn unpack(extra: &Extra, status: Status) -> Status {
     match extra {
-        Extra::Generic(pass) if matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
-            let unpacked = pass.unpack_rest(len);
+        Extra::Generic(session) if matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
+            let unpacked = session.unpack_rest();
             if status == Status::OK && unpacked.0 < UCS_OK { unpacked } else { status }
         }
         _ => status,

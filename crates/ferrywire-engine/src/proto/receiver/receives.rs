@@ -8,7 +8,7 @@ use crate::gpu::Home;
 use crate::ids::{EndpointId, MessageId, PeerId, PerPeer, ReceiveId, Token};
 use crate::kinds::Path;
 use crate::matching::{Position, Posted};
-use crate::memory::{Buffer, Lease, Life};
+use crate::memory::{Buffer, Generic, Lease, Life};
 use crate::mover::{Pins, Tried};
 use crate::proto::credit::Debt;
 use crate::proto::event::{ActiveMessage, Completion};
@@ -78,6 +78,12 @@ impl PostedReceive {
     #[inline(always)]
     pub(crate) fn place(&self, len: usize) -> Option<(Span, Token)> {
         self.buffer.plain().filter(|span| len <= span.len()).map(|span| (span, self.token))
+    }
+
+    /// The same for a generic datatype.
+    #[inline(always)]
+    pub(crate) fn generic(&self, len: usize) -> Option<(&dyn Generic, Token)> {
+        self.buffer.generic().filter(|_| len <= self.buffer.len()).map(|at| (at, self.token))
     }
 }
 

@@ -5,7 +5,7 @@ use super::ring::{LINE, Record, SHORT};
 use super::rings::Rings;
 use crate::error::Result;
 use crate::os::hint::rarely;
-use crate::policy::tuning::{PREPARED, RUN_AHEAD};
+use crate::policy::tuning::{PREPARED, RUN_AHEAD, UNPACKED_AHEAD};
 use crate::span::Span;
 use crate::wire::Kind;
 
@@ -35,6 +35,18 @@ impl Awaited {
         let parts = self.frame.bytes().split_first_chunk().filter(|_| self.kind == kind as u8);
         parts.map(|(word, rest)| (u64::from_le_bytes(*word), rest))
     }
+
+    /// For a frame that is unpacked element by element, which would miss its lines one after another.
+    #[inline(always)]
+    pub(crate) fn fetch_start(&self) {
+        prefetch_start(self.frame, UNPACKED_AHEAD);
+    }
+}
+
+/// Starts to fetch the lines of a frame's first `most` bytes, but for the one that has been polled.
+#[inline(always)]
+fn prefetch_start(frame: Span, most: usize) {
+    (LINE..frame.len().min(most) + 8).step_by(LINE).for_each(|at| frame.prefetch(at - 8));
 }
 
 impl Rings {
@@ -95,7 +107,7 @@ impl Rings {
         let Some(record) = self.consumer.next(ring.words())? else { return Ok(None) };
         let frame = ring.span().part(record.offset, record.len);
         // A header is decoded field by field, which would miss its lines one after another.
-        (LINE..frame.len().min(RUN_AHEAD) + 8).step_by(LINE).for_each(|at| frame.prefetch(at - 8));
+        prefetch_start(frame, RUN_AHEAD);
         Ok(Some((Kind::from_byte(record.kind)?, frame)))
     }
 
