@@ -167,11 +167,11 @@ impl Worker {
     pub fn transfer_lent(
         &self,
         kind: Kind,
-        (buffer, pass): Lent,
+        (buffer, session): Lent,
         param: Param,
         launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
-        self.transfer(kind, buffer, param, pass.map(|at| Box::new(Extra::Generic(at))), launch)
+        self.transfer(kind, buffer, param, session.map(|at| Box::new(Extra::Generic(at))), launch)
     }
 
     /// Starts an operation that writes up to `count` elements at `data`.
@@ -323,9 +323,9 @@ impl Worker {
 
     #[inline(never)]
     fn send_any(&self, data: Data, count: usize, param: Param, launch: Launch) -> Reply {
-        let reply = data.source(count, param).and_then(|(buffer, pass)| {
+        let reply = data.source(count, param).and_then(|(buffer, session)| {
             if !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-                return Ok(self.transfer_lent(Kind::Send, (buffer, pass), param, launch));
+                return Ok(self.transfer_lent(Kind::Send, (buffer, session), param, launch));
             }
             let on_host = matches!(buffer.kind(), MemoryKind::Host | MemoryKind::Pinned);
             let len = Datatype::of(param).contiguous_len(count);
