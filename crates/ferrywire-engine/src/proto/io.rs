@@ -227,12 +227,14 @@ impl Io {
     #[inline(always)]
     pub(super) fn send_off(&mut self, id: PeerId) {
         let waiting = self.links[id].unwritten();
-        if waiting == 0 || self.links.pace.in_progress {
-            if waiting != 0 || self.answers(id) != 0 {
-                self.links.mark_busy(id);
-            }
-        } else if self.links.begin_burst(id) || waiting >= FULL_BURST {
+        if waiting != 0
+            && !self.links.pace.in_progress
+            && (self.links.begin_burst(id) || waiting >= FULL_BURST)
+        {
             self.transmit(id);
+        }
+        if self.answers(id) != 0 || (waiting != 0 && self.links[id].unwritten() != 0) {
+            self.links.mark_busy(id);
         }
     }
 

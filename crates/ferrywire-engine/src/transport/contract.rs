@@ -55,21 +55,6 @@ pub(crate) trait Transport {
         false
     }
 
-    /// How many payload bytes are next, and could be read straight to their place.
-    fn payload_ahead(&self) -> usize {
-        0
-    }
-
-    /// Reads once, beginning with such a place if one is given. Answers how many bytes went there, and how many came in all.
-    fn receive(&mut self, _: Option<Span>) -> Result<(usize, usize)> {
-        Ok((0, 0))
-    }
-
-    /// The next frame that `receive` has read. Its bytes stay valid until the link is next read.
-    fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
-        Ok(None)
-    }
-
     /// Whether only `check_host` would notice the death of the peer's host.
     fn needs_checking(&self) -> bool {
         false

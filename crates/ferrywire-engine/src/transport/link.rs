@@ -59,6 +59,12 @@ impl Link {
         if let Self::Shm(rings) = self { Some(rings) } else { None }
     }
 
+    /// The sockets, if frames must be read from those.
+    #[inline(always)]
+    pub(crate) fn sockets_mut(&mut self) -> Option<&mut TcpLink> {
+        if let Self::Tcp(link) = self { Some(link) } else { None }
+    }
+
     pub(crate) fn is_down(&self) -> bool {
         matches!(self, Self::Down)
     }

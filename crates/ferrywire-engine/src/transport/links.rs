@@ -20,6 +20,7 @@ use crate::ids::PeerId;
 use crate::kinds::Path;
 use crate::os::poller::Poller;
 use crate::os::{host, job, process};
+use crate::policy::tuning::MAX_HOT_SOCKETS;
 use crate::wire::{Address, Cards, Identity};
 
 pub(crate) struct Links {
@@ -131,7 +132,11 @@ impl Links {
         let peer = &mut self.peers[id];
         peer.active = true;
         if peer.link.is_pollable() && !std::mem::replace(&mut peer.hot, true) {
-            self.hot_sockets += usize::from(peer.link.rings().is_none());
+            let is_socket = peer.link.rings().is_none();
+            if is_socket && self.hot_sockets == MAX_HOT_SOCKETS {
+                self.resume_hot_sockets();
+            }
+            self.hot_sockets += usize::from(is_socket);
             self.hot.push(id);
             self.woken.push(id);
         }
@@ -146,17 +151,21 @@ impl Links {
     }
 
     /// A lone system call for a peer is made at once, and those that follow it before the next turn are gathered.
-    /// True for the first.
+    /// True for the first. The others are left to that turn.
     #[inline]
     pub(crate) fn begin_burst(&mut self, id: PeerId) -> bool {
-        self.mark_busy(id);
-        !std::mem::replace(&mut self[id].burst, true)
+        let turn = self.pace.turn;
+        let is_first = self[id].called_after_turn.replace(turn) != Some(turn);
+        if !is_first {
+            self.mark_busy(id);
+        }
+        is_first
     }
 
     /// Notes that a busy peer has its turn. False if it has failed.
     pub(crate) fn begin_serving(&mut self, id: PeerId) -> bool {
         let Some(peer) = self.peers.get_mut(id) else { return false };
-        (peer.busy, peer.burst) = (false, false);
+        peer.busy = false;
         peer.failure.is_none()
     }
 

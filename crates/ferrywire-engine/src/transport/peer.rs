@@ -28,8 +28,8 @@ pub(crate) struct Peer {
     pub(crate) active: bool,
     /// The last turn in which its ring had something.
     pub(crate) read_in_turn: u64,
-    /// Whether a system call was made for it since the last progress, so that the next ones are worth merging.
-    pub(super) burst: bool,
+    /// The last turn after which a system call was made for it, so that the next ones are worth merging.
+    pub(super) called_after_turn: Option<u64>,
 
     /// The worker's id, or 0 until a listener's worker has answered.
     pub(crate) worker: u64,
@@ -71,7 +71,7 @@ impl Peer {
             hot: false,
             active: false,
             read_in_turn: 0,
-            burst: false,
+            called_after_turn: None,
             worker,
             listed_as: None,
             address: None,

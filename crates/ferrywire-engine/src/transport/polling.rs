@@ -3,6 +3,7 @@
 use super::link::Link;
 use super::links::Links;
 use super::shm::{Mailbox, Rings};
+use super::tcp::TcpLink;
 use crate::ids::PeerId;
 use crate::os::clock::{self, Millis};
 use crate::policy::tuning::{ALWAYS_HOT, CROWD, MAX_HOT_SOCKETS, TICK, TIDY};
@@ -56,6 +57,28 @@ impl Links {
         self.hot_sockets > MAX_HOT_SOCKETS
     }
 
+    /// Takes the sockets that every turn reads out of the poller, which adds 4% to the latency of each arrival (tcp_lat_8).
+    /// They stay if a thread may be asleep on its descriptor.
+    pub(crate) fn suspend_hot_sockets(&mut self) {
+        if !(self.is_led_by_poller() || self.pace.sleeps || self.pace.unattended) {
+            for &id in &self.hot {
+                self.peers[id].link.sockets_mut().into_iter().for_each(TcpLink::suspend);
+            }
+        }
+    }
+
+    /// Puts them back, before anything relies on the poller.
+    pub(super) fn resume_hot_sockets(&mut self) {
+        for place in 0..self.hot.len() {
+            self.resume_socket(self.hot[place]);
+        }
+    }
+
+    fn resume_socket(&mut self, id: PeerId) {
+        let resumed = self[id].link.sockets_mut().map_or(Ok(()), TcpLink::resume);
+        self.doom_on(id, resumed);
+    }
+
     /// Whether there are links, and the poller could tell nothing of them that a turn does not find by itself.
     pub(crate) fn are_all_polled(&self) -> bool {
         self.hot_sockets + self.local.peers.len() == self.pollable
@@ -77,22 +100,27 @@ impl Links {
     /// Stops polling the links that have been quiet since the last call.
     pub(crate) fn cool(&mut self) {
         self.pace.cooled_in = self.pace.turn;
-        let may_go = self.hot.len() > ALWAYS_HOT;
-        self.hot.retain(|&id| {
+        let (may_go, mut hot) = (self.hot.len() > ALWAYS_HOT, std::mem::take(&mut self.hot));
+        hot.retain(|&id| {
             let peer = &mut self.peers[id];
             let is_quiet = !std::mem::take(&mut peer.active);
             if let Some(rings) = peer.link.rings_mut() {
                 peer.hot = rings.stays_hot(is_quiet && may_go, self.pace.needs_doorbells());
-            } else {
-                peer.hot = !is_quiet;
-                self.hot_sockets -= usize::from(is_quiet);
+            } else if is_quiet {
+                peer.hot = false;
+                self.hot_sockets -= 1;
+                self.resume_socket(id);
             }
-            peer.hot
+            self[id].hot
         });
+        self.hot = hot;
     }
 
     /// Has any arrival, and room on a full link, make the poller readable. False if something has arrived already.
     pub(crate) fn arm(&mut self) -> bool {
+        if self.hot_sockets != 0 && !self.is_led_by_poller() {
+            self.resume_hot_sockets();
+        }
         let mut is_quiet = true;
         let polled = self.hot.iter().filter(|_| !self.pace.skips_rings);
         for rings in polled.filter_map(|&id| self.peers[id].link.rings()) {

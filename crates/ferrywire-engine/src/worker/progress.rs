@@ -350,6 +350,7 @@ impl Engine {
         let (proto, now) = (&mut self.proto, clock::now());
         proto.io.links.pace.next_tick = clock::beat(now, TICK);
         proto.io.links.cool();
+        proto.io.links.suspend_hot_sockets();
         proto.io.wireup.tick(&mut proto.io.links);
         hear_wireup(proto);
         proto.finish_closing(0);

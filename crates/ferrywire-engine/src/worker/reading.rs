@@ -147,7 +147,7 @@ fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result
 
 fn read_socket(proto: &mut Protocols, id: PeerId) -> Result<bool> {
     for turn in 0..SOCKET_READS {
-        let link = &mut proto.io.links[id].link;
+        let Some(link) = proto.io.links[id].link.sockets_mut() else { return Ok(turn != 0) };
         let (place, region) = proto.receiver.place_for_payload(id, link.payload_ahead()).unzip();
         let entered = region.as_ref().and_then(Option::as_ref).map(|region| region.enter());
         let (placed, read) = link.receive(place.filter(|_| !matches!(entered, Some(Err(_)))))?;
@@ -159,7 +159,9 @@ fn read_socket(proto: &mut Protocols, id: PeerId) -> Result<bool> {
             proto.receiver.on_placed(&mut proto.io, id, placed);
             proto.route();
         }
-        while let Some((kind, frame)) = proto.io.links[id].link.next_frame()? {
+        while let Some(link) = proto.io.links[id].link.sockets_mut()
+            && let Some((kind, frame)) = link.next_frame()?
+        {
             proto.on_frame(id, kind, frame.bytes())?;
         }
         // Unless a payload is under way, another read would most likely find nothing.

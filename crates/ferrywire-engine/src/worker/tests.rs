@@ -7,14 +7,19 @@ use std::time::{Duration, Instant};
 use super::FastPath;
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
+use crate::policy::tuning::MAX_HOT_SOCKETS;
 use crate::{
-    AmOptions, Buffer, Context, Engine, Error, ErrorKind, Event, Generic, Path, Result, Started,
-    Token,
+    AmOptions, Buffer, Context, EndpointId, Engine, Error, ErrorKind, Event, Generic, Path, Result,
+    Started, Token,
 };
 
 fn worker() -> Engine {
+    worker_on("shm")
+}
+
+fn worker_on(transport: &str) -> Engine {
     let mut config = Config::default();
-    config.set("TLS", "shm").unwrap();
+    config.set("TLS", transport).unwrap();
     Engine::new(Context::bare(config, None)).unwrap()
 }
 
@@ -291,4 +296,79 @@ fn many_senders_are_heard_in_order_and_in_turn() {
         );
     }
     assert_eq!(receiver.proto.receiver.store.iter_mut().count(), senders.len());
+}
+
+/// A worker that sends numbers over TCP.
+struct Dialler {
+    engine: Engine,
+    to: EndpointId,
+    sent: u8,
+}
+
+impl Dialler {
+    fn new(receiver: &mut Engine) -> Self {
+        let mut engine = worker_on("tcp");
+        let to = engine.connect(receiver.address(), false).unwrap();
+        let mut dialler = Self { engine, to, sent: 0 };
+        dialler.send();
+        dialler.is_heard_by(receiver);
+        assert_eq!(dialler.engine.endpoint_info(to).unwrap().link, Path::Tcp);
+        dialler
+    }
+
+    fn send(&mut self) {
+        self.sent += 1;
+        let _ = self.engine.send_tag(self.to, 1, Buffer::owned(vec![self.sent]), false, Token(1));
+    }
+
+    fn is_heard_by(&mut self, receiver: &mut Engine) {
+        assert_eq!(receive(receiver, &mut self.engine, 1), [self.sent]);
+    }
+
+    /// Leaves its link hot at the receiver, and out of that one's poller.
+    fn suspend_at(&mut self, receiver: &mut Engine) {
+        self.send();
+        self.is_heard_by(receiver);
+        receiver.proto.io.links.suspend_hot_sockets();
+    }
+}
+
+#[test]
+fn a_socket_returns_to_the_poller_when_it_falls_quiet() {
+    let mut receiver = worker_on("tcp");
+    let mut sender = Dialler::new(&mut receiver);
+    sender.suspend_at(&mut receiver);
+    until(&mut receiver, |engine| engine.proto.io.links.hot.is_empty().then_some(()));
+    sender.send();
+    sender.is_heard_by(&mut receiver);
+}
+
+#[test]
+fn a_socket_returns_to_the_poller_when_that_leads() {
+    let mut receiver = worker_on("tcp");
+    let mut senders: Vec<_> = (0..=MAX_HOT_SOCKETS).map(|_| Dialler::new(&mut receiver)).collect();
+    until(&mut receiver, |engine| engine.proto.io.links.hot.is_empty().then_some(()));
+    // No tick may come to its rescue by cooling it.
+    receiver.proto.io.links.pace.next_tick = u64::MAX;
+    senders.iter_mut().for_each(|sender| sender.suspend_at(&mut receiver));
+    assert!(receiver.proto.io.links.is_led_by_poller());
+    senders[0].send();
+    senders[0].is_heard_by(&mut receiver);
+}
+
+#[test]
+fn a_socket_returns_to_the_poller_when_its_worker_sleeps() {
+    let mut receiver = worker_on("tcp");
+    let mut sender = Dialler::new(&mut receiver);
+    sender.suspend_at(&mut receiver);
+    receiver.proto.io.links.pace.next_tick = u64::MAX;
+    until(&mut receiver, |engine| engine.arm().then_some(()));
+    receiver.proto.io.links.suspend_hot_sockets();
+    sender.send();
+    let mut labels = Vec::new();
+    until(&mut sender.engine, |_| {
+        receiver.proto.io.links.poller.ready(&mut labels);
+        labels.pop()
+    });
+    sender.is_heard_by(&mut receiver);
 }

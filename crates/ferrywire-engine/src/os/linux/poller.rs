@@ -190,6 +190,17 @@ impl<S: AsFd> Watched<S> {
         let _ = epoll::modify(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT);
     }
 
+    /// Takes it out of the poller, where even a muted socket costs each arrival a call. Nothing counts until [`Self::resume`].
+    pub(crate) fn suspend(&self) {
+        let _ = epoll::delete(&self.epoll, &**self);
+    }
+
+    /// Puts it back, muted.
+    pub(crate) fn resume(&self) -> Result<()> {
+        epoll::add(&self.epoll, &**self, EventData::new_u64(OWN), EventFlags::ONESHOT)
+            .map_err(|errno| Error::os("watching a socket", errno))
+    }
+
     pub(crate) fn into_inner(mut self) -> S {
         let _ = epoll::delete(&self.epoll, &*self);
         self.socket.take().expect("only this call takes the socket")

@@ -116,6 +116,15 @@ impl<S> Watched<S> {
         self.watch.change((None, false, false));
     }
 
+    pub(crate) fn suspend(&self) {
+        self.watch.watches.lock().remove(&self.watch.index);
+    }
+
+    pub(crate) fn resume(&self) -> Result<()> {
+        self.watch.watches.lock().insert(self.watch.index, (None, false, false));
+        Ok(())
+    }
+
     pub(crate) fn into_inner(self) -> S {
         self.socket
     }

@@ -36,8 +36,8 @@ impl Sender {
         }
         if self.write_whole(io, &message, extra) {
             let Message { notify, buffer, .. } = message;
-            io.once_written(peer, After::Whole { notify, memory, len, _buffer: buffer });
             io.send_off(peer);
+            io.once_written(peer, After::Whole { notify, memory, len, _buffer: buffer });
             return Ok(Op::Other);
         }
         self.start_with_record(io, message, extra)

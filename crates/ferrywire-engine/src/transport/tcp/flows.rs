@@ -21,6 +21,8 @@ pub(super) struct Flows {
     /// The mark up to which the other host was last found to have acknowledged everything.
     pub(super) delivered: u64,
     pub(super) is_shut: bool,
+    /// Whether the first is out of the poller.
+    is_suspended: bool,
 }
 
 struct Flow {
@@ -44,6 +46,7 @@ impl Flows {
             balance: Balance::default(),
             delivered: 0,
             is_shut: false,
+            is_suspended: false,
         }
     }
 
@@ -79,6 +82,21 @@ impl Flows {
                 (false, false) => flow.socket.mute(),
             }
         }
+    }
+
+    pub(super) fn suspend(&mut self) {
+        if !std::mem::replace(&mut self.is_suspended, true) {
+            self.flows[0].socket.suspend();
+        }
+    }
+
+    /// [`Self::watch`] must follow.
+    pub(super) fn resume(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.is_suspended) {
+            self.flows[0].watch = (false, false);
+            self.flows[0].socket.resume()?;
+        }
+        Ok(())
     }
 
     /// The index of the flow for the byte at `mark`, and how many bytes from there on are that flow's.

@@ -53,15 +53,50 @@ impl TcpLink {
         })
     }
 
+    /// How many payload bytes are next, and could be read straight to their place.
+    #[inline]
+    pub(crate) fn payload_ahead(&self) -> usize {
+        self.inbox.payload_ahead()
+    }
+
+    /// Reads once, beginning with such a place if one is given. Answers how many bytes went there, and how many came in all.
+    #[inline]
+    pub(crate) fn receive(&mut self, place: Option<Span>) -> Result<(usize, usize)> {
+        self.inbox.read(&self.flows, place)
+    }
+
+    /// The next frame that has been read. Its bytes stay valid until the link is next read.
+    #[inline]
+    pub(crate) fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
+        self.inbox.next(&mut self.flows)
+    }
+
     /// Has the poller report the flow that is read next, and if room is wanted, the one that is written next.
     pub(in crate::transport) fn watch(&mut self) {
         let written = self.wants_room.then(|| self.flows.route(self.outbox.written).0);
         self.flows.watch(self.inbox.awaited(), written);
     }
 
+    /// For a link that is read on every turn. The poller then hears nothing of it until [`Self::resume`].
+    pub(in crate::transport) fn suspend(&mut self) {
+        self.flows.suspend();
+    }
+
+    pub(in crate::transport) fn resume(&mut self) -> Result<()> {
+        self.flows.resume().map(|()| self.watch())
+    }
+
     /// The first flow's address here and at the peer, if a network lies between them.
     pub(in crate::transport) fn network_ends(&self) -> Option<(IpAddr, IpAddr)> {
         self.flows[0].network_ends().filter(|_| self.can_write())
+    }
+
+    /// Until either side has found so, it has one flow and no use for more.
+    #[inline]
+    pub(in crate::transport) fn has_been_busy(&self) -> bool {
+        self.inbox.long.max(self.outbox.long) >= WORTH_FLOWS
+            || self.secret.is_some()
+            || self.inbox.invitation.is_some()
     }
 
     /// True once, when enough long payloads have crossed in either direction.
@@ -151,18 +186,6 @@ impl Transport for TcpLink {
         self.flows.shut_down();
         self.ask_for_room();
         true
-    }
-
-    fn payload_ahead(&self) -> usize {
-        self.inbox.payload_ahead()
-    }
-
-    fn receive(&mut self, place: Option<Span>) -> Result<(usize, usize)> {
-        self.inbox.read(&self.flows, place)
-    }
-
-    fn next_frame(&mut self) -> Result<Option<(Kind, Span)>> {
-        self.inbox.next(&mut self.flows)
     }
 
     fn needs_checking(&self) -> bool {

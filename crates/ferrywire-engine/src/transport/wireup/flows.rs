@@ -22,8 +22,15 @@ const UNINVITED: Error =
 
 impl Wireup {
     /// Follows each reading and writing of a link.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tend_flows(&mut self, links: &mut Links, id: PeerId) {
+        if matches!(&links[id].link, Link::Tcp(link) if link.has_been_busy()) {
+            self.tend_busy_link(links, id);
+        }
+    }
+
+    #[inline(never)]
+    fn tend_busy_link(&mut self, links: &mut Links, id: PeerId) {
         let peer = &mut links[id];
         let Link::Tcp(link) = &mut peer.link else { return };
         link.watch();
