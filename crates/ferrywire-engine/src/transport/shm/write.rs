@@ -15,8 +15,6 @@ enum Store {
     Copy,
     /// Past the caches.
     Stream,
-    /// By a function that reads scattered memory.
-    Pack,
 }
 
 impl Transport for Rings {
@@ -33,7 +31,7 @@ impl Transport for Rings {
     }
 
     fn write_in_place(&mut self, frame: &Outbound<'_>, most: usize, fill: Fill<'_>) -> bool {
-        self.write_with(frame.len() + most, Store::Pack, |space| frame.fill_in(space, fill))
+        self.write_with(frame.len() + most, Store::Copy, |space| frame.fill_in(space, fill))
     }
 
     fn ask_for_room(&mut self) {
@@ -187,7 +185,7 @@ impl Rings {
         };
         let Some(ring) = &self.outbound else { return false };
         // Stores would take the lines from the reader a few at a time. The first is the one that it polls (mpi/strided).
-        // Those that it has taken away come many at a time anyway, and packing needs the core's fetches for its own source.
+        // Those that it has taken away come many at a time anyway.
         let mut line = LINE;
         while len > SHORT && line < len && store == Store::Copy && !self.producer.loses_lines {
             ring.span().prefetch_to_write(offset + line);
