@@ -28,7 +28,7 @@ use crate::policy::tuning::{
 use crate::span::Span;
 
 /// How often the driver is asked about a launch that has not ended, since a fault sets no word. Asking takes microseconds, by
-/// which it delays a launch that ends meanwhile (sweep/mps_reused).
+/// which it delays a launch that ends meanwhile.
 const LOOK_EVERY: Duration = Duration::from_micros(100);
 /// So many looks come before a revocation, however long this thread has been away.
 const FEWEST_LOOKS: u32 = 8;
