@@ -14,10 +14,21 @@ use crate::span::Span;
 /// stays with the operation.
 #[derive(Default)]
 pub struct Buffer {
-    /// For a buffer in pieces, only the length counts.
+    /// For a buffer in pieces or of a generic datatype, only the length counts.
     span: Span,
-    /// Absent in the common case: one piece of ordinary host memory that the application owns.
-    detail: Option<Box<Detail>>,
+    layout: Layout,
+}
+
+enum Layout {
+    /// There is no detail in the common case: one piece of ordinary host memory that the application owns.
+    Spans(Option<Box<Detail>>),
+    Generic(Arc<dyn Generic>),
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self::Spans(None)
+    }
 }
 
 /// A range of a buffer.
@@ -69,8 +80,6 @@ enum Owner {
         _chunk: Chunk,
     },
     Registration(Arc<Region>),
-    /// The buffer has a length, and no spans.
-    Generic(Arc<dyn Generic>),
 }
 
 #[allow(unsafe_code)]
@@ -162,14 +171,13 @@ impl Buffer {
     pub fn packed(len: usize, generic: Arc<dyn Generic>) -> Self {
         // SAFETY: this span is never followed.
         let span = unsafe { Span::new(0, len.min(isize::MAX as usize)) };
-        let detail = Detail { owner: Owner::Generic(generic), ..Detail::default() };
-        Self { span, detail: Some(Box::new(detail)) }
+        Self { span, layout: Layout::Generic(generic) }
     }
 
     fn in_pieces(detail: Detail) -> Self {
         let total = detail.pieces.last().map_or(0, |&(start, span)| start + span.len());
         // SAFETY: this span is never followed.
-        Self { span: unsafe { Span::new(0, total) }, detail: Some(Box::new(detail)) }
+        Self::detailed(unsafe { Span::new(0, total) }, detail)
     }
 }
 
@@ -225,27 +233,37 @@ impl Buffer {
 
     #[inline]
     fn of(span: Span) -> Self {
-        Self { span, detail: None }
+        Self { span, layout: Layout::Spans(None) }
+    }
+
+    #[inline]
+    fn detailed(span: Span, detail: Detail) -> Self {
+        Self { span, layout: Layout::Spans(Some(Box::new(detail))) }
+    }
+
+    #[inline(always)]
+    fn detail(&self) -> Option<&Detail> {
+        if let Layout::Spans(detail) = &self.layout { detail.as_deref() } else { None }
     }
 
     #[inline]
     pub(super) fn located(span: Span, location: Option<Location>) -> Self {
-        Self {
-            span,
-            detail: location
-                .map(|location| Box::new(Detail { location: Some(location), ..Detail::default() })),
+        match location {
+            None => Self::of(span),
+            Some(_) => Self::detailed(span, Detail { location, ..Detail::default() }),
         }
     }
 
     fn with(mut self, owner: Owner) -> Self {
-        self.detail.get_or_insert_default().owner = owner;
+        if let Layout::Spans(detail) = &mut self.layout {
+            detail.get_or_insert_default().owner = owner;
+        }
         self
     }
 
     /// The same bytes, which [`Self::plain`] no longer hands out.
-    pub(crate) fn off_the_short_path(mut self) -> Self {
-        self.detail.get_or_insert_default();
-        self
+    pub(crate) fn off_the_short_path(self) -> Self {
+        if self.plain().is_some() { self.with(Owner::Application) } else { self }
     }
 
     /// A channel's stage, which outlives the operation.
@@ -286,15 +304,12 @@ impl Buffer {
     /// How many of the application's calls it stands for.
     #[inline]
     pub(crate) fn operations(&self) -> u64 {
-        self.detail
-            .as_ref()
-            .filter(|detail| detail.is_list)
-            .map_or(1, |detail| detail.pieces.len() as u64)
+        self.detail().filter(|detail| detail.is_list).map_or(1, |detail| detail.pieces.len() as u64)
     }
 
     /// The mean length of its pieces.
     pub(crate) fn piece_len(&self) -> usize {
-        self.len() / self.detail.as_ref().map_or(1, |detail| detail.pieces.len().max(1))
+        self.len() / self.detail().map_or(1, |detail| detail.pieces.len().max(1))
     }
 
     /// Part of registered memory, for a peer's put or get.
@@ -309,34 +324,24 @@ impl Buffer {
 
     /// The registration behind a buffer made by [`Self::registered`].
     pub(crate) fn region(&self) -> Option<&Arc<Region>> {
-        if let Owner::Registration(region) = &self.detail.as_ref()?.owner {
-            Some(region)
-        } else {
-            None
-        }
+        if let Owner::Registration(region) = &self.detail()?.owner { Some(region) } else { None }
     }
 
     /// What is behind a buffer made by [`Self::packed`].
     #[inline]
     pub(crate) fn generic(&self) -> Option<&dyn Generic> {
-        if let Owner::Generic(generic) = &self.detail.as_ref()?.owner {
-            Some(&**generic)
-        } else {
-            None
-        }
+        if let Layout::Generic(generic) = &self.layout { Some(&**generic) } else { None }
     }
 
     /// The bytes of a buffer made by [`Self::owned`].
     pub(crate) fn into_vec(self) -> Vec<u8> {
-        match self.detail.map(|detail| detail.owner) {
-            Some(Owner::Engine(bytes)) => bytes,
-            _ => Vec::new(),
-        }
+        let Layout::Spans(Some(detail)) = self.layout else { return Vec::new() };
+        if let Owner::Engine(bytes) = detail.owner { bytes } else { Vec::new() }
     }
 
     #[inline]
     pub(crate) fn location(&self) -> Option<&Location> {
-        self.detail.as_ref()?.location.as_ref()
+        self.detail()?.location.as_ref()
     }
 
     /// The location, if only the driver may touch the memory.
@@ -353,8 +358,7 @@ impl Buffer {
     /// The whole buffer, if it is in one piece.
     #[inline]
     pub(crate) fn contiguous(&self) -> Option<Span> {
-        let is_whole = |at: &Detail| at.pieces.is_empty() && !matches!(at.owner, Owner::Generic(_));
-        self.detail.as_deref().is_none_or(is_whole).then_some(self.span)
+        (self.generic().is_none() && self.listed().is_empty()).then_some(self.span)
     }
 
     /// The whole buffer, if it is in one piece that the CPU may touch.
@@ -366,28 +370,24 @@ impl Buffer {
     /// The same, if dropping the buffer has nothing to free either.
     #[inline(always)]
     pub(crate) fn plain(&self) -> Option<Span> {
-        self.detail.is_none().then_some(self.span)
+        matches!(self.layout, Layout::Spans(None)).then_some(self.span)
     }
 
     /// Whether the kernels of the location's context can reach every piece.
     pub(crate) fn is_uniform(&self) -> bool {
-        self.detail.as_ref().is_none_or(|detail| !detail.mixed)
+        self.detail().is_none_or(|detail| !detail.mixed)
     }
 
     /// The buffer id of the one allocation that holds every piece.
     pub(crate) fn allocation(&self) -> Option<u64> {
-        self.detail
-            .as_ref()
-            .filter(|detail| !detail.scattered)?
-            .location
-            .map(|location| location.id)
+        self.detail().filter(|detail| !detail.scattered)?.location.map(|location| location.id)
     }
 
     /// Fails if `len` bytes at `offset` must not be touched: they lie past the GPU allocation, as in a receive posted
     /// with a generous length, or the registration has been revoked since the operation began.
     #[inline]
     pub(crate) fn check(&self, offset: usize, len: usize) -> Result<()> {
-        let Some(detail) = &self.detail else { return Ok(()) };
+        let Some(detail) = self.detail() else { return Ok(()) };
         if matches!(&detail.owner, Owner::Registration(region) if region.is_revoked()) {
             return Err(Error::REVOKED);
         }
@@ -408,7 +408,7 @@ impl Buffer {
     /// Each piece with its offset, or none for a buffer that is not in pieces.
     #[inline]
     pub(crate) fn listed(&self) -> &[(usize, Span)] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.pieces)
+        self.detail().map_or(&[], |detail| &detail.pieces)
     }
 
     /// The pieces that make up `len` bytes at `offset`, in order.
@@ -427,7 +427,7 @@ impl Buffer {
     /// Fills `into` from `offset` of a host buffer.
     #[inline]
     pub(crate) fn read(&self, offset: usize, into: Span) {
-        if self.detail.is_none() {
+        if self.plain().is_some() {
             return into.write(self.span.part(offset, into.len()).bytes());
         }
         let mut done = 0;
@@ -440,7 +440,7 @@ impl Buffer {
     /// Copies `from` to `offset` of a host buffer.
     #[inline]
     pub(crate) fn write(&self, offset: usize, mut from: &[u8]) {
-        if self.detail.is_none() {
+        if self.plain().is_some() {
             return self.span.part(offset, from.len()).write(from);
         }
         for span in self.spans(offset, from.len()) {

@@ -37,14 +37,11 @@ pub enum Kind {
     DataReceive,
 }
 
-/// State that few operations need, kept out of the header.
-pub enum Extra {
-    Generic(Arc<Session>),
-    /// Several engine operations share the request. `status` is the first error among them.
-    Parts {
-        pending: usize,
-        status: Status,
-    },
+/// Several engine operations that share a request. `status` is the first error among them.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub pending: usize,
+    pub status: Status,
 }
 
 /// A request as C passes it: null, or with room for a header before it.
@@ -72,21 +69,23 @@ struct Header {
     memory: MemoryKind,
     vendor: Option<Vendor>,
     owner: Cell<Owner>,
-    /// Whether `stage` holds `op`.
+    /// Whether `stage` holds `op`, and whether it holds `parts`.
     cancelable: Cell<bool>,
+    has_parts: Cell<bool>,
     pool: *const Pool,
     /// Null, or a function with the signature that `kind` names.
     callback: Cell<Pointer>,
     user_data: Pointer,
     stage: Cell<Stage>,
-    /// Taken on completion. A header is overwritten, never dropped.
-    extra: ManuallyDrop<Cell<Option<Box<Extra>>>>,
+    /// That of a generic datatype, taken on completion. A header is overwritten, never dropped.
+    session: ManuallyDrop<Cell<Option<Arc<Session>>>>,
     next_free: Cell<Option<Request>>,
 }
 
 #[derive(Clone, Copy)]
 union Stage {
     op: OpId,
+    parts: Parts,
     /// Once the status is final.
     info: ucp_tag_recv_info_t,
 }
@@ -107,13 +106,13 @@ pub struct Origin {
     pub memory: MemoryKind,
     pub vendor: Option<Vendor>,
     pub param: Param,
-    pub extra: Option<Box<Extra>>,
+    pub session: Option<Arc<Session>>,
 }
 
 impl Origin {
     #[inline(always)]
     pub fn on_host(kind: Kind, param: Param) -> Self {
-        Self { kind, memory: MemoryKind::Host, vendor: None, param, extra: None }
+        Self { kind, memory: MemoryKind::Host, vendor: None, param, session: None }
     }
 }
 
@@ -154,7 +153,7 @@ impl Request {
     /// Puts the request in progress. `op` is what cancelling it means.
     #[inline(always)]
     pub fn begin(self, pool: &Pool, origin: Origin, op: Option<OpId>) {
-        let Origin { kind, memory, vendor, param, extra } = origin;
+        let Origin { kind, memory, vendor, param, session } = origin;
         let supplied = param.has(UCP_OP_ATTR_FIELD_REQUEST);
         let header = Header {
             status: AtomicI8::new(UCS_INPROGRESS),
@@ -163,11 +162,12 @@ impl Request {
             vendor,
             owner: Cell::new(if supplied { Owner::Caller } else { Owner::Application }),
             cancelable: Cell::new(op.is_some()),
+            has_parts: Cell::new(false),
             pool,
             callback: Cell::new(get!(param, cb if UCP_OP_ATTR_FIELD_CALLBACK).unwrap_or_default()),
             user_data: get!(param, user_data if UCP_OP_ATTR_FIELD_USER_DATA).unwrap_or_default(),
             stage: Cell::new(op.map_or(Stage { info: NO_INFO }, |op| Stage { op })),
-            extra: ManuallyDrop::new(Cell::new(extra)),
+            session: ManuallyDrop::new(Cell::new(session)),
             next_free: Cell::new(None),
         };
         // SAFETY: the memory is ours or lent by the caller, and no other operation has it.
@@ -266,12 +266,13 @@ impl Request {
         self.header().owner.get() == Owner::Pool && self.is_quiet()
     }
 
-    /// Whether completing it runs none of the application's code.
+    /// Whether a success ends it, and runs none of the application's code.
     #[inline(always)]
     fn is_quiet(self) -> bool {
         let header = self.header();
         // SAFETY: nothing else reaches the cell meanwhile.
-        unsafe { &*header.extra.as_ptr() }.is_none() && header.callback.get().is_null()
+        let has_session = unsafe { &*header.session.as_ptr() }.is_some();
+        !(has_session || header.has_parts.get()) && header.callback.get().is_null()
     }
 
     /// Keeps the callback from running.
@@ -316,12 +317,23 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn take_extra(self) -> Option<Box<Extra>> {
-        self.header().extra.take()
+    pub fn take_session(self) -> Option<Arc<Session>> {
+        self.header().session.take()
     }
 
-    pub fn set_extra(self, extra: Box<Extra>) {
-        self.header().extra.set(Some(extra));
+    #[inline(always)]
+    pub fn take_parts(self) -> Option<Parts> {
+        let header = self.header();
+        // SAFETY: `has_parts` says which field is in use.
+        header.has_parts.take().then(|| unsafe { header.stage.get().parts })
+    }
+
+    /// For a pending request, which then cannot be cancelled.
+    pub fn set_parts(self, parts: Parts) {
+        let header = self.header();
+        header.cancelable.set(false);
+        header.has_parts.set(true);
+        header.stage.set(Stage { parts });
     }
 
     #[inline(always)]

@@ -118,7 +118,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         for chunk in self.chunks.take() {
             for request in self.area.requests(chunk) {
-                drop(request.take_extra());
+                drop(request.take_session());
                 if let Some(cleanup) = self.area.cleanup {
                     cleanup(request.handle());
                 }

@@ -3,6 +3,8 @@
 //! Only a tag receive without wildcards may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
+use std::sync::Arc;
+
 use ferrywire_engine::{
     Buffer, Completion, EndpointId, Engine, HostBytes, Joining, MemoryKind, RemoteKey, Started,
     Tiny, Token,
@@ -11,9 +13,9 @@ use ferrywire_engine::{
 use super::progress::{COPY_TOKEN, conclude};
 use super::{Endpoint, Worker};
 use crate::abi::*;
-use crate::datatype::{Data, Datatype, Lent};
+use crate::datatype::{Data, Datatype, Lent, Session};
 use crate::pointer::{Out, Param, array, get};
-use crate::request::{Extra, Kind, NO_INFO, Origin, Request};
+use crate::request::{Kind, NO_INFO, Origin, Parts, Request};
 use crate::status::{Outcome, Reply, Status};
 
 /// The most that is copied to make a send complete at once: about UCX's limit for short messages.
@@ -171,7 +173,7 @@ impl Worker {
         param: Param,
         launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
-        self.transfer(kind, buffer, param, session.map(|at| Box::new(Extra::Generic(at))), launch)
+        self.transfer(kind, buffer, param, session, launch)
     }
 
     /// Starts an operation that writes up to `count` elements at `data`.
@@ -218,12 +220,12 @@ impl Worker {
             let Some(op) = last else {
                 return Started::Done(Completion { result, tag: 0, len: 0 });
             };
-            shared = Some((token, Extra::Parts { pending, status: Status::of(|| Ok(result?)) }));
+            shared = Some((token, Parts { pending, status: Status::of(|| Ok(result?)) }));
             Started::Pending(op)
         });
-        if let Some((token, extra)) = shared {
+        if let Some((token, parts)) = shared {
             // SAFETY: a part is pending, so the request has begun, and nothing has progressed.
-            unsafe { Request::from_token(token) }.set_extra(Box::new(extra));
+            unsafe { Request::from_token(token) }.set_parts(parts);
         }
         reply
     }
@@ -234,10 +236,11 @@ impl Worker {
         kind: Kind,
         buffer: Buffer,
         param: Param,
-        extra: Option<Box<Extra>>,
+        session: Option<Arc<Session>>,
         launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
-        let origin = Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, extra };
+        let origin =
+            Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, session };
         self.start(origin, |engine, token| launch(engine, buffer, token))
     }
 
@@ -290,7 +293,7 @@ impl Worker {
         }
         // The header was not touched, so a request that was freed earlier keeps its status.
         self.requests.put(request);
-        conclude(origin.extra, completion, Status::from).into()
+        conclude(origin.session, completion, Status::from).into()
     }
 
     #[inline(never)]
@@ -305,7 +308,7 @@ impl Worker {
         if !wants_request {
             request.silence();
         }
-        let status = conclude(request.take_extra(), completion, Status::from);
+        let status = conclude(request.take_session(), completion, Status::from);
         let info = ucp_tag_recv_info_t { sender_tag: completion.tag, length: completion.len };
         request.complete(status, info);
         if wants_request { Reply(request.handle()) } else { status.into() }

@@ -1,5 +1,7 @@
 //! Turns the engine's events into UCP's statuses and callbacks.
 
+use std::sync::Arc;
+
 use ferrywire_engine::{
     ActiveMessage, Callbacks, Completion, ConnectionRequest, EndpointId, Error, ErrorKind,
     ListenerId, Token,
@@ -7,7 +9,8 @@ use ferrywire_engine::{
 
 use super::Worker;
 use crate::abi::*;
-use crate::request::{Extra, Request};
+use crate::datatype::Session;
+use crate::request::{Parts, Request};
 use crate::status::{Reply, Status};
 
 /// The token of an operation that has no request. No request can have this address.
@@ -76,9 +79,9 @@ impl Callbacks for &Worker {
         }
         // SAFETY: every other token is a pending request's, and comes back once.
         let request = unsafe { Request::from_token(token) };
-        let status = match request.take_extra() {
-            None if completion.result.is_ok() => Some(Status::OK),
-            extra => conclude_part(request, extra, completion),
+        let status = match request.take_parts() {
+            None => Some(conclude(request.take_session(), completion, report_late)),
+            Some(parts) => conclude_part(request, parts, completion),
         };
         if let Some(status) = status {
             let info = ucp_tag_recv_info_t { sender_tag: completion.tag, length: completion.len };
@@ -103,43 +106,34 @@ impl Callbacks for &Worker {
 /// The final status of an operation. Ends a generic datatype's session, which runs the application's code.
 #[inline(always)]
 pub(super) fn conclude(
-    extra: Option<Box<Extra>>,
+    session: Option<Arc<Session>>,
     completion: Completion,
     report: fn(Error) -> Status,
 ) -> Status {
     let status = completion.result.map_or_else(report, |()| Status::OK);
-    extra.map_or(status, |extra| unpack(&extra, status))
+    session.map_or(status, |session| end_session(session, status))
 }
 
 #[inline(never)]
-fn unpack(extra: &Extra, status: Status) -> Status {
-    match extra {
-        Extra::Generic(session) if matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) => {
-            let unpacked = session.unpack_rest();
-            if status == Status::OK && unpacked.0 < UCS_OK { unpacked } else { status }
-        }
-        _ => status,
+fn end_session(session: Arc<Session>, status: Status) -> Status {
+    if !matches!(status.0, UCS_OK | UCS_ERR_MESSAGE_TRUNCATED) {
+        return status;
     }
+    let unpacked = session.unpack_rest();
+    if status == Status::OK && unpacked.0 < UCS_OK { unpacked } else { status }
 }
 
 /// Like [`conclude`], but `None` while the request has other parts pending.
 #[inline(never)]
-fn conclude_part(
-    request: Request,
-    mut extra: Option<Box<Extra>>,
-    completion: Completion,
-) -> Option<Status> {
-    let Some(Extra::Parts { pending, status }) = extra.as_deref_mut() else {
-        return Some(conclude(extra, completion, report_late));
-    };
-    *pending -= 1;
-    if *status == Status::OK {
-        *status = conclude(None, completion, report_late);
+fn conclude_part(request: Request, mut parts: Parts, completion: Completion) -> Option<Status> {
+    parts.pending -= 1;
+    if parts.status == Status::OK {
+        parts.status = conclude(None, completion, report_late);
     }
-    if *pending == 0 {
-        return Some(*status);
+    if parts.pending == 0 {
+        return Some(parts.status);
     }
-    request.set_extra(extra?);
+    request.set_parts(parts);
     None
 }
 
