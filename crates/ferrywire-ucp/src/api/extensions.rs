@@ -130,9 +130,10 @@ fn book(
         worker.may_wait(param)?;
         Ok(match stream.get().and_then(|stream| Ok((stream, data.in_place(count, param)?))) {
             Ok((stream, buffer)) => {
-                let reply = worker.transfer(kind, buffer, param, None, |engine, buffer, token| {
-                    launch(engine, stream, id, buffer, token)
-                });
+                let reply =
+                    worker.transfer(kind, (buffer, None), param, |engine, buffer, token| {
+                        launch(engine, stream, id, buffer, token)
+                    });
                 worker.queue_turn();
                 reply
             }

@@ -80,11 +80,9 @@ fn send_generic(
         Ok((!is_sent).then(|| session.lend()))
     });
     match pending {
-        Ok(Some(source)) => {
-            worker.transfer_lent(Kind::Send, source, param, |engine, buffer, token| {
-                engine.send_tag(id, tag, buffer, false, token)
-            })
-        }
+        Ok(Some(source)) => worker.transfer(Kind::Send, source, param, |engine, buffer, token| {
+            engine.send_tag(id, tag, buffer, false, token)
+        }),
         sent => worker.answer(Kind::Send, param, sent.err().unwrap_or(Status::OK)),
     }
 }
@@ -168,9 +166,8 @@ extern "C" fn receive_any(
     };
     worker.transfer(
         Kind::TagReceive,
-        bytes.into(),
+        (bytes.into(), None),
         param,
-        None,
         #[inline(always)]
         |engine, buffer, token| start_receive(engine, (tag, mask), buffer, token, param),
     )

@@ -69,9 +69,7 @@ struct Header {
     memory: MemoryKind,
     vendor: Option<Vendor>,
     owner: Cell<Owner>,
-    /// Whether `stage` holds `op`, and whether it holds `parts`.
-    cancelable: Cell<bool>,
-    has_parts: Cell<bool>,
+    holds: Cell<Holds>,
     pool: *const Pool,
     /// Null, or a function with the signature that `kind` names.
     callback: Cell<Pointer>,
@@ -88,6 +86,14 @@ union Stage {
     parts: Parts,
     /// Once the status is final.
     info: ucp_tag_recv_info_t,
+}
+
+/// Which field of [`Stage`] is in use. It lies apart, among the header's other bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holds {
+    Info,
+    Op,
+    Parts,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,8 +167,7 @@ impl Request {
             memory,
             vendor,
             owner: Cell::new(if supplied { Owner::Caller } else { Owner::Application }),
-            cancelable: Cell::new(op.is_some()),
-            has_parts: Cell::new(false),
+            holds: Cell::new(if op.is_some() { Holds::Op } else { Holds::Info }),
             pool,
             callback: Cell::new(get!(param, cb if UCP_OP_ATTR_FIELD_CALLBACK).unwrap_or_default()),
             user_data: get!(param, user_data if UCP_OP_ATTR_FIELD_USER_DATA).unwrap_or_default(),
@@ -221,7 +226,7 @@ impl Request {
     #[inline(always)]
     fn publish(self, status: Status, info: ucp_tag_recv_info_t) {
         let header = self.header();
-        header.cancelable.set(false);
+        header.holds.set(Holds::Info);
         header.stage.set(Stage { info });
         // Pairs with the load in `status`.
         header.status.store(status.0, Ordering::Release);
@@ -272,7 +277,7 @@ impl Request {
         let header = self.header();
         // SAFETY: nothing else reaches the cell meanwhile.
         let has_session = unsafe { &*header.session.as_ptr() }.is_some();
-        !(has_session || header.has_parts.get()) && header.callback.get().is_null()
+        !has_session && header.holds.get() != Holds::Parts && header.callback.get().is_null()
     }
 
     /// Keeps the callback from running.
@@ -300,8 +305,8 @@ impl Request {
         // SAFETY: any bytes make a raw pointer.
         let owner = unsafe { (*self.0.as_ptr()).pool };
         let header = ptr::eq(owner, pool).then(|| self.header())?;
-        // SAFETY: `cancelable` says which field is in use.
-        header.cancelable.get().then(|| unsafe { header.stage.get().op })
+        // SAFETY: `holds` says which field is in use.
+        (header.holds.get() == Holds::Op).then(|| unsafe { header.stage.get().op })
     }
 
     pub fn kind(self) -> Kind {
@@ -322,17 +327,16 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn take_parts(self) -> Option<Parts> {
+    pub fn parts(self) -> Option<Parts> {
         let header = self.header();
-        // SAFETY: `has_parts` says which field is in use.
-        header.has_parts.take().then(|| unsafe { header.stage.get().parts })
+        // SAFETY: `holds` says which field is in use.
+        (header.holds.get() == Holds::Parts).then(|| unsafe { header.stage.get().parts })
     }
 
     /// For a pending request, which then cannot be cancelled.
     pub fn set_parts(self, parts: Parts) {
         let header = self.header();
-        header.cancelable.set(false);
-        header.has_parts.set(true);
+        header.holds.set(Holds::Parts);
         header.stage.set(Stage { parts });
     }
 

@@ -3,8 +3,6 @@
 //! Only a tag receive without wildcards may run its callback inside the call that starts it. For every other
 //! operation, clients fill in their area of the request after the call has returned.
 
-use std::sync::Arc;
-
 use ferrywire_engine::{
     Buffer, Completion, EndpointId, Engine, HostBytes, Joining, MemoryKind, RemoteKey, Started,
     Tiny, Token,
@@ -13,7 +11,7 @@ use ferrywire_engine::{
 use super::progress::{COPY_TOKEN, conclude};
 use super::{Endpoint, Worker};
 use crate::abi::*;
-use crate::datatype::{Data, Datatype, Lent, Session};
+use crate::datatype::{Data, Datatype, Lent};
 use crate::pointer::{Out, Param, array, get};
 use crate::request::{Kind, NO_INFO, Origin, Parts, Request};
 use crate::status::{Outcome, Reply, Status};
@@ -159,21 +157,23 @@ impl Worker {
         mut launch: impl FnMut(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
         match data.plain(count, param) {
-            Some(buffer) => self.transfer(Kind::Send, buffer, param, None, launch),
+            Some(buffer) => self.transfer(Kind::Send, (buffer, None), param, launch),
             None => self.send_any(data, count, param, &mut launch),
         }
     }
 
     /// Starts an operation on a buffer that has been made.
     #[inline(always)]
-    pub fn transfer_lent(
+    pub fn transfer(
         &self,
         kind: Kind,
         (buffer, session): Lent,
         param: Param,
         launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
-        self.transfer(kind, buffer, param, session, launch)
+        let origin =
+            Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, session };
+        self.start(origin, |engine, token| launch(engine, buffer, token))
     }
 
     /// Starts an operation that writes up to `count` elements at `data`.
@@ -186,7 +186,7 @@ impl Worker {
         mut launch: impl FnMut(&mut Engine, Buffer, Token) -> Started,
     ) -> Reply {
         match data.plain(count, param) {
-            Some(buffer) => self.transfer(kind, buffer, param, None, launch),
+            Some(buffer) => self.transfer(kind, (buffer, None), param, launch),
             None => self.receive_any(kind, data, count, param, &mut launch),
         }
     }
@@ -228,20 +228,6 @@ impl Worker {
             unsafe { Request::from_token(token) }.set_parts(parts);
         }
         reply
-    }
-
-    #[inline(always)]
-    pub fn transfer(
-        &self,
-        kind: Kind,
-        buffer: Buffer,
-        param: Param,
-        session: Option<Arc<Session>>,
-        launch: impl FnOnce(&mut Engine, Buffer, Token) -> Started,
-    ) -> Reply {
-        let origin =
-            Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, session };
-        self.start(origin, |engine, token| launch(engine, buffer, token))
     }
 
     /// Answers for an operation that is over with no request of ours. A caller's own request gets
@@ -328,7 +314,7 @@ impl Worker {
     fn send_any(&self, data: Data, count: usize, param: Param, launch: Launch) -> Reply {
         let reply = data.source(count, param).and_then(|(buffer, session)| {
             if !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) {
-                return Ok(self.transfer_lent(Kind::Send, (buffer, session), param, launch));
+                return Ok(self.transfer(Kind::Send, (buffer, session), param, launch));
             }
             let on_host = matches!(buffer.kind(), MemoryKind::Host | MemoryKind::Pinned);
             let len = Datatype::of(param).contiguous_len(count);
@@ -367,7 +353,7 @@ impl Worker {
             Err(status) => return self.answer(kind, param, status),
         };
         let mut taken_back = false;
-        let reply = self.transfer_lent(kind, target, param, |engine, buffer, token| {
+        let reply = self.transfer(kind, target, param, |engine, buffer, token| {
             match launch(engine, buffer, token) {
                 Started::Pending(op) if param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) => {
                     let canceled = engine.cancel(op);

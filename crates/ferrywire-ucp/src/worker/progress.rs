@@ -79,7 +79,7 @@ impl Callbacks for &Worker {
         }
         // SAFETY: every other token is a pending request's, and comes back once.
         let request = unsafe { Request::from_token(token) };
-        let status = match request.take_parts() {
+        let status = match request.parts() {
             None => Some(conclude(request.take_session(), completion, report_late)),
             Some(parts) => conclude_part(request, parts, completion),
         };
