@@ -4,8 +4,9 @@ use anyhow::Result;
 use ferrywire::Config;
 
 /// The settings that UCX does not have, with their defaults. They are read from the environment alone.
-pub const OWN: [(&str, &str); 3] = [
+pub const OWN: [(&str, &str); 4] = [
     ("FERRYWIRE_ASYNC_PROGRESS", "y"),
+    ("FERRYWIRE_HUGE_PAGES", "y"),
     ("FERRYWIRE_MAX_UNEXPECTED", "256m"),
     ("FERRYWIRE_SECRET_FILE", ""),
 ];

@@ -13,7 +13,7 @@ use crate::gpu::{gpu_vendors, prepare_current_context};
 use crate::kinds::{Access, Vendor};
 use crate::memory::{Allocation, Registration, Registry};
 use crate::os::host::{self, Interface};
-use crate::os::{cma, fabric, job, port};
+use crate::os::{cma, fabric, huge_pages, job, port};
 use crate::report;
 use crate::span::Span;
 use crate::verbs::Ports;
@@ -39,6 +39,8 @@ pub struct Context {
     pub(crate) port: Option<Arc<port::Port>>,
     /// The bytes that may wait in one worker for their receives.
     pub(crate) max_unexpected: usize,
+    /// Whether the application's memory is promoted to huge pages.
+    pub(crate) huge_pages: bool,
 }
 
 /// A way to move bytes, under the names that UCX's clients look for.
@@ -83,6 +85,8 @@ impl Context {
         let shared_secret = file.map(|file| read_secret(file.as_ref())).transpose()?;
         let max_unexpected = max_unexpected(env::var_os("FERRYWIRE_MAX_UNEXPECTED"))?;
         let async_progress = async_progress(env::var_os("FERRYWIRE_ASYNC_PROGRESS"))?;
+        let huge_pages =
+            huge_pages(env::var_os("FERRYWIRE_HUGE_PAGES"))? && huge_pages::are_on_request();
         let port = (async_progress || !gpu_vendors().is_empty()).then(port::Port::shared).and_then(
             |port| {
                 port.inspect_err(|error| {
@@ -97,6 +101,7 @@ impl Context {
             port,
             shared_secret,
             max_unexpected,
+            huge_pages,
             registry,
             interfaces,
             tcp_carries,
@@ -120,6 +125,7 @@ impl Context {
             async_progress: true,
             port: None,
             max_unexpected: 1 << 20,
+            huge_pages: false,
         })
     }
 
@@ -233,11 +239,18 @@ fn max_unexpected(setting: Option<OsString>) -> Result<usize> {
 }
 
 fn async_progress(setting: Option<OsString>) -> Result<bool> {
+    is_on(setting).ok_or(Error::argument("FERRYWIRE_ASYNC_PROGRESS must be y or n"))
+}
+
+fn huge_pages(setting: Option<OsString>) -> Result<bool> {
+    is_on(setting).ok_or(Error::argument("FERRYWIRE_HUGE_PAGES must be y or n"))
+}
+
+/// For a switch that is on by default.
+fn is_on(setting: Option<OsString>) -> Option<bool> {
     match setting.unwrap_or_default().to_string_lossy().trim() {
-        "" => Ok(true),
-        text => {
-            parse_switch(text).ok_or(Error::argument("FERRYWIRE_ASYNC_PROGRESS must be y or n"))
-        }
+        "" => Some(true),
+        text => parse_switch(text),
     }
 }
 
@@ -275,10 +288,13 @@ mod tests {
     }
 
     #[test]
-    fn asynchronous_progress_is_a_switch() {
-        let read = |text: &str| async_progress(Some(text.into()));
-        assert_eq!(["", "Y", " on\r", "1", "auto"].map(read), [Ok(true); 5]);
-        assert_eq!(["n", "No", "OFF ", "0", "false"].map(read), [Ok(false); 5]);
-        assert!(read("never").unwrap_err().to_string().contains("FERRYWIRE_ASYNC_PROGRESS"));
+    fn switches_are_on_unless_turned_off() {
+        let names = ["FERRYWIRE_ASYNC_PROGRESS", "FERRYWIRE_HUGE_PAGES"];
+        for (name, switch) in names.into_iter().zip([async_progress, huge_pages]) {
+            let read = |text: &str| switch(Some(text.into()));
+            assert_eq!(["", "Y", " on\r", "1", "auto"].map(read), [Ok(true); 5]);
+            assert_eq!(["n", "No", "OFF ", "0", "false"].map(read), [Ok(false); 5]);
+            assert!(read("never").unwrap_err().to_string().contains(name));
+        }
     }
 }

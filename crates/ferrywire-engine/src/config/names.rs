@@ -40,10 +40,11 @@ pub(super) fn nearest(name: &str) -> Option<String> {
 
 /// The same for a whole variable that is nearly one of Ferrywire's own.
 pub(super) fn nearest_own(variable: &str) -> Option<&'static str> {
-    const OWN: [&str; 6] = [
+    const OWN: [&str; 7] = [
         "FERRYWIRE_ASYNC_PROGRESS",
         "FERRYWIRE_FABRIC",
         "FERRYWIRE_FABRIC_ONE_SIDED",
+        "FERRYWIRE_HUGE_PAGES",
         "FERRYWIRE_MAX_UNEXPECTED",
         "FERRYWIRE_REPORT",
         "FERRYWIRE_SECRET_FILE",

@@ -1,6 +1,7 @@
 //! Cross-memory attach: the kernel copies between two processes' host memory, and is done when the call returns.
 
 use super::contract::{AccessOp, Copying, Crossing, Later, Mover, Output, Outputs, Pins};
+use super::promotion::Promotion;
 use crate::error::{Error, Result};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
@@ -21,6 +22,7 @@ pub(super) struct Cma {
     pub(super) batch: Vec<AccessOp>,
     /// The guard of the key that was last found in place, and when.
     verified: PerPeer<Option<(Guard, Millis)>>,
+    promotion: Promotion,
     /// The call in the making, and its length.
     local: Vec<Span>,
     remote: Vec<Remote>,
@@ -36,11 +38,14 @@ impl Mover for Cma {
         access: Access,
         _: &mut Pins,
     ) -> Exposure {
-        let address = if access == Access::NONE { 0 } else { at.shown_address() };
-        match links.context.config().transports.cma {
-            true => Exposure::Host { address, pinned: at.buffer.vendor() },
-            false => Exposure::Hidden,
+        if !links.context.config().transports.cma {
+            return Exposure::Hidden;
         }
+        if let Some(whole) = at.buffer.plain().filter(|_| links.context.huge_pages) {
+            self.promotion.note(whole.part(at.offset, at.len));
+        }
+        let address = if access == Access::NONE { 0 } else { at.shown_address() };
+        Exposure::Host { address, pinned: at.buffer.vendor() }
     }
 
     fn obstacle(&self, links: &Links, peer: PeerId, _: &Buffer) -> Option<String> {

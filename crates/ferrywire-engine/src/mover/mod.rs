@@ -9,6 +9,7 @@ mod fabric;
 mod gpu;
 mod mapped;
 mod movers;
+mod promotion;
 mod rdma;
 mod situation;
 

@@ -8,6 +8,7 @@ pub(crate) mod fabric;
 pub(crate) mod fork;
 pub(crate) mod hint;
 pub(crate) mod host;
+pub(crate) mod huge_pages;
 pub(crate) mod job;
 #[cfg_attr(feature = "simulation", allow(dead_code))]
 mod linux;
