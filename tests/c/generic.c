@@ -126,20 +126,29 @@ CASE(generic_canceled_and_truncated, ONCE) {
     DROP(out), DROP(in);
 }
 
+static void exchange_reversed(size_t length) {
+    ucp_request_param_t generic = with_datatype(make_reversal());
+    buffer_t out = filled(HOST, length, mine(0)), in = blank(HOST, length);
+    ucs_status_ptr_t receiving = ucp_tag_recv_nbx(worker, in.data, length, 1, ALL_BITS, &generic);
+    barrier();
+    DONE(ucp_tag_send_nbx(ep, out.data, length, 1, &generic));
+    DONE(receiving);
+    EXPECT(in, theirs(0));
+    DROP(out), DROP(in);
+    ucp_dt_destroy(generic.datatype);
+}
+
 /* Open MPI has a slow way for pieces at odd addresses. */
 CASE(generic_pieces_lie_on_words, PAIR | ONCE, .proves = "shm") {
-    ucp_request_param_t generic = with_datatype(make_reversal());
-    for (size_t length = 1000; length < 2 * MIB; length *= 5) {
-        buffer_t out = filled(HOST, length, mine(0)), in = blank(HOST, length);
-        ucs_status_ptr_t receiving = ucp_tag_recv_nbx(worker, in.data, length, 1, ALL_BITS, &generic);
-        barrier();
-        DONE(ucp_tag_send_nbx(ep, out.data, length, 1, &generic));
-        DONE(receiving);
-        EXPECT(in, theirs(0));
-        DROP(out), DROP(in);
-    }
+    for (size_t length = 1000; length < 2 * MIB; length *= 5) exchange_reversed(length);
     EQUAL(places % 8, 0);
-    ucp_dt_destroy(generic.datatype);
+}
+
+/* Blocks that straddle two cache lines take longer to pack. A frame begins in the middle of a line only behind one of the shortest. */
+CASE(generic_whole_message_is_aligned, PAIR | ONCE, .proves = "shm") {
+    exchange(ep, 288);
+    for (size_t length = 512; length <= 8 * KIB; length *= 2) exchange_reversed(length);
+    EQUAL(places % 32, 0);
 }
 
 /* A type of 9-byte elements, each in a slot of 16. As MPICH's do, it packs and unpacks only whole ones. */

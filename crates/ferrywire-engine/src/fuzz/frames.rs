@@ -245,8 +245,9 @@ impl Side {
 
     /// Answers the frame's number, if one that can be decoded was written.
     fn forge(&mut self, input: &mut Input<'_>, start: Target) -> Option<u8> {
-        use Kind::{Active, Frame as Framed, More, Tag};
-        let kind = input.pick(&[Framed, Framed, Framed, Framed, Framed, Tag, More, Active]);
+        use Kind::{Active, AlignedTag, Frame as Framed, More, Tag};
+        let kind =
+            input.pick(&[Framed, Framed, Framed, Framed, Framed, Tag, AlignedTag, More, Active]);
         let (is_raw, extra) = (input.below(16) == 15, vec![7; input.pick(&SIZES[..5])]);
         let mut head = if kind == Framed && !is_raw {
             Forger { input, window: (start, WINDOW) }.frame().with_header(<[u8]>::to_vec)

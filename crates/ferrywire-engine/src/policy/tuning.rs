@@ -87,6 +87,8 @@ pub(crate) const MOST_WATCHED: usize = 4;
 pub(crate) const PREPARED: usize = 312;
 /// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
 pub(crate) const RUN_AHEAD: usize = 256;
+/// From here on a packed payload begins a cache line, so that the application's blocks do not straddle two (mpi/strided).
+pub(crate) const WORTH_ALIGNING: usize = 512;
 /// What is fetched of a message before the application's code unpacks it (mpi/strided).
 pub(crate) const UNPACKED_AHEAD: usize = 1 << 10;
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.

@@ -7,7 +7,7 @@ use super::rma::Target;
 use crate::error::{Error, Result};
 use crate::ids::PeerId;
 use crate::wire::words::{MALFORMED, Reader, Wire};
-use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER, ShortActive};
+use crate::wire::{Envelope, Frame, Kind, LONG_HEADER, MAX_AM_HEADER, ShortActive};
 
 impl Protocols {
     #[inline(always)]
@@ -15,6 +15,12 @@ impl Protocols {
         let (Self { io, receiver, .. }, mut reader) = (&mut *self, Reader(bytes));
         let handled = match kind {
             Kind::Tag => reader.take().map(|tag| receiver.on_tag(io, peer, tag, reader.0)),
+            Kind::AlignedTag => reader.take().and_then(|tag| {
+                bytes
+                    .get(LONG_HEADER..)
+                    .map(|payload| receiver.on_tag(io, peer, tag, payload))
+                    .ok_or(MALFORMED)
+            }),
             Kind::Active => reader.take().and_then(|word| {
                 let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
                 let len = reader.0.len().saturating_sub(header_len);

@@ -18,6 +18,9 @@ pub(crate) const MAX_PAYLOAD: usize = 32 << 10;
 /// The longest frame: a header, an active message's header and a payload.
 pub(crate) const MAX_FRAME: usize = Writer::CAPACITY + MAX_AM_HEADER + MAX_PAYLOAD;
 
+/// A header that puts a payload at the start of a cache line, behind a ring's own word.
+pub(crate) const LONG_HEADER: usize = 56;
+
 /// What a frame's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Kind {
@@ -32,6 +35,8 @@ pub(crate) enum Kind {
     /// The last byte of a payload that is void, because its memory was revoked while it was being sent. With no byte, it
     /// stands for all the rest of one that could not be packed.
     Void = 5,
+    /// As `Tag`, with the payload at [`LONG_HEADER`].
+    AlignedTag = 6,
 }
 
 impl Kind {
@@ -145,7 +150,7 @@ impl Frame {
     #[inline(always)]
     fn header_len(&self, fields: usize) -> usize {
         let is_long = matches!(self, Self::Piece { .. } | Self::Message { len: 4096.., .. });
-        fields.next_multiple_of(8).max(if is_long { 56 } else { 32 })
+        fields.next_multiple_of(8).max(if is_long { LONG_HEADER } else { 32 })
     }
 }
 

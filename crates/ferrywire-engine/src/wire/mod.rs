@@ -24,5 +24,5 @@ pub use envelope::MAX_AM_HEADER;
 pub(crate) use envelope::{Envelope, MAX_PLACES, Target, decode_places, encode_places};
 pub(crate) use exposure::{DeviceId, Export, ExportHandle, Exposure, GpuExposure};
 pub(crate) use frame::{
-    Claim, Frame, Introduction, Kind, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive,
+    Claim, Frame, Introduction, Kind, LONG_HEADER, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive,
 };

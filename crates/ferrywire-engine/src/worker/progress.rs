@@ -36,7 +36,7 @@ pub(crate) enum FastPath {
 #[inline(never)]
 fn keep_or_unpack(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
     let Protocols { io, receiver, .. } = proto;
-    let Some((tag, payload)) = next.split(Kind::Tag) else { return FastPath::Unfinished };
+    let Some((tag, payload)) = next.tagged() else { return FastPath::Unfinished };
     let outcome = match receiver.posted.find(tag) {
         None => {
             receiver.keep_whole(id, tag, payload);
@@ -133,7 +133,7 @@ impl Engine {
             } else {
                 rings.read_ahead(awaited.frame);
             }
-            if let Some((tag, payload)) = awaited.split(Kind::Tag) {
+            if let Some((tag, payload)) = awaited.tagged() {
                 let len = payload.len();
                 let Some((into, token)) = receiver.posted.take_first(
                     tag,

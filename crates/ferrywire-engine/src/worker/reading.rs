@@ -5,7 +5,6 @@ use crate::ids::{PeerId, Token};
 use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
 use crate::proto::{Completion, Protocols};
 use crate::transport::Awaited;
-use crate::wire::Kind;
 
 /// Is offered the successes that no event is ahead of, each with its tag and length. Those that it declines are events.
 pub(crate) trait Take: FnMut(Token, u64, usize) -> bool {}
@@ -87,7 +86,7 @@ pub(super) fn read_ring(
     peer.active = true;
     // Looking at the record behind an awaited one would cost a cache miss before the application hears of that.
     let most = if was_waiting { 1 } else { FRAMES_READ };
-    (next.split(Kind::Tag).is_some() && receive_run(proto, id, most, take))
+    (next.tagged().is_some() && receive_run(proto, id, most, take))
         || read_with(proto, id, |proto, id| dispatch_ring(proto, id, was_waiting))
 }
 
@@ -103,7 +102,7 @@ fn receive_run(proto: &mut Protocols, id: PeerId, most: usize, take: &mut impl T
         most.min(before),
         #[inline(always)]
         |awaited| {
-            let Some((tag, payload)) = awaited.split(Kind::Tag) else { return false };
+            let Some((tag, payload)) = awaited.tagged() else { return false };
             let len = payload.len();
             let Some((into, token)) = receiver.posted.take_if(
                 tag,

@@ -113,7 +113,7 @@ impl Engine {
                     packed = generic.fill(room);
                     packed.is_ok()
                 };
-                rings.write_made(Kind::Tag, tag, len, fill).then_some(reach)
+                rings.write_packed(tag, len, fill).then_some(reach)
             });
         packed.map(|()| self.after_short(sent))
     }

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::os::hint::rarely;
 use crate::policy::tuning::{PREPARED, RUN_AHEAD, UNPACKED_AHEAD};
 use crate::span::Span;
-use crate::wire::Kind;
+use crate::wire::{Kind, LONG_HEADER};
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -34,6 +34,15 @@ impl Awaited {
     pub(crate) fn split(&self, kind: Kind) -> Option<(u64, &[u8])> {
         let parts = self.frame.bytes().split_first_chunk().filter(|_| self.kind == kind as u8);
         parts.map(|(word, rest)| (u64::from_le_bytes(*word), rest))
+    }
+
+    /// The tag and payload of a whole tagged message.
+    #[inline(always)]
+    pub(crate) fn tagged(&self) -> Option<(u64, &[u8])> {
+        self.split(Kind::Tag).or_else(|| {
+            let (tag, _) = self.split(Kind::AlignedTag)?;
+            Some((tag, self.frame.bytes().get(LONG_HEADER..)?))
+        })
     }
 
     /// For a frame that is unpacked element by element, which would miss its lines one after another.

@@ -4,10 +4,10 @@ use super::ring::{HEADER, LINE, LOOK_AHEAD, SHORT, TINY, shortest_lap};
 use super::rings::Rings;
 use crate::os::clock::{self, Millis};
 use crate::os::process;
-use crate::policy::tuning::{FRAGMENT, LOST_FAR, LOST_NEAR, WORTH_STREAMING};
+use crate::policy::tuning::{FRAGMENT, LOST_FAR, LOST_NEAR, WORTH_ALIGNING, WORTH_STREAMING};
 use crate::span::Span;
 use crate::transport::contract::{Fill, Outbound, Transport};
-use crate::wire::{Kind, MAX_PAYLOAD};
+use crate::wire::{Kind, LONG_HEADER, MAX_PAYLOAD};
 
 /// How a record's bytes get into the ring.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,22 +84,23 @@ impl Rings {
         })
     }
 
-    /// The same for a word, and `len` bytes that `fill` makes where they lie.
+    /// The same for a tagged message of `len` bytes that `fill` packs where they lie.
     #[inline]
-    pub(crate) fn write_made(
+    pub(crate) fn write_packed(
         &mut self,
-        kind: Kind,
-        word: u64,
+        tag: u64,
         len: usize,
         fill: impl FnOnce(Span) -> bool,
     ) -> bool {
-        let mut is_made = false;
-        self.write_with(8 + len, Store::Copy, |space| {
-            is_made = fill(space.part(8, len));
-            space.write(&word.to_le_bytes());
-            if is_made { (kind, 8 + len) } else { (Kind::Void, 0) }
+        let (kind, header) =
+            if len < WORTH_ALIGNING { (Kind::Tag, 8) } else { (Kind::AlignedTag, LONG_HEADER) };
+        let mut is_packed = false;
+        self.write_with(header + len, Store::Copy, |space| {
+            is_packed = fill(space.part(header, len));
+            space.write(&tag.to_le_bytes());
+            if is_packed { (kind, header + len) } else { (Kind::Void, 0) }
         });
-        is_made
+        is_packed
     }
 
     /// The same for a payload of up to 64 bytes, if that takes nothing but a few stores. Answers whether [`Self::alert`]
@@ -186,10 +187,9 @@ impl Rings {
         let Some(ring) = &self.outbound else { return false };
         // Stores would take the lines from the reader a few at a time. The first is the one that it polls (mpi/strided).
         // Those that it has taken away come many at a time anyway.
-        let mut line = LINE;
-        while len > SHORT && line < len && store == Store::Copy && !self.producer.loses_lines {
-            ring.span().prefetch_to_write(offset + line);
-            line += LINE;
+        if len > SHORT && store == Store::Copy && !self.producer.loses_lines {
+            let span = ring.span();
+            (1..len.div_ceil(LINE)).for_each(|line| span.prefetch_to_write(offset + line * LINE));
         }
         // `commit` looks at the line after the record, and should not have to wait for it. Behind a shorter record, the reader
         // would take it back at once.
