@@ -61,17 +61,23 @@ def jobs(plan: Plan) -> Iterator[Job]:
         if plan.wants(name):
             launcher = [str((HERE / prefix).resolve() / "bin/mpiexec"), "-n", str(ranks)]
             peers = PEERS.get(prefix, PEERS["openmpi"])
-            yield _compare(plan, name, [*launcher, *words, name, *arguments], peers)
+            job = _compare(plan, name, [*launcher, *words, name, *arguments], peers)
+            if words == [program("patterns")]:
+                job.commands[FLOOR] = _on_floor(job.commands[UCX], arguments)
+            yield job
 
 
 def _compare(plan: Plan, name: str, words: list[str], peers: dict[str, dict[str, str]]) -> Job:
     run = [str(plan.ferrywire.parent / "bin/ferrywire"), "run", "--mpich-nolocal", "--"]
     alone, stock = _own_network(), LAUNCH | loading(plan.ucx)
     others = {who: Command(alone + words, stock | settings) for who, settings in peers.items()}
-    if name.startswith("mpi/patterns"):
-        bare = {"LD_PRELOAD": program("bare_ucp.so"), "OMPI_MCA_osc": "^ucx"}
-        others[FLOOR] = Command([*alone, *words, "floor"], stock | peers[UCX] | bare)
     return Job(name, {OURS: Command(alone + run + words, LAUNCH | peers[UCX]), **others})
+
+
+def _on_floor(on_ucx: Command, arguments: list[str]) -> Command:
+    """A run of all the patterns is told to leave out those that need more than messages."""
+    bare = {"LD_PRELOAD": program("bare_ucp.so"), "OMPI_MCA_osc": "^ucx"}
+    return Command(on_ucx.words + ([] if arguments else ["floor"]), on_ucx.settings | bare)
 
 
 def _own_network() -> list[str]:
