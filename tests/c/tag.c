@@ -270,6 +270,39 @@ CASE(tag_blocking_sends_before_any_receive, UCX | PAIR | ONCE) {
     DROP(out), DROP(in);
 }
 
+/* The same with the hint that Open MPI gives, which covers longer ones. Neither rank has a receive while its send lasts. */
+CASE(tag_fast_completion_needs_no_receive, UCX | ONCE) {
+    ucp_request_param_t fast = {.op_attr_mask = UCP_OP_ATTR_FLAG_FAST_CMPL};
+    exchange(ep, 8);
+    for (size_t size = 16 * KIB; size <= 256 * KIB; size *= 2) {
+        buffer_t out = filled(HOST, size - 1, mine(size)), in = blank(HOST, size - 1);
+        DONE(ucp_tag_send_nbx(ep, out.data, out.size, 1, &fast));
+        fill(out, 0);
+        DONE(irecv(in, 1));
+        EXPECT(in, theirs(size));
+        DROP(out), DROP(in);
+    }
+}
+
+/* Any other send of such a length is copied once, and so is a longer one with the hint. */
+CASE(tag_fast_completion_has_a_limit, PAIR | ONCE, .proves = "shm cma") {
+    ucp_request_param_t fast = {.op_attr_mask = UCP_OP_ATTR_FLAG_FAST_CMPL};
+    buffer_t out = filled(HOST, 256 * KIB, mine(0)), in = blank(HOST, 256 * KIB);
+    const struct {
+        const ucp_request_param_t *param;
+        size_t size;
+        unsigned long copied_once;
+    } sends[] = {{&fast, out.size - 1, 0}, {&plain, out.size - 1, 1}, {&fast, out.size, 2}};
+    for (size_t i = 0; i < COUNT(sends); i++) {
+        ucs_status_ptr_t receiving = irecv(in, 1);
+        DONE(ucp_tag_send_nbx(ep, out.data, sends[i].size, 1, sends[i].param));
+        DONE(receiving);
+        EXPECT(slice(in, 0, sends[i].size), theirs(0));
+        EQUAL(carried_by("cma"), sends[i].copied_once);
+    }
+    DROP(out), DROP(in);
+}
+
 /* So many that a receiver which searched for each one would miss the deadline. */
 CASE(tag_many_synchronous_sends_are_taken_back, PAIR | ONCE) {
     enum { MESSAGES = 400000 };

@@ -56,7 +56,7 @@ pub use memory::{
 };
 pub use os::poller::Signal;
 pub use proto::{
-    ActiveMessage, AmOptions, Completion, Event, Joining, OpId, Probed, Protocol, Started,
+    ActiveMessage, AmOptions, Completion, Event, Joining, OpId, Probed, Protocol, SendMode, Started,
 };
 pub use report::Traffic;
 pub use service::{EngineGuard, Worker, inspect, inspectable};

@@ -358,7 +358,13 @@ mod tests {
             (worker.connect(&worker.address()).unwrap(), Arc::<[u8]>::from([7; 9]));
         let start = || {
             Request::<Arc<[u8]>>::sending(&worker.driver, bytes.clone(), |state, lent, token| {
-                let _ = state.engine().send_tag(endpoint.id, 1, lent, true, token);
+                let _ = state.engine().send_tag(
+                    endpoint.id,
+                    1,
+                    lent,
+                    engine::SendMode::Synchronous,
+                    token,
+                );
                 panic!("as a logger may");
             })
         };

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ferrywire_engine::{Completion, MessageId, Probed, Started};
+use ferrywire_engine::{Completion, MessageId, Probed, SendMode, Started};
 
 use crate::endpoint::Endpoint;
 use crate::memory::{ReceiveBuffer, SendBuffer};
@@ -48,7 +48,7 @@ impl<M: Mode> Endpoint<M> {
             {
                 Started::Done(Completion { result: Ok(()), tag, len: lent.len() })
             } else {
-                state.engine().send_tag(self.id, tag, lent, false, token)
+                state.engine().send_tag(self.id, tag, lent, SendMode::Standard, token)
             }
         })
     }
@@ -65,7 +65,7 @@ impl<M: Mode> Endpoint<M> {
     /// ```
     pub fn send_sync<B: SendBuffer>(&self, tag: u64, buffer: B) -> Request<B, M> {
         Request::sending(&self.driver, buffer, |state, lent, token| {
-            state.engine().send_tag(self.id, tag, lent, true, token)
+            state.engine().send_tag(self.id, tag, lent, SendMode::Synchronous, token)
         })
     }
 }

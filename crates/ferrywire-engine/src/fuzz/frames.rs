@@ -16,7 +16,7 @@ use crate::wire::words::Reader;
 use crate::wire::{Frame, Kind, Target};
 use crate::{
     Access, Allocation, AmOptions, Atomic, AtomicOp, Buffer, Completion, EndpointId, Engine,
-    ErrorKind, Event, MemoryKind, OpId, Protocol, Registration, Started, Token,
+    ErrorKind, Event, MemoryKind, OpId, Protocol, Registration, SendMode, Started, Token,
 };
 
 const WINDOW: usize = 512 << 10;
@@ -174,7 +174,11 @@ impl Side {
         let (at, tag, flag) = (choice % self.endpoints.len(), choice as u64 % 3, choice >= 6);
         let (to, bytes) = (self.endpoints[at], vec![tag as u8 + 1; len]);
         match action {
-            0 | 1 => self.start(bytes, |e, buffer, token| e.send_tag(to, tag, buffer, flag, token)),
+            0 | 1 => {
+                let mode =
+                    [SendMode::Standard, SendMode::Blocking, SendMode::Synchronous][choice / 4];
+                self.start(bytes, |e, buffer, token| e.send_tag(to, tag, buffer, mode, token))
+            }
             2 | 3 => self.start_noting(vec![0; len], true, |e, buffer, token| {
                 e.receive_tag(tag, if flag { 0 } else { u64::MAX }, buffer, token)
             }),

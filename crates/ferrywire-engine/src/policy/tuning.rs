@@ -11,6 +11,9 @@ pub(crate) const RENDEZVOUS_RING: usize = (32 << 10) + 1;
 /// An EPYC is slow to rewrite a source that another core has read, so there the ring is three times as fast for as long as it
 /// holds a message at once. A source that never changes loses a fifth between chiplets, and more in an exchange.
 pub(crate) const RENDEZVOUS_AMD_RING: usize = (128 << 10) + 1;
+/// A sender that only waits may as well copy, and then rewrites a source that no other core has read (mpi/patterns). UCX does so up
+/// to the same length, and programs have come to count on such an `MPI_Send` returning before its receive is posted.
+pub(crate) const RENDEZVOUS_BLOCKING: usize = 256 << 10;
 /// Among many local peers these limits are lower, so that the rings of an all-to-all stay in the cache.
 pub(crate) const EAGER_FROM_ALL: usize = 512 << 10;
 /// Programs count on sends under 12 KiB completing before their receive is posted. That yields only to the memory that an

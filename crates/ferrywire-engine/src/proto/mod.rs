@@ -33,7 +33,7 @@ pub(crate) use ordered::Call;
 pub(crate) use protocols::Protocols;
 pub use rma::Joining;
 pub(crate) use rma::Listed;
-pub use sender::{AmOptions, Protocol};
+pub use sender::{AmOptions, Protocol, SendMode};
 pub(crate) use sender::{Message, Sender};
 #[cfg(feature = "simulation")]
 pub(crate) use store::Body;

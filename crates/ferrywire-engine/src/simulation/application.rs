@@ -16,7 +16,7 @@ use crate::ids::{EndpointId, MessageId, Token};
 use crate::kinds::{Atomic, AtomicOp};
 use crate::memory::{Buffer, RemoteKey};
 use crate::os::simulated::{clock, happens, process};
-use crate::proto::{AmOptions, Body, Event, OpId, Protocol, Started};
+use crate::proto::{AmOptions, Body, Event, OpId, Protocol, SendMode, Started};
 use crate::worker::{Engine, Need, Revisit, Tiny};
 
 pub(super) struct Application {
@@ -287,13 +287,18 @@ impl Application {
 
     fn send_tag(&mut self, endpoint: usize, len: usize) {
         let (class, synchronous) = (fastrand::u64(..1 << CLASS_BITS), happens(150));
+        let mode = match synchronous {
+            true => SendMode::Synchronous,
+            false if happens(300) => SendMode::Blocking,
+            false => SendMode::Standard,
+        };
         self.start(Some(endpoint), Kind::Tag { class }, len, |engine, id, buffer, token| {
             let tag = (token.0 as u64 + 1) << CLASS_BITS | class;
             let bytes = buffer.host_bytes().filter(|_| !synchronous && fastrand::bool());
             match bytes.map(|bytes| engine.send_tiny_tag(id, tag, bytes)) {
                 Some(Tiny::Sent) => {}
                 Some(Tiny::Unannounced) => engine.announce(id),
-                _ => return engine.send_tag(id, tag, buffer, synchronous, token),
+                _ => return engine.send_tag(id, tag, buffer, mode, token),
             }
             Started::OK
         });

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::ids::{EndpointId, Token};
 use crate::os::simulated::{self as kernel, Faults, clock, process, tcp_socket};
-use crate::proto::{Event, Started};
+use crate::proto::{Event, SendMode, Started};
 use crate::worker::Engine;
 
 const MESSAGE: usize = 8;
@@ -128,8 +128,13 @@ impl Rank {
             let [mut out, mut into] =
                 [Lent::holding(pattern(self.name, peer, MESSAGE)), Lent::blank(MESSAGE)];
             let receive = self.engine.receive_tag(peer as u64, u64::MAX, into.buffer(), Token(0));
-            let send =
-                self.engine.send_tag(endpoint, self.name as u64, out.buffer(), false, Token(0));
+            let send = self.engine.send_tag(
+                endpoint,
+                self.name as u64,
+                out.buffer(),
+                SendMode::Standard,
+                Token(0),
+            );
             self.buffers.push([out, into]);
             for started in [receive, send] {
                 match started {

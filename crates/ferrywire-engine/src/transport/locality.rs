@@ -10,7 +10,7 @@ use crate::os::local_socket::LocalSocket;
 use crate::os::mapping::FileName;
 use crate::os::poller::{Poller, Watched};
 use crate::policy::tuning::{
-    EAGER_FROM_ALL, EARLY_FROM_ALL, FRAGMENT, MOST_WATCHED, RENDEZVOUS_CROWDED,
+    EAGER_FROM_ALL, EARLY_FROM_ALL, FRAGMENT, MOST_WATCHED, RENDEZVOUS_BLOCKING, RENDEZVOUS_CROWDED,
 };
 
 pub(crate) struct Locality {
@@ -51,6 +51,11 @@ impl Locality {
         let peers = self.peers.len().max(1);
         let least = (EARLY_FROM_ALL / peers).clamp(FRAGMENT + 1, RENDEZVOUS_CROWDED);
         (EAGER_FROM_ALL / peers + 1).max(least)
+    }
+
+    /// The same for blocking sends. A peer makes one at a time, so only the memory of those that come early counts.
+    pub(crate) fn blocking_share(&self) -> usize {
+        (EARLY_FROM_ALL / self.peers.len().max(1)).max(self.eager_share()).min(RENDEZVOUS_BLOCKING)
     }
 
     /// A link to `worker`, which is at the other end of `socket`.

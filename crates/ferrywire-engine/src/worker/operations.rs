@@ -16,21 +16,21 @@ use crate::mover::{AccessKind, AccessOp, Waiter, access_mapped};
 use crate::policy::Reach;
 use crate::proto::{
     AmOptions, Call, Completion, Joining, Listed, Message, Op, OpId, Probed, Protocol, Protocols,
-    Started,
+    SendMode, Started,
 };
 use crate::wire::Envelope;
 
 impl Engine {
-    /// Completes when the buffer is free, and if `synchronous`, not before a receive has matched.
+    /// Completes as `mode` says.
     pub fn send_tag(
         &mut self,
         to: EndpointId,
         tag: u64,
         buffer: Buffer,
-        synchronous: bool,
+        mode: SendMode,
         token: Token,
     ) -> Started {
-        if !synchronous
+        if mode != SendMode::Synchronous
             && buffer.host_bytes().is_some_and(|bytes| {
                 self.try_send_tag(to, tag, bytes) || self.try_send_to_self(to, tag, bytes)
             })
@@ -39,7 +39,9 @@ impl Engine {
         }
         self.started(token, |proto| {
             let message = proto.message(to, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
-            proto.sender.start(&mut proto.io, Message { synchronous, ..message }, &[])
+            let (synchronous, blocking) =
+                (mode == SendMode::Synchronous, mode == SendMode::Blocking);
+            proto.sender.start(&mut proto.io, Message { synchronous, blocking, ..message }, &[])
         })
     }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::FastPath;
+use crate::SendMode::Standard;
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
 use crate::policy::tuning::MAX_HOT_SOCKETS;
@@ -46,7 +47,7 @@ fn a_departed_sender_is_heard_behind_a_crowd() {
     crowd.for_each(drop);
     let outward = sender.connect(receiver.address(), true).unwrap();
     sender.progress();
-    at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
+    at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), Standard, Token(1)));
     at_once(sender.send_stream(outward, Buffer::owned(b"stream".to_vec()), Token(2)));
     assert_eq!(sender.endpoint_info(outward).unwrap().link, Path::Shm);
     drop(sender);
@@ -65,11 +66,11 @@ fn a_ring_that_answers_a_closed_link_is_still_read() {
     let _ = receiver.close(first, true, Token(2));
     receiver.connect(&sender.address().clone(), true).unwrap();
     let outward = sender.connect(receiver.address(), true).unwrap();
-    at_once(sender.send_tag(outward, 0, Buffer::default(), false, Token(1)));
+    at_once(sender.send_tag(outward, 0, Buffer::default(), Standard, Token(1)));
     let (peer, io) = (sender.proto.endpoints.all[outward].peer, &mut sender.proto.io);
     io.wireup.collect_ring(&mut io.links, peer);
     sender.proto.route();
-    at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), false, Token(1)));
+    at_once(sender.send_tag(outward, 1, Buffer::owned(b"tag".to_vec()), Standard, Token(1)));
     let message = until(&mut receiver, |engine| engine.probe(1, u64::MAX));
     assert_eq!(message.len, 3);
 }
@@ -139,8 +140,9 @@ impl Generic for Bytes {
 fn a_generic_message_to_a_throttling_peer_holds_no_other_back() {
     let (mut receiver, mut sender) = (worker(), worker());
     let outward = sender.connect(receiver.address(), true).unwrap();
-    let send =
-        |sender: &mut Engine, tag, buffer| sender.send_tag(outward, tag, buffer, false, Token(0));
+    let send = |sender: &mut Engine, tag, buffer| {
+        sender.send_tag(outward, tag, buffer, Standard, Token(0))
+    };
     while let Started::Done(_) = send(&mut sender, 0, Buffer::owned(vec![0; 8 << 10])) {}
     let peer = sender.proto.endpoints.all[outward].peer;
     let sent: Vec<u8> = (0..60_000).map(|at| (at % 251) as u8).collect();
@@ -190,7 +192,7 @@ fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
     };
     let idle = sender.receive_tag(2, u64::MAX, Buffer::default(), Token(2));
     let Started::Pending(idle) = idle else { panic!("nothing has been sent") };
-    let _ = sender.send_tag(outward, 0, Buffer::default(), false, Token(0));
+    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
     assert!(receive(&mut receiver, &mut sender, 0).is_empty());
     assert!(!goes_whole(&mut sender, 16 << 10), "it has made a short lap longer");
 
@@ -221,7 +223,7 @@ impl Generic for Full {
 fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
     let (mut receiver, mut sender) = (worker(), worker());
     let outward = sender.connect(receiver.address(), true).unwrap();
-    let _ = sender.send_tag(outward, 0, Buffer::default(), false, Token(0));
+    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
     assert!(receive(&mut receiver, &mut sender, 0).is_empty());
     // The ring stays hot, however slowly this runs.
     receiver.proto.io.links.pace.next_tick = u64::MAX;
@@ -240,7 +242,7 @@ fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
         // The turn in which the message is met must be neither one that asks the poller, nor part of a run.
         until(receiver, |engine| matches!(engine.fast_path(), FastPath::Idle).then_some(()));
         receiver.proto.io.links.pace.poll_at = u64::MAX;
-        at_once(sender.send_tag(outward, tag, Buffer::owned(sent.clone()), false, Token(0)));
+        at_once(sender.send_tag(outward, tag, Buffer::owned(sent.clone()), Standard, Token(0)));
         receiver.fast_path()
     };
     let failure = |receiver: &mut Engine| match until(receiver, Engine::next_event) {
@@ -264,7 +266,7 @@ fn many_senders_are_heard_in_order_and_in_turn() {
     let (mut receiver, mut senders) = (worker(), [(); 5].map(|()| worker()));
     let endpoints = senders.each_mut().map(|sender| {
         let outward = sender.connect(receiver.address(), true).unwrap();
-        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), false, Token(0));
+        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), Standard, Token(0));
         assert!(receive(&mut receiver, sender, u64::MAX).is_empty());
         outward
     });
@@ -272,7 +274,7 @@ fn many_senders_are_heard_in_order_and_in_turn() {
         for number in 0..SENT {
             let tags = [1 << 32, rank << 16 | number].into_iter().skip(usize::from(number != 7));
             tags.for_each(|tag| {
-                at_once(sender.send_tag(outward, tag, <_>::default(), false, Token(0)))
+                at_once(sender.send_tag(outward, tag, <_>::default(), Standard, Token(0)))
             });
         }
     }
@@ -318,7 +320,8 @@ impl Dialler {
 
     fn send(&mut self) {
         self.sent += 1;
-        let _ = self.engine.send_tag(self.to, 1, Buffer::owned(vec![self.sent]), false, Token(1));
+        let _ =
+            self.engine.send_tag(self.to, 1, Buffer::owned(vec![self.sent]), Standard, Token(1));
     }
 
     fn is_heard_by(&mut self, receiver: &mut Engine) {

@@ -42,7 +42,8 @@ export! {
     fn ucp_tag_send_nbr(
         ep: Ep, data: Data, count: usize, dt: Datatype, tag: u64, request: Pointer
     ) -> Status {
-        Old::new(dt).request(request).call(|p| ucp_tag_send_nbx(ep, data, count, tag, p)).status()
+        let old = Old::new(dt).request(request).with(UCP_OP_ATTR_FLAG_FAST_CMPL);
+        old.call(|param| ucp_tag_send_nbx(ep, data, count, tag, param)).status()
     }
 
     fn ucp_tag_send_sync_nb(

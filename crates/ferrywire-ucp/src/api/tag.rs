@@ -3,7 +3,9 @@
 
 use std::ffi::c_int;
 
-use ferrywire_engine::{Buffer, EndpointId, Engine, HostBytes, MessageId, Started, Token};
+use ferrywire_engine::{
+    Buffer, EndpointId, Engine, HostBytes, MessageId, SendMode, Started, Token,
+};
 
 use crate::abi::*;
 use crate::datatype::{Data, Datatype, Generic};
@@ -62,7 +64,13 @@ extern "C" fn send_any(
     {
         return send_generic(worker, id, (data, count), tag, param);
     }
-    send(worker, id, (data, count), tag, false, param)
+    send(worker, id, (data, count), tag, mode_of(param), param)
+}
+
+/// Open MPI asks for fast completion in `MPI_Send`, `MPI_Sendrecv` and the collectives that are made of them.
+#[inline(always)]
+fn mode_of(param: Param) -> SendMode {
+    if param.has(UCP_OP_ATTR_FLAG_FAST_CMPL) { SendMode::Blocking } else { SendMode::Standard }
 }
 
 /// Collectives send many short messages of derived types, which need neither a request nor the heap.
@@ -81,7 +89,7 @@ fn send_generic(
     });
     match pending {
         Ok(Some(source)) => worker.transfer(Kind::Send, source, param, |engine, buffer, token| {
-            engine.send_tag(id, tag, buffer, false, token)
+            engine.send_tag(id, tag, buffer, mode_of(param), token)
         }),
         sent => worker.answer(Kind::Send, param, sent.err().unwrap_or(Status::OK)),
     }
@@ -99,7 +107,7 @@ pub(super) extern "C" fn ucp_tag_send_sync_nbx(
         let (worker, id) = endpoint.route()?;
         let _guard = worker.lock();
         worker.may_wait(param)?;
-        Ok(send(worker, id, (data, count), tag, true, param))
+        Ok(send(worker, id, (data, count), tag, SendMode::Synchronous, param))
     })
 }
 
@@ -247,12 +255,10 @@ fn send(
     id: EndpointId,
     data: (Data, usize),
     tag: u64,
-    synchronous: bool,
+    mode: SendMode,
     param: Param,
 ) -> Reply {
-    worker.send(data, param, |engine, buffer, token| {
-        engine.send_tag(id, tag, buffer, synchronous, token)
-    })
+    worker.send(data, param, |engine, buffer, token| engine.send_tag(id, tag, buffer, mode, token))
 }
 
 #[inline(always)]

@@ -8,5 +8,5 @@ mod sends;
 mod start;
 mod waits;
 
-pub use sends::{AmOptions, Protocol};
+pub use sends::{AmOptions, Protocol, SendMode};
 pub(crate) use sends::{Message, Outgoing, Sender};

@@ -30,6 +30,17 @@ pub enum Protocol {
     Rendezvous,
 }
 
+/// What a tagged send's completion waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// Until its buffer is free.
+    Standard,
+    /// The same for a caller that does nothing else meanwhile, and so has time to copy a longer payload itself.
+    Blocking,
+    /// Until a receive has matched, too.
+    Synchronous,
+}
+
 /// How to send an active message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct AmOptions {
@@ -110,6 +121,7 @@ pub(crate) struct Message {
     pub(crate) notify: Notify,
     pub(crate) protocol: Protocol,
     pub(crate) synchronous: bool,
+    pub(crate) blocking: bool,
 }
 
 impl Message {
@@ -129,6 +141,7 @@ impl Message {
             notify,
             protocol: Protocol::Auto,
             synchronous: false,
+            blocking: false,
         }
     }
 }
@@ -235,6 +248,11 @@ impl Sender {
                 links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered);
             part.buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED))
         })
+    }
+
+    /// The same for a blocking send of host memory on a ring.
+    pub(super) fn blocking_limit(links: &Links) -> usize {
+        links.context.config().rendezvous_threshold.unwrap_or_else(|| links.local.blocking_share())
     }
 
     /// What the number of local peers and the setting make of a link's `usual` limit.
