@@ -16,7 +16,11 @@
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
-enum { LINE = 64, RING = 128 << 10, PIECE = 8 << 10, EAGER = 32 << 10, MOST_RANKS = 256 };
+#ifdef __x86_64__
+#pragma GCC target("prfchw")
+#endif
+
+enum { LINE = 64, RING = 128 << 10, PIECE = 8 << 10, EAGER = 32 << 10, EAGER_BLOCKING = (256 << 10) - 1, MOST_RANKS = 256 };
 
 /* A piece of a message, or with an `address` the offer of a whole one. Its stamp tells it from the last lap's bytes. */
 typedef struct {
@@ -24,7 +28,6 @@ typedef struct {
     uint64_t tag;
     uint32_t whole, size;
     void *address;
-    char bytes[];
 } record_t;
 
 /* A record that begins near the end runs over it. */
@@ -53,6 +56,7 @@ typedef struct request {
         ucp_tag_recv_nbx_callback_t recv;
     } callback;
     struct ucp_ep *to;
+    bool is_blocking;
     ucs_status_t status;
 } request_t;
 
@@ -73,7 +77,9 @@ static uint64_t positions[MOST_RANKS];
 static request_t *spare, *sends, *posted, *arriving[MOST_RANKS];
 
 static uint64_t stamp(uint64_t position) { return ~position * 0x9E3779B97F4A7C15u; }
-static size_t room_for(size_t size) { return (sizeof(record_t) + size + LINE - 1) / LINE * LINE; }
+/* Bytes that do not fit the record's own line begin the next. */
+static size_t start_of(size_t size) { return sizeof(record_t) + size <= LINE ? sizeof(record_t) : LINE; }
+static size_t room_for(size_t size) { return (start_of(size) + size + LINE - 1) / LINE * LINE; }
 
 static void append(request_t **list, request_t *request) {
     while (*list) list = &(*list)->next;
@@ -112,10 +118,12 @@ static bool advance(request_t *send) {
         if (to->written + 2 * room_for(PIECE) > to->seen_read + RING) to->seen_read = to->ring->read;
         if (to->written + 2 * room_for(PIECE) > to->seen_read + RING) return false;
         record_t *record = (record_t *)(to->ring->records + to->written % RING);
-        bool is_offer = !send->datatype && send->size > EAGER;
+        bool is_offer = !send->datatype && send->size > (send->is_blocking ? EAGER_BLOCKING : EAGER);
         size_t left = is_offer ? 0 : send->size - send->done, size = left < PIECE ? left : PIECE;
-        if (send->datatype) size = send->datatype->ops.pack(send->state, send->done, record->bytes, size);
-        else memcpy(record->bytes, send->data + send->done, size);
+        char *bytes = (char *)record + start_of(size);
+        for (size_t at = LINE; at < room_for(size); at += LINE) __builtin_prefetch((char *)record + at, 1);
+        if (send->datatype) size = send->datatype->ops.pack(send->state, send->done, bytes, size);
+        else memcpy(bytes, send->data + send->done, size);
         record->tag = send->tag, record->whole = send->size, record->size = size;
         record->address = is_offer ? send->data : NULL;
         atomic_store_explicit(&record->stamp, stamp(to->written), memory_order_release);
@@ -134,15 +142,16 @@ static bool take(int from, record_t *record) {
         if (!(receive = *link)) return false;
         *link = receive->next, receive->tag = record->tag, receive->size = record->whole;
     }
+    char *bytes = (char *)record + start_of(record->size);
     if (record->address) {
         struct iovec here = {receive->data, receive->size}, there = {record->address, receive->size};
         receive->done = process_vm_readv(inbox[from].writer, &here, 1, &there, 1, 0);
         assert(receive->done == receive->size);
         inbox[from].offers_taken++;
     } else if (receive->datatype) {
-        receive->datatype->ops.unpack(receive->state, receive->done, record->bytes, record->size);
+        receive->datatype->ops.unpack(receive->state, receive->done, bytes, record->size);
     } else {
-        memcpy(receive->data + receive->done, record->bytes, record->size);
+        memcpy(receive->data + receive->done, bytes, record->size);
     }
     uint64_t before = positions[from], after = positions[from] += room_for(record->size);
     if (before / PIECE != after / PIECE) atomic_store_explicit(&inbox[from].read, after, memory_order_release);
@@ -174,7 +183,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker) {
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h to, const void *data, size_t count, ucp_tag_t tag, const ucp_request_param_t *param) {
     request_t send;
     describe(&send, data, count, param, true);
-    send.to = to, send.tag = tag;
+    send.to = to, send.tag = tag, send.is_blocking = param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL;
     if (advance(&send)) return finish(&send), NULL;
     request_t *request = new_request(param);
     *request = send;
