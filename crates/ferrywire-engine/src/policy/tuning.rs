@@ -119,7 +119,7 @@ pub(crate) const HEAD_START: usize = 4 << 10;
 /// A put or get this long pays for its own system call, and so many shorter ones share one (shm_scatter_4k).
 pub(crate) const WORTH_A_CALL: usize = 64 << 10;
 pub(crate) const ACCESSES_PER_CALL: usize = 256;
-/// Moving memory into a huge page takes at least as long as copying so much of it, and speeds later copies up by about a quarter
+/// Moving memory into a huge page takes at least as long as copying so much of it, and speeds later copies up by up to a quarter
 /// (mpi/patterns). The second is the rate by which the two are compared.
 pub(crate) const WORTH_A_HUGE_PAGE: usize = 8 << 20;
 pub(crate) const COPIED_IN_A_MICROSECOND: i64 = 8 << 10;

@@ -75,3 +75,17 @@ impl Locality {
         self.mailbox.iter().for_each(|own| own.bell_of(worker, None).ring());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_peers_lower_the_eager_limits() {
+        let limits = |peers| {
+            let local = Locality { peers: vec![Default::default(); peers], ..Locality::default() };
+            [local.eager_share(), local.blocking_share()].map(|limit| limit >> 10)
+        };
+        assert_eq!([8, 16, 64, 256].map(limits), [[64, 256], [32, 128], [12, 32], [8, 8]]);
+    }
+}
