@@ -7,20 +7,16 @@ use super::rma::Target;
 use crate::error::{Error, Result};
 use crate::ids::PeerId;
 use crate::wire::words::{MALFORMED, Reader, Wire};
-use crate::wire::{Envelope, Frame, Kind, LONG_HEADER, MAX_AM_HEADER, ShortActive};
+use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER, ShortActive, split_tagged};
 
 impl Protocols {
     #[inline(always)]
     pub(crate) fn on_frame(&mut self, peer: PeerId, kind: Kind, bytes: &[u8]) -> Result<()> {
         let (Self { io, receiver, .. }, mut reader) = (&mut *self, Reader(bytes));
         let handled = match kind {
-            Kind::Tag => reader.take().map(|tag| receiver.on_tag(io, peer, tag, reader.0)),
-            Kind::AlignedTag => reader.take().and_then(|tag| {
-                bytes
-                    .get(LONG_HEADER..)
-                    .map(|payload| receiver.on_tag(io, peer, tag, payload))
-                    .ok_or(MALFORMED)
-            }),
+            Kind::Tag | Kind::AlignedTag => split_tagged(kind as u8, bytes)
+                .map(|(tag, payload)| receiver.on_tag(io, peer, tag, payload))
+                .ok_or(MALFORMED),
             Kind::Active => reader.take().and_then(|word| {
                 let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
                 let len = reader.0.len().saturating_sub(header_len);

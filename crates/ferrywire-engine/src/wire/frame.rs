@@ -47,6 +47,18 @@ impl Kind {
     }
 }
 
+/// The tag and payload of a frame whose `kind` is that of a whole tagged message, unless it is too short.
+#[inline(always)]
+pub(crate) fn split_tagged(kind: u8, frame: &[u8]) -> Option<(u64, &[u8])> {
+    let (tag, rest) = frame.split_first_chunk()?;
+    let payload = match Kind::from_repr(kind.into())? {
+        Kind::Tag => rest,
+        Kind::AlignedTag => frame.get(LONG_HEADER..)?,
+        _ => return None,
+    };
+    Some((u64::from_le_bytes(*tag), payload))
+}
+
 /// An active message's envelope in one word, so that a short one fits a cache line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ShortActive {

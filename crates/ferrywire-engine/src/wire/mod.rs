@@ -25,4 +25,5 @@ pub(crate) use envelope::{Envelope, MAX_PLACES, Target, decode_places, encode_pl
 pub(crate) use exposure::{DeviceId, Export, ExportHandle, Exposure, GpuExposure};
 pub(crate) use frame::{
     Claim, Frame, Introduction, Kind, LONG_HEADER, MAX_FRAME, MAX_PAYLOAD, Method, ShortActive,
+    split_tagged,
 };

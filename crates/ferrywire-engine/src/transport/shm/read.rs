@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::os::hint::rarely;
 use crate::policy::tuning::{PREPARED, RUN_AHEAD, UNPACKED_AHEAD};
 use crate::span::Span;
-use crate::wire::{Kind, LONG_HEADER};
+use crate::wire::{Kind, split_tagged};
 
 /// A frame that is still in the ring.
 #[derive(Clone, Copy)]
@@ -39,10 +39,7 @@ impl Awaited {
     /// The tag and payload of a whole tagged message.
     #[inline(always)]
     pub(crate) fn tagged(&self) -> Option<(u64, &[u8])> {
-        self.split(Kind::Tag).or_else(|| {
-            let (tag, _) = self.split(Kind::AlignedTag)?;
-            Some((tag, self.frame.bytes().get(LONG_HEADER..)?))
-        })
+        split_tagged(self.kind, self.frame.bytes())
     }
 
     /// For a frame that is unpacked element by element, which would miss its lines one after another.
