@@ -48,7 +48,7 @@ pub(super) fn explain(proto: &Protocols, to: EndpointId, buffer: Buffer) -> Resu
         ruled_out.extend(link.direct_paths(on_gpu).iter().filter(is_lost).map(needs_it));
         ruled_out.push(Obstacle { path: link.path, reason });
     }
-    let limit = Sender::eager_limit(links, peer, buffer.part(0, buffer.len()), false);
+    let limit = Sender::eager_limit(links, &message);
     let is_eager =
         proto.sender.is_eager(links, &message, 0) && !Sender::offers_briefly(&proto.io, &message);
     let eager = is_eager.then(|| match links.context.config().rendezvous_threshold {

@@ -97,17 +97,7 @@ impl Sender {
             }
             // Registered memory can be revoked between two fragments, and only an offer can be given up half way.
             _ if message.endpoint.is_none() && len > links[peer].capabilities.max_payload => false,
-            _ => {
-                let (part, is_access) = (message.buffer.part(0, len), message.envelope.is_access());
-                let is_on_host =
-                    part.buffer.gpu().is_none() && !links[peer].capabilities.is_remote();
-                let limit = if message.blocking && is_on_host {
-                    Self::blocking_limit(links)
-                } else {
-                    Self::eager_limit(links, peer, part, is_access)
-                };
-                len <= MAX_EAGER && extra + len < limit
-            }
+            _ => len <= MAX_EAGER && extra + len < Self::eager_limit(links, message),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::gpu::Home;
 use crate::ids::{EndpointId, Id, PeerId, PerPeer, Records, SendId};
 use crate::kinds::{MemoryKind, Path};
-use crate::memory::{Buffer, Lease, Life, Part};
+use crate::memory::{Buffer, Lease, Life};
 use crate::mover::{Movers, Pins, StandIn, Waiter};
 use crate::policy::Reach;
 use crate::policy::tuning::{FRAGMENT, RENDEZVOUS_PACKED};
@@ -234,39 +234,26 @@ impl Sender {
         self.sends.contains_key(id)
     }
 
-    /// The length from which a payload like this one goes by rendezvous. The setting never raises that for a put or get, whose
-    /// speed would then depend on a choice made for messages: NIXL turns rendezvous off.
-    pub(crate) fn eager_limit(
-        links: &Links,
-        peer: PeerId,
-        part: Part<'_>,
-        is_access: bool,
-    ) -> usize {
-        Self::eager_limit_from(links, peer, is_access, || {
-            let is_registered = Movers::is_registered(links, peer, part);
-            let limit =
-                links[peer].capabilities.eager_limit(part.buffer.gpu().is_some(), is_registered);
-            part.buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED))
+    /// The length from which a message like this one goes by rendezvous.
+    pub(crate) fn eager_limit(links: &Links, message: &Message) -> usize {
+        Self::limit_as_set(links, message.envelope.is_access(), || {
+            let (peer, buffer) = (&links[message.peer], &message.buffer);
+            let on_gpu = buffer.gpu().is_some();
+            if message.blocking && !on_gpu && !peer.capabilities.is_remote() {
+                return links.local.blocking_share();
+            }
+            let is_registered =
+                Movers::is_registered(links, message.peer, buffer.part(0, buffer.len()));
+            let limit = peer.capabilities.eager_limit(on_gpu, is_registered);
+            let limit = buffer.generic().map_or(limit, |_| limit.max(RENDEZVOUS_PACKED));
+            peer.link.rings().map_or(limit, |_| limit.min(links.local.eager_share()))
         })
     }
 
-    /// The same for a blocking send of host memory on a ring.
-    pub(super) fn blocking_limit(links: &Links) -> usize {
-        links.context.config().rendezvous_threshold.unwrap_or_else(|| links.local.blocking_share())
-    }
-
-    /// What the number of local peers and the setting make of a link's `usual` limit.
+    /// What the setting makes of our `own` limit. It never raises that for a put or get, whose speed would then depend on a choice
+    /// made for messages: NIXL turns rendezvous off.
     #[inline(always)]
-    fn eager_limit_from(
-        links: &Links,
-        peer: PeerId,
-        is_access: bool,
-        usual: impl FnOnce() -> usize,
-    ) -> usize {
-        let own = || {
-            let limit = usual();
-            links[peer].link.rings().map_or(limit, |_| limit.min(links.local.eager_share()))
-        };
+    fn limit_as_set(links: &Links, is_access: bool, own: impl FnOnce() -> usize) -> usize {
         match links.context.config().rendezvous_threshold {
             Some(set) if is_access => set.min(own()),
             set => set.unwrap_or_else(own),
@@ -279,10 +266,10 @@ impl Sender {
     #[inline(never)]
     pub(crate) fn is_whole_in_exchange(links: &Links, id: PeerId, len: usize) -> bool {
         let peer = &links[id];
-        let usual = || peer.capabilities.eager_limit(false, false);
+        let own = || peer.capabilities.eager_limit(false, false).min(links.local.eager_share());
         peer.capabilities.reach == Reach::Host
             && len <= peer.longest_payload()
-            && len < Self::eager_limit_from(links, id, false, usual)
+            && len < Self::limit_as_set(links, false, own)
     }
 
     /// The send, unless it has its outcome.
