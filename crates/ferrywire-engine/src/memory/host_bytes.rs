@@ -22,11 +22,27 @@ impl HostBytes {
     #[inline(always)]
     #[allow(unsafe_code)]
     pub unsafe fn new(address: *mut u8, len: usize, known: bool) -> Option<Self> {
-        let plain = !address.is_null()
-            && len <= isize::MAX as usize
-            && (known || gpu::is_plain(address as usize));
+        let plain = if address.is_null() {
+            // As in every barrier.
+            len == 0
+        } else {
+            len <= isize::MAX as usize && (known || gpu::is_plain(address as usize))
+        };
         // SAFETY: the caller's promise.
         let span = plain.then(|| unsafe { Span::new(address as usize, len) })?;
         Some(Self { span, kind: MemoryKind::Host })
+    }
+}
+
+#[cfg(test)]
+#[allow(unsafe_code)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn null_is_host_memory_only_with_a_length_of_zero() {
+        // SAFETY: neither is used.
+        let null = |len| unsafe { HostBytes::new(std::ptr::null_mut(), len, false) };
+        assert!(null(0).is_some() && null(1).is_none());
     }
 }
