@@ -82,7 +82,11 @@ pub(crate) const FLOW_RETRIAL: usize = 4 << 30;
 /// What a ring takes at first, and what all of a worker's may grow to: 12 at full length, or 255 as they began (scale/ranks_256).
 pub(crate) const FIRST_LAP: usize = 12 << 10;
 pub(crate) const LAP_BUDGET: usize = 3 << 20;
-/// While that is spent, a ring shrinks when a lap has taken so many milliseconds.
+/// What the laps of its busy rings add up to while their readers keep up, since as much again comes in (mpi/patterns). Ending a
+/// lap costs both sides a cache miss, so it still holds so many records.
+pub(crate) const CACHED_LAPS: usize = 768 << 10;
+pub(crate) const RECORDS_IN_A_LAP: usize = 8;
+/// While the budget is spent, a ring shrinks when a lap has taken so many milliseconds.
 pub(crate) const IDLE_LAP: u64 = 1000;
 /// With up to so many local peers, sockets stay open to tell of a death at once. More are probed.
 pub(crate) const MOST_WATCHED: usize = 4;

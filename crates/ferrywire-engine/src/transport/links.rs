@@ -138,6 +138,7 @@ impl Links {
             }
             self.hot_sockets += usize::from(is_socket);
             self.hot.push(id);
+            self.local.budget.share_cache(self.hot.len());
             self.woken.push(id);
         }
     }

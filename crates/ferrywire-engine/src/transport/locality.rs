@@ -19,7 +19,7 @@ pub(crate) struct Locality {
     watch: Option<Watched<Arc<Doorbell>>>,
     /// Those that have rings, each with its bit in the mailbox.
     pub(super) peers: Vec<(u64, PeerId)>,
-    budget: Budget,
+    pub(super) budget: Budget,
     /// With more peers than this, it has no lifelines.
     pub(crate) most_watched: usize,
     /// The turn of the last probes.

@@ -114,6 +114,7 @@ impl Links {
             self[id].hot
         });
         self.hot = hot;
+        self.local.budget.share_cache(self.hot.len());
     }
 
     /// Has any arrival, and room on a full link, make the poller readable. False if something has arrived already.

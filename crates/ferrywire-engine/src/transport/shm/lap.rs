@@ -1,19 +1,36 @@
 //! How much of a ring its writer uses, and so how much memory the ring takes.
 //!
 //! A lap begins short, and doubles when it is full or goes round quickly, for as long as the worker's budget lasts. So
-//! memory grows with the peers that are busy.
+//! memory grows with the peers that are busy. Among many of those it ends sooner while its reader keeps up, to stay in the cache.
 #![forbid(unsafe_code)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::ring::CAPACITY;
+use super::ring::{CAPACITY, LINE};
 use crate::os::clock::Millis;
-use crate::policy::tuning::{FIRST_LAP, IDLE_LAP, LAP_BUDGET};
+use crate::policy::tuning::{CACHED_LAPS, FIRST_LAP, IDLE_LAP, LAP_BUDGET, RECORDS_IN_A_LAP};
 
-/// The laps of one worker's rings, added up.
+/// What one worker's rings share.
 #[derive(Clone, Default)]
-pub(crate) struct Budget(Arc<AtomicUsize>);
+pub(crate) struct Budget(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    /// Their laps, added up.
+    spent: AtomicUsize,
+    busy_rings: AtomicUsize,
+}
+
+impl Budget {
+    pub(crate) fn share_cache(&self, busy_rings: usize) {
+        self.0.busy_rings.store(busy_rings, Relaxed);
+    }
+
+    fn spent(&self) -> usize {
+        self.0.spent.load(Relaxed)
+    }
+}
 
 pub(super) struct Lap {
     len: usize,
@@ -30,6 +47,12 @@ impl Lap {
         self.len
     }
 
+    /// Where it ends for records of `len` bytes if the reader keeps up, so that all the busy rings stay in the cache.
+    pub(super) fn cached_len(&self, len: usize) -> usize {
+        let share = CACHED_LAPS / self.budget.0.busy_rings.load(Relaxed).max(1);
+        share.max(RECORDS_IN_A_LAP * len).max(FIRST_LAP).next_multiple_of(LINE).min(self.len)
+    }
+
     /// Makes it at least so long, whatever the budget says.
     pub(super) fn fit(&mut self, len: usize) {
         self.resize(len.max(FIRST_LAP).max(self.len));
@@ -38,7 +61,7 @@ impl Lap {
     /// False if it cannot.
     pub(super) fn grow(&mut self) -> bool {
         let more = self.len.min(CAPACITY - self.len);
-        let grows = more != 0 && self.budget.0.load(Relaxed) + more <= LAP_BUDGET;
+        let grows = more != 0 && self.budget.spent() + more <= LAP_BUDGET;
         grows.then(|| self.resize(self.len + more)).is_some()
     }
 
@@ -53,7 +76,7 @@ impl Lap {
     pub(super) fn is_wasted(&self, now: Millis) -> bool {
         self.len > FIRST_LAP
             && now >= self.ended_at + IDLE_LAP
-            && self.budget.0.load(Relaxed) + CAPACITY / 2 > LAP_BUDGET
+            && self.budget.spent() + CAPACITY / 2 > LAP_BUDGET
     }
 
     pub(super) fn shrink(&mut self, now: Millis) {
@@ -65,6 +88,7 @@ impl Lap {
         if len != self.len {
             self.budget
                 .0
+                .spent
                 .fetch_add(len.wrapping_sub(std::mem::replace(&mut self.len, len)), Relaxed);
         }
     }
@@ -93,6 +117,19 @@ mod tests {
         laps[0].shrink(IDLE_LAP);
         assert!(laps[99].grow());
         drop(laps);
-        assert_eq!(budget.0.load(Relaxed), 0);
+        assert_eq!(budget.spent(), 0);
+    }
+
+    #[test]
+    fn busy_rings_share_the_cache_unless_their_records_are_long() {
+        let budget = Budget::default();
+        let mut lap = Lap::new(budget.clone());
+        lap.fit(CAPACITY);
+        let kib = |(rings, len)| {
+            budget.share_cache(rings);
+            lap.cached_len(len) >> 10
+        };
+        let cases = [(1, 8), (3, 8), (16, 4 << 10), (16, 16 << 10), (16, 40 << 10), (255, 8)];
+        assert_eq!(cases.map(kib), [256, 256, 48, 128, 256, 12]);
     }
 }

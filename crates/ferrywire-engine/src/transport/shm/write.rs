@@ -143,7 +143,9 @@ impl Rings {
         }
         self.lap.fit(shortest_lap(words, len));
         let laps = self.producer.laps();
-        let mut offset = self.producer.find_room(words, len, self.lap.len());
+        let mut offset = [self.lap.cached_len(len), self.lap.len()]
+            .into_iter()
+            .find_map(|lap| self.producer.find_room(words, len, lap));
         while offset.is_none() && self.lap.grow() {
             offset = self.producer.find_room(words, len, self.lap.len());
         }

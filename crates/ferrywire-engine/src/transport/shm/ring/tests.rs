@@ -110,7 +110,7 @@ fn an_idle_consumer_is_early_only_with_lines_that_it_is_to_take() {
     }
 }
 
-/// The lap grows and shrinks as a link's does. A send is refused only while there is something to read.
+/// The lap grows, shrinks and ends early as a link's does. A send is refused only while there is something to read.
 #[test]
 fn records_stay_within_a_changing_lap_and_never_get_stuck() {
     for seed in 0..40 {
@@ -132,7 +132,9 @@ fn records_stay_within_a_changing_lap_and_never_get_stuck() {
                 }
                 _ => {
                     lap = lap.max(shortest_lap(&*words, payload.len() * 8));
-                    if send_within(&mut producer, &*words, &payload, lap).is_some() {
+                    let cached = [lap, lap.min(LINE << random.u32(4..12))][seed as usize / 20];
+                    let mut send = |lap| send_within(&mut producer, &*words, &payload, lap);
+                    if send(cached).or_else(|| send(lap)).is_some() {
                         assert!(producer.position as usize % CAPACITY < lap);
                         unread.push_back(payload);
                     } else {
