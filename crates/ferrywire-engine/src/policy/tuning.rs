@@ -94,8 +94,9 @@ pub(crate) const MOST_WATCHED: usize = 4;
 pub(crate) const PREPARED: usize = 312;
 /// How far ahead a run of short frames fetches lines. Further ahead, it would take them from under the writer (shm_rate_8).
 pub(crate) const RUN_AHEAD: usize = 256;
-/// From here on a packed payload begins a cache line, so that the application's blocks do not straddle two (mpi/strided).
-pub(crate) const WORTH_ALIGNING: usize = 512;
+/// From here on a packed payload begins a cache line, so that the application's blocks do not straddle two (mpi/strided), and none of its
+/// many stores goes to the line that the reader polls.
+pub(crate) const WORTH_ALIGNING: usize = 64;
 /// What is fetched of a message before the application's code unpacks it (mpi/strided).
 pub(crate) const UNPACKED_AHEAD: usize = 1 << 10;
 /// From here on, a payload for a far reader earns back the fence that writing past the caches needs.

@@ -107,14 +107,20 @@ impl Engine {
         generic: &dyn Generic,
     ) -> Result<bool> {
         let mut packed = Ok(());
-        let sent =
-            self.send_short(to, Kind::Tag, (len, MemoryKind::Host), true, |rings, _, reach| {
+        let sent = self.send_short(
+            to,
+            Kind::Tag,
+            (len, MemoryKind::Host),
+            true,
+            #[inline(always)]
+            |rings, _, reach| {
                 let fill = |room| {
                     packed = generic.fill(room);
                     packed.is_ok()
                 };
                 rings.write_packed(tag, len, fill).then_some(reach)
-            });
+            },
+        );
         packed.map(|()| self.after_short(sent))
     }
 

@@ -169,6 +169,11 @@ extern "C" fn receive_any(
         Err(status) => return status.into(),
     };
     let _guard = worker.lock();
+    if Datatype::of(param).class() == UCP_DATATYPE_GENERIC
+        && !param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)
+    {
+        return receive_generic(worker, (data, count), (tag, mask), param);
+    }
     let Some(bytes) = data.short(count, param) else {
         return receive(worker, (data, count), tag, mask, param);
     };
@@ -179,6 +184,26 @@ extern "C" fn receive_any(
         #[inline(always)]
         |engine, buffer, token| start_receive(engine, (tag, mask), buffer, token, param),
     )
+}
+
+/// See [`send_generic`].
+#[inline(never)]
+fn receive_generic(
+    worker: &Worker,
+    (data, count): (Data, usize),
+    pattern: (u64, u64),
+    param: Param,
+) -> Reply {
+    match Generic::of(Datatype::of(param)).and_then(|generic| generic.start_unpack(data, count)) {
+        Ok(session) => worker.transfer(
+            Kind::TagReceive,
+            session.lend(),
+            param,
+            #[inline(always)]
+            |engine, buffer, token| start_receive(engine, pattern, buffer, token, param),
+        ),
+        Err(status) => worker.answer(Kind::TagReceive, param, status),
+    }
 }
 
 #[unsafe(no_mangle)]

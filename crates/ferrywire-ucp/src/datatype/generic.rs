@@ -51,6 +51,7 @@ impl Generic {
         self.start(self.ops.start_pack, data, count).size
     }
 
+    #[inline]
     pub fn start_pack(self, data: Data, count: usize) -> Outcome<Session> {
         self.ops.pack.ok_or_else(|| invalid!("the datatype has no pack function"))?;
         Ok(self.start(self.ops.start_pack, data, count))

@@ -295,8 +295,13 @@ impl Request {
     #[inline]
     pub fn test(self) -> (Status, Option<ucp_tag_recv_info_t>) {
         let status = self.status();
-        // SAFETY: `complete` stored the info before the status.
-        (status, (status != Status::IN_PROGRESS).then(|| unsafe { self.header().stage.get().info }))
+        // SAFETY: `complete` stored the info before the status. Volatile, because one load of both words would have to wait until
+        // those two stores have reached the cache.
+        let info = || unsafe {
+            let info = &(*self.header().stage.as_ptr()).info;
+            ucp_tag_recv_info_t { length: ptr::read_volatile(&info.length), ..*info }
+        };
+        (status, (status != Status::IN_PROGRESS).then(info))
     }
 
     /// The engine's operation, while there is one to cancel. It is `None` unless the request is of `pool`'s worker:

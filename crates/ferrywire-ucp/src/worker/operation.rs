@@ -173,7 +173,11 @@ impl Worker {
     ) -> Reply {
         let origin =
             Origin { kind, memory: buffer.kind(), vendor: buffer.vendor(), param, session };
-        self.start(origin, |engine, token| launch(engine, buffer, token))
+        self.start(
+            origin,
+            #[inline(always)]
+            |engine, token| launch(engine, buffer, token),
+        )
     }
 
     /// Starts an operation that writes up to `count` elements at `data`.
