@@ -80,6 +80,26 @@ CASE(option_force_immediate, ONCE) {
     }
 }
 
+/* With a second ring and a receive that waits, progress leaves a message that has come early in its ring. */
+CASE(option_force_immediate_takes_an_early_message, ONCE) {
+    ucp_request_param_t now = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
+    ucp_address_t *own;
+    size_t size;
+    OK(ucp_worker_get_address(worker, &own, &size));
+    ucp_ep_h itself = connect_address(worker, own, NULL);
+    ucp_worker_release_address(worker, own);
+    for (int round = 0; round < 100; round++) {
+        int number = -1;
+        ucs_status_ptr_t waiting = ucp_tag_recv_nbx(worker, NULL, 0, 2, ALL_BITS, &plain), answer;
+        DONE(ucp_tag_send_nbx(ep, &round, sizeof round, 1, &plain));
+        for (; (answer = ucp_tag_recv_nbx(worker, &number, sizeof number, 1, ALL_BITS, &now)); progress())
+            CHECK(answer == UCS_STATUS_PTR(UCS_ERR_NO_RESOURCE));
+        EQUAL(number, round);
+        DONE(ucp_tag_send_nbx(itself, NULL, 0, 2, &plain));
+        DONE(waiting);
+    }
+}
+
 /* A whole element, an empty one, and one of three strided blocks. */
 CASE(option_scatter_gather_put, KINDS) {
     enum { LARGE = 70001, BLOCK = 100 };

@@ -53,6 +53,7 @@ impl<T> Posted<T> {
         self.queue.push(Receive { pattern: Pattern { tag: tag & mask, mask }, value })
     }
 
+    #[inline(always)]
     pub(crate) fn remove(&mut self, position: Position) -> Option<T> {
         self.queue.remove(position).map(|receive| receive.value)
     }
@@ -69,6 +70,12 @@ impl<T> Posted<T> {
             None if self.queue.len() == scanned(self.queue.len()) => None,
             None => self.search(tag),
         }
+    }
+
+    /// Whether there is an oldest receive, and it does not take `tag`.
+    #[inline(always)]
+    pub(crate) fn first_refuses(&self, tag: u64) -> bool {
+        self.queue.iter().next().is_some_and(|(_, receive)| !receive.pattern.fits(tag))
     }
 
     /// Each with its tag and mask, oldest first.

@@ -34,6 +34,8 @@ pub(crate) struct Links {
     pub(crate) local: Locality,
     /// Peers whose links are polled. The others announce themselves through the mailbox or the poller.
     pub(crate) hot: Vec<PeerId>,
+    /// Where among them a turn begins, to go round from there: at the one whose message was received last. So each has its turn.
+    pub(crate) polled_first: usize,
     /// Those of them that the poller has just named, or that have become hot since it was last asked.
     pub(super) woken: Vec<PeerId>,
     /// Peers with something to write or issue.
@@ -68,6 +70,7 @@ impl Links {
             directory: HashMap::new(),
             local: Locality::default(),
             hot: Vec::new(),
+            polled_first: 0,
             woken: Vec::new(),
             busy: Vec::new(),
             doomed: Vec::new(),

@@ -22,6 +22,7 @@ pub(crate) use contract::Outbound;
 pub(crate) use datagrams::{endpoint_to, start_job};
 pub(crate) use fabric::FabricJob;
 pub(crate) use links::Links;
+pub(crate) use pace::Pace;
 pub(crate) use peer::{Ending, Peer};
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) use shm::Connection;

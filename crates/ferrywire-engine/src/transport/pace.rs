@@ -17,6 +17,10 @@ pub(crate) struct Pace {
     pub(crate) poll_at: u64,
     pub(crate) next_tick: Millis,
     pub(crate) cooled_in: u64,
+    /// The last turn that took a message from the same ring as the one before it.
+    pub(crate) run_in_turn: u64,
+    /// Whether a turn has left a message in its ring, where no probe finds it.
+    pub(crate) has_left_early: bool,
     /// Whether this worker has ever been armed, so that its rings' producers must fence.
     pub(crate) sleeps: bool,
     /// Whether the service thread is taking the turns, and whether it leaves the rings to the application.

@@ -35,20 +35,31 @@ impl Links {
         moved || !self.nics.stirred.is_empty()
     }
 
-    /// Has the hot link at `place`, which has a frame, polled first from now on. The others keep their order, so each has its turn.
+    /// Puts the hot links in the order in which they are polled.
+    #[inline(always)]
+    pub(crate) fn put_first_in_front(&mut self) {
+        if self.polled_first != 0 && self.polled_first < self.hot.len() {
+            self.hot.rotate_left(self.polled_first);
+        }
+    }
+
+    /// Has the hot ring at `place`, which has a frame, polled first from now on.
     ///
-    /// If the last turn has just emptied another ring, the application is collecting from many peers. This ring and the next
-    /// then probably hold runs of frames too.
+    /// If the last turn has ended a run in another ring, the application is collecting from many peers. This ring and the next
+    /// then probably hold runs too.
+    #[inline(always)]
+    pub(crate) fn turn_to(&mut self, place: usize) {
+        self.polled_first = place;
+        if self.pace.run_in_turn + 1 == self.pace.turn {
+            self.read_runs(place);
+        }
+    }
+
     #[cold]
     #[inline(never)]
-    pub(crate) fn turn_to(&mut self, place: usize) {
-        if self[self.hot[0]].read_in_turn + 1 == self.pace.turn {
-            let next = [place, (place + 1) % self.hot.len()];
-            next.into_iter()
-                .filter_map(|at| self[self.hot[at]].link.rings())
-                .for_each(Rings::read_run);
-        }
-        self.hot.rotate_left(place);
+    fn read_runs(&self, place: usize) {
+        let next = [place, (place + 1) % self.hot.len()];
+        next.into_iter().filter_map(|at| self[self.hot[at]].link.rings()).for_each(Rings::read_run);
     }
 
     /// Whether so many sockets are hot that asking the poller is cheaper than trying each.

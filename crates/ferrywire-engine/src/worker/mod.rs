@@ -7,6 +7,7 @@ mod endpoints;
 mod engine;
 mod explain;
 mod failure;
+mod fast_path;
 mod leaving;
 mod operations;
 mod progress;
@@ -23,9 +24,9 @@ pub use channels::{Channel, ChannelOptions};
 pub use endpoints::EndpointInfo;
 pub use engine::Engine;
 pub use explain::{Explanation, Obstacle};
+pub(crate) use fast_path::FastPath;
 #[cfg(feature = "simulation")]
 pub(crate) use leaving::Leaving;
-pub(crate) use progress::FastPath;
 pub use short::Tiny;
 pub(crate) use summons::{Need, Summons};
 pub(crate) use unattended::Revisit;

@@ -74,7 +74,7 @@ impl Engine {
         if let Some(refused) = receiver.too_long(io, (tag, mask), buffer.len()) {
             return Started::Done(refused);
         }
-        match self.claim(tag, mask) {
+        match receiver.find(io, tag, mask, true) {
             Some((message, _)) => self.receive_message(message, buffer, token),
             None => self.post_receive(tag, mask, buffer, token),
         }
@@ -87,12 +87,14 @@ impl Engine {
 
     /// The message that such a receive would get.
     pub fn probe(&mut self, tag: u64, mask: u64) -> Option<Probed> {
+        self.take_early_messages();
         self.proto.receiver.find(&mut self.proto.io, tag, mask, false).map(|(_, probed)| probed)
     }
 
     /// Probes, and keeps the message for [`Self::receive_message`].
     #[inline]
     pub fn claim(&mut self, tag: u64, mask: u64) -> Option<(MessageId, Probed)> {
+        self.take_early_messages();
         self.proto.receiver.find(&mut self.proto.io, tag, mask, true)
     }
 
@@ -411,6 +413,7 @@ impl Engine {
     /// Ends a receive that has not matched, and returns its completion in place of an event. Anything else is left to
     /// end as usual.
     pub fn cancel(&mut self, op: OpId) -> Option<Completion> {
+        self.take_early_messages();
         let is_canceled = match op.0 {
             // Its peer is told.
             Op::Channel(_) => self.call(|proto| proto.cancel(op.0)),

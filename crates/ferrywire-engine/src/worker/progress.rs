@@ -5,65 +5,14 @@
 
 use super::engine::Engine;
 use super::failure::reap;
+use super::fast_path::{FastPath, poll_rings, take_first_frames};
 use super::reading::{Take, hear_wireup, read_link, read_ring, read_shared_queues};
 use super::summons::Need;
 use crate::gpu::Route;
-use crate::ids::{PeerId, Token};
+use crate::ids::Token;
 use crate::os::clock::{self, Millis};
-use crate::policy::tuning::{FRAMES_READ, POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY};
-use crate::proto::{ActiveMessage, Completion, Event, Protocols, Started};
-use crate::span::Span;
-use crate::transport::Awaited;
-use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
-
-/// What came of [`Engine::fast_path`]. What it gives is older than any event.
-#[must_use]
-pub(crate) enum FastPath {
-    /// Call [`Engine::finish_turn`].
-    Unfinished,
-    /// Nothing has happened.
-    Idle,
-    /// A receive has completed, with this tag and length.
-    Received(Token, u64, usize),
-    /// A message has arrived before its receive, or has left an event for the next turn.
-    Kept,
-    /// An active message has arrived.
-    Active(Box<ActiveMessage>),
-}
-
-/// Takes the tagged message that is next in a ring, if it has no receive or a generic one. In a collective, many come early or have
-/// a derived datatype.
-#[inline(never)]
-fn keep_or_unpack(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
-    let Protocols { io, receiver, .. } = proto;
-    let Some((tag, payload)) = next.tagged() else { return FastPath::Unfinished };
-    let outcome = match receiver.posted.find(tag) {
-        None => {
-            receiver.keep_whole(id, tag, payload);
-            FastPath::Kept
-        }
-        Some(position) => {
-            // No stream-ordered receive gets here, since it counts as work.
-            let found = receiver.posted.get(position).and_then(|at| at.generic(payload.len()));
-            let Some((generic, token)) = found else { return FastPath::Unfinished };
-            next.fetch_start();
-            let result = io.unpack(generic, payload, false);
-            receiver.posted.remove(position);
-            if result.is_ok() {
-                FastPath::Received(token, tag, payload.len())
-            } else {
-                let whole = Completion::whole(tag, payload.len());
-                io.events.complete(token, Completion { result, ..whole });
-                FastPath::Kept
-            }
-        }
-    };
-    receiver.owe(io, id, 1, payload.len());
-    let (turn, peer) = (io.links.pace.turn, &mut io.links[id]);
-    peer.link.rings_mut().into_iter().for_each(|rings| rings.pass(next.frame));
-    (peer.read_in_turn, peer.active) = (turn, true);
-    outcome
-}
+use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY};
+use crate::proto::{Completion, Event, Protocols, Started};
 
 impl Engine {
     /// Advances everything once, without waiting. True if anything happened, or is about to.
@@ -98,9 +47,7 @@ impl Engine {
         }
     }
 
-    /// Begins a turn, and takes the two commonest to their end in a few dozen instructions: nothing has happened, or the short
-    /// message that the application was waiting for has arrived. Between cores that share a cache, these instructions are
-    /// half of the latency.
+    /// Begins a turn, and ends it if it is one of the commonest.
     #[inline(always)]
     pub(crate) fn fast_path(&mut self) -> FastPath {
         self.proto.io.links.pace.turn += 1;
@@ -109,63 +56,19 @@ impl Engine {
         if turn >= poll_at || self.has_work() || self.has_events() {
             return FastPath::Unfinished;
         }
-        let Protocols { io, receiver, .. } = &mut self.proto;
-        for (place, &id) in io.links.hot.iter().enumerate() {
-            let mut peer = &mut io.links.peers[id];
-            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
-            let Some(awaited) = rings.poll() else {
-                rings.release_if_idle();
-                continue;
-            };
-            if place != 0 {
-                io.links.turn_to(place);
-                peer = &mut io.links.peers[id];
+        match poll_rings(&mut self.proto) {
+            FastPath::Idle if self.proto.io.links.local.has_mail() || self.is_time_to_poll() => {
+                FastPath::Unfinished
             }
-            let Some(rings) = peer.link.rings_mut() else { return FastPath::Unfinished };
-            if peer.read_in_turn + 1 != turn {
-                // A collective changes partners at every step, and does not answer this one.
-                if receiver.posted.len() <= 1 && place == 0 {
-                    rings.prepare_answer(awaited.frame);
-                }
-            // More may have piled up behind it. The other links must have their share, and several receives are best filled in a run.
-            } else if receiver.posted.len() != 1 || turn.is_multiple_of(FRAMES_READ as u64) {
-                return FastPath::Unfinished;
-            } else {
-                rings.read_ahead(awaited.frame);
-            }
-            if let Some((tag, payload)) = awaited.tagged() {
-                let len = payload.len();
-                let Some((into, token)) = receiver.posted.take_first(
-                    tag,
-                    #[inline(always)]
-                    |at| at.place(len),
-                ) else {
-                    return keep_or_unpack(&mut self.proto, id, awaited);
-                };
-                into.write(payload);
-                rings.pass(awaited.frame);
-                (peer.read_in_turn, peer.active) = (turn, true);
-                receiver.owe(io, id, 1, len);
-                return FastPath::Received(token, tag, len);
-            }
-            let Some((word, bytes)) = awaited.split(Kind::Active) else {
-                return FastPath::Unfinished;
-            };
-            let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
-            let parts = bytes
-                .split_at_checked(header_len)
-                .filter(|_| reply.is_none() && header_len <= MAX_AM_HEADER);
-            let Some((header, payload)) = parts else { return FastPath::Unfinished };
-            let mut message = io.events.new_message(id, header);
-            Span::refill(&mut message.data, payload);
-            rings.pass(awaited.frame);
-            (peer.read_in_turn, peer.active) = (turn, true);
-            return FastPath::Active(message);
+            outcome => outcome,
         }
-        if io.links.local.has_mail() || self.is_time_to_poll() {
-            FastPath::Unfinished
-        } else {
-            FastPath::Idle
+    }
+
+    /// Takes in the early messages that turns have left in their rings, for a call that must know of all that have arrived.
+    #[inline]
+    pub fn take_early_messages(&mut self) {
+        if std::mem::take(&mut self.proto.io.links.pace.has_left_early) {
+            self.call(take_first_frames);
         }
     }
 
@@ -222,6 +125,7 @@ impl Engine {
             proto.io.wireup.read_mail(&mut proto.io.links);
             hear_wireup(proto);
         }
+        proto.io.links.put_first_in_front();
         let (by_poller, mut moved, mut index) = (proto.io.links.is_led_by_poller(), false, 0);
         let (had_receives, mut first_left) = (proto.receiver.posted.len() != 0, None);
         while let Some(&id) = proto.io.links.hot.get(index) {
@@ -238,7 +142,7 @@ impl Engine {
             };
             index += 1;
         }
-        first_left.into_iter().for_each(|first| proto.io.links.hot.rotate_left(first));
+        proto.io.links.polled_first = first_left.unwrap_or(0);
         let pace = &proto.io.links.pace;
         if pace.turn >= pace.poll_at || by_poller || self.is_time_to_poll() {
             moved |= self.poll();

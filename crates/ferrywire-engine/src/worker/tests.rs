@@ -4,17 +4,15 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::FastPath;
 use crate::SendMode::Standard;
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
 use crate::policy::tuning::MAX_HOT_SOCKETS;
 use crate::{
-    AmOptions, Buffer, Context, EndpointId, Engine, Error, ErrorKind, Event, Generic, Path, Result,
-    Started, Token,
+    AmOptions, Buffer, Context, EndpointId, Engine, Event, Generic, Path, Result, Started, Token,
 };
 
-fn worker() -> Engine {
+pub(super) fn worker() -> Engine {
     worker_on("shm")
 }
 
@@ -24,7 +22,7 @@ fn worker_on(transport: &str) -> Engine {
     Engine::new(Context::bare(config, None)).unwrap()
 }
 
-fn until<T>(engine: &mut Engine, mut found: impl FnMut(&mut Engine) -> Option<T>) -> T {
+pub(super) fn until<T>(engine: &mut Engine, mut found: impl FnMut(&mut Engine) -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(30);
     loop {
         engine.progress();
@@ -35,7 +33,7 @@ fn until<T>(engine: &mut Engine, mut found: impl FnMut(&mut Engine) -> Option<T>
     }
 }
 
-fn at_once(started: Started) {
+pub(super) fn at_once(started: Started) {
     assert!(matches!(started, Started::Done(done) if done.result.is_ok()), "{started:?}");
 }
 
@@ -119,7 +117,7 @@ fn the_eager_limit_stays_where_it_is() {
 
 /// A generic datatype that packs from the front of its bytes, and unpacks onto their end.
 #[derive(Default)]
-struct Bytes(Mutex<Vec<u8>>);
+pub(super) struct Bytes(pub(super) Mutex<Vec<u8>>);
 
 impl Generic for Bytes {
     fn pack(&self, room: &mut [MaybeUninit<u8>]) -> Result<usize> {
@@ -167,7 +165,7 @@ fn a_generic_message_to_a_throttling_peer_holds_no_other_back() {
 }
 
 /// Receives the next message with `tag`, while `sender` progresses.
-fn receive(receiver: &mut Engine, sender: &mut Engine, tag: u64) -> Vec<u8> {
+pub(super) fn receive(receiver: &mut Engine, sender: &mut Engine, tag: u64) -> Vec<u8> {
     let received = Arc::new(Bytes::default());
     let buffer = Buffer::packed(1 << 20, received.clone());
     if let Started::Pending(_) = receiver.receive_tag(tag, u64::MAX, buffer, Token(9)) {
@@ -204,100 +202,6 @@ fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
     assert!(receive(&mut receiver, &mut sender, 1) == bytes((20 << 10) - 1));
     assert!(sender.cancel(idle).is_some());
     assert!(!goes_whole(&mut sender, 16 << 10));
-}
-
-/// A generic datatype that takes nothing.
-struct Full;
-
-impl Generic for Full {
-    fn pack(&self, _: &mut [MaybeUninit<u8>]) -> Result<usize> {
-        Ok(0)
-    }
-
-    fn unpack(&self, _: &[u8], _: bool) -> Result<usize> {
-        Err(Error::new(ErrorKind::Exhausted, "full"))
-    }
-}
-
-#[test]
-fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
-    let (mut receiver, mut sender) = (worker(), worker());
-    let outward = sender.connect(receiver.address(), true).unwrap();
-    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
-    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
-    // The ring stays hot, however slowly this runs.
-    receiver.proto.io.links.pace.next_tick = u64::MAX;
-    let sent: Vec<u8> = (0..2000).map(|at| (at % 251) as u8).collect();
-    let received = Arc::new(Bytes::default());
-    let short = Arc::new(Bytes::default());
-    let buffers = [
-        Buffer::packed(sent.len() - 1, short.clone()),
-        Buffer::packed(sent.len(), Arc::new(Full)),
-        Buffer::packed(sent.len() + 1, received.clone()),
-    ];
-    for (tag, buffer) in buffers.into_iter().enumerate() {
-        let _ = receiver.receive_tag(tag as u64, u64::MAX, buffer, Token(tag));
-    }
-    let mut arrive = |receiver: &mut Engine, tag| {
-        // The turn in which the message is met must be neither one that asks the poller, nor part of a run.
-        until(receiver, |engine| matches!(engine.fast_path(), FastPath::Idle).then_some(()));
-        receiver.proto.io.links.pace.poll_at = u64::MAX;
-        at_once(sender.send_tag(outward, tag, Buffer::owned(sent.clone()), Standard, Token(0)));
-        receiver.fast_path()
-    };
-    let failure = |receiver: &mut Engine| match until(receiver, Engine::next_event) {
-        Event::Done(token, done) => (token, done.result.unwrap_err().kind()),
-        _ => panic!("no receive has ended"),
-    };
-
-    assert!(matches!(arrive(&mut receiver, 2), FastPath::Received(Token(2), 2, 2000)));
-    assert!(*received.0.lock().unwrap() == sent);
-    assert!(matches!(arrive(&mut receiver, 1), FastPath::Kept));
-    assert_eq!(failure(&mut receiver), (Token(1), ErrorKind::Exhausted));
-    assert!(matches!(arrive(&mut receiver, 0), FastPath::Unfinished));
-    assert_eq!(failure(&mut receiver), (Token(0), ErrorKind::Truncated));
-    assert!(sent.starts_with(&short.0.lock().unwrap()));
-}
-
-/// The ring that was heard last is polled first, and a receive is posted past messages that it does not match.
-#[test]
-fn many_senders_are_heard_in_order_and_in_turn() {
-    const SENT: u64 = 200;
-    let (mut receiver, mut senders) = (worker(), [(); 5].map(|()| worker()));
-    let endpoints = senders.each_mut().map(|sender| {
-        let outward = sender.connect(receiver.address(), true).unwrap();
-        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), Standard, Token(0));
-        assert!(receive(&mut receiver, sender, u64::MAX).is_empty());
-        outward
-    });
-    for ((rank, sender), outward) in (0..).zip(&mut senders).zip(endpoints) {
-        for number in 0..SENT {
-            let tags = [1 << 32, rank << 16 | number].into_iter().skip(usize::from(number != 7));
-            tags.for_each(|tag| {
-                at_once(sender.send_tag(outward, tag, <_>::default(), Standard, Token(0)))
-            });
-        }
-    }
-    let (mut heard, empty) = ([0; 5], Buffer::owned(vec![0]));
-    while heard != [SENT; 5] {
-        let posted = receiver.post_tag(0, 1 << 32, empty.host_bytes().unwrap(), Token(1));
-        let general = || receiver.receive_tag(0, 1 << 32, Buffer::default(), Token(1));
-        let tag = match posted.map_or_else(general, Started::Pending) {
-            Started::Done(done) => done.tag,
-            Started::Pending(_) => until(&mut receiver, |engine| match engine.next_event() {
-                Some(Event::Done(Token(1), done)) => Some(done.tag),
-                _ => None,
-            }),
-        };
-        let count = &mut heard[tag as usize >> 16];
-        assert_eq!(tag & 0xFFFF, *count);
-        *count += 1;
-        assert!(
-            *count < SENT || !heard.contains(&0),
-            "one has ended before another began: {heard:?}"
-        );
-    }
-    assert_eq!(receiver.proto.receiver.store.iter_mut().count(), senders.len());
 }
 
 /// A worker that sends numbers over TCP.

@@ -358,8 +358,10 @@ impl Worker {
         };
         let mut taken_back = false;
         let reply = self.transfer(kind, target, param, |engine, buffer, token| {
+            let is_now_or_never = param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+            is_now_or_never.then(|| engine.take_early_messages());
             match launch(engine, buffer, token) {
-                Started::Pending(op) if param.has(UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) => {
+                Started::Pending(op) if is_now_or_never => {
                     let canceled = engine.cancel(op);
                     taken_back = canceled.is_some();
                     canceled.map_or(Started::Pending(op), Started::Done)

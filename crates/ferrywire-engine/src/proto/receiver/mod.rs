@@ -6,4 +6,4 @@ mod tag;
 mod transfer;
 mod waits;
 
-pub(crate) use receives::{Arrival, Receive, Receiver, Sink};
+pub(crate) use receives::{Arrival, PostedReceive, Receive, Receiver, Sink};

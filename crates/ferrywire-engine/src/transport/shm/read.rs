@@ -68,6 +68,14 @@ impl Rings {
         Some(Awaited::of(self.consumer.peek(ring.words())?, ring.span()))
     }
 
+    /// Whether nothing has come behind the frame that [`Self::poll`] gave.
+    #[inline(always)]
+    pub(crate) fn is_last(&self, frame: Span) -> bool {
+        let mut behind = self.consumer;
+        behind.pass(frame.len());
+        self.inbound.as_ref().is_none_or(|ring| !behind.is_ready(ring.words()))
+    }
+
     /// Taking the answer's lines from the peer, which is polling them, lasts longer than the application needs to make
     /// the answer, so it may as well start now. It is taken to be as long as `frame` (shm_lat_8, shm_lat_256).
     #[inline(always)]

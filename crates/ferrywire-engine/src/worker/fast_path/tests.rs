@@ -1,0 +1,230 @@
+//! Which messages the fast path takes, and which it leaves in their rings.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use super::*;
+use crate::SendMode::Standard;
+use crate::worker::tests::{Bytes, at_once, receive, until, worker};
+use crate::{Buffer, EndpointId, Engine, Error, ErrorKind, Event, Generic, OpId, Result, Started};
+
+/// A generic datatype that takes nothing.
+struct Full;
+
+impl Generic for Full {
+    fn pack(&self, _: &mut [MaybeUninit<u8>]) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn unpack(&self, _: &[u8], _: bool) -> Result<usize> {
+        Err(Error::new(ErrorKind::Exhausted, "full"))
+    }
+}
+
+#[test]
+fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
+    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    // The ring stays hot, however slowly this runs.
+    receiver.proto.io.links.pace.next_tick = u64::MAX;
+    let sent: Vec<u8> = (0..2000).map(|at| (at % 251) as u8).collect();
+    let received = Arc::new(Bytes::default());
+    let short = Arc::new(Bytes::default());
+    let buffers = [
+        Buffer::packed(sent.len() - 1, short.clone()),
+        Buffer::packed(sent.len(), Arc::new(Full)),
+        Buffer::packed(sent.len() + 1, received.clone()),
+    ];
+    for (tag, buffer) in buffers.into_iter().enumerate() {
+        let _ = receiver.receive_tag(tag as u64, u64::MAX, buffer, Token(tag));
+    }
+    let mut arrive = |receiver: &mut Engine, tag| {
+        // The turn in which the message is met must be neither one that asks the poller, nor part of a run.
+        until(receiver, |engine| matches!(engine.fast_path(), FastPath::Idle).then_some(()));
+        receiver.proto.io.links.pace.poll_at = u64::MAX;
+        at_once(sender.send_tag(outward, tag, Buffer::owned(sent.clone()), Standard, Token(0)));
+        receiver.fast_path()
+    };
+    let failure = |receiver: &mut Engine| match until(receiver, Engine::next_event) {
+        Event::Done(token, done) => (token, done.result.unwrap_err().kind()),
+        _ => panic!("no receive has ended"),
+    };
+
+    assert!(matches!(arrive(&mut receiver, 2), FastPath::Received(Token(2), 2, 2000)));
+    assert!(*received.0.lock().unwrap() == sent);
+    assert!(matches!(arrive(&mut receiver, 1), FastPath::Kept));
+    assert_eq!(failure(&mut receiver), (Token(1), ErrorKind::Exhausted));
+    assert!(matches!(arrive(&mut receiver, 0), FastPath::Unfinished));
+    assert_eq!(failure(&mut receiver), (Token(0), ErrorKind::Truncated));
+    assert!(sent.starts_with(&short.0.lock().unwrap()));
+}
+
+/// The ring that was heard last is polled first, and a receive is posted past messages that it does not match.
+#[test]
+fn many_senders_are_heard_in_order_and_in_turn() {
+    const SENT: u64 = 200;
+    let (mut receiver, mut senders) = (worker(), [(); 5].map(|()| worker()));
+    let endpoints = senders.each_mut().map(|sender| {
+        let outward = sender.connect(receiver.address(), true).unwrap();
+        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), Standard, Token(0));
+        assert!(receive(&mut receiver, sender, u64::MAX).is_empty());
+        outward
+    });
+    for ((rank, sender), outward) in (0..).zip(&mut senders).zip(endpoints) {
+        for number in 0..SENT {
+            let tags = [1 << 32, rank << 16 | number].into_iter().skip(usize::from(number != 7));
+            tags.for_each(|tag| {
+                at_once(sender.send_tag(outward, tag, <_>::default(), Standard, Token(0)))
+            });
+        }
+    }
+    let (mut heard, empty) = ([0; 5], Buffer::owned(vec![0]));
+    while heard != [SENT; 5] {
+        let posted = receiver.post_tag(0, 1 << 32, empty.host_bytes().unwrap(), Token(1));
+        let general = || receiver.receive_tag(0, 1 << 32, Buffer::default(), Token(1));
+        let tag = match posted.map_or_else(general, Started::Pending) {
+            Started::Done(done) => done.tag,
+            Started::Pending(_) => until(&mut receiver, |engine| match engine.next_event() {
+                Some(Event::Done(Token(1), done)) => Some(done.tag),
+                _ => None,
+            }),
+        };
+        let count = &mut heard[tag as usize >> 16];
+        assert_eq!(tag & 0xFFFF, *count);
+        *count += 1;
+        assert!(
+            *count < SENT || !heard.contains(&0),
+            "one has ended before another began: {heard:?}"
+        );
+    }
+    assert_eq!(receiver.proto.receiver.store.iter_mut().count(), senders.len());
+}
+
+/// The tag of the receive that waits for the second sender throughout.
+const AWAITED: u64 = 9;
+
+/// A receiver whose rings from two senders stay hot, and that asks the poller only when told to.
+struct Trio {
+    receiver: Engine,
+    senders: [(Engine, EndpointId); 2],
+    /// One for each tag.
+    sinks: [Buffer; AWAITED as usize + 1],
+}
+
+impl Trio {
+    fn new() -> Self {
+        let mut receiver = worker();
+        let senders = [(); 2].map(|()| {
+            let mut sender = worker();
+            let outward = sender.connect(receiver.address(), true).unwrap();
+            let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
+            assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+            (sender, outward)
+        });
+        receiver.proto.io.links.pace.next_tick = u64::MAX;
+        let sinks = std::array::from_fn(|_| Buffer::owned(vec![0; 100]));
+        let mut trio = Self { receiver, senders, sinks };
+        trio.post(AWAITED);
+        trio
+    }
+
+    /// One in whose first ring a turn has left the message with tag 1.
+    fn with_early_message() -> Self {
+        // A turn in which the clock happens to move stores it.
+        let tries = std::iter::repeat_with(Self::new).take(100).find_map(|mut trio| {
+            until(&mut trio.receiver, |at| matches!(at.fast_path(), FastPath::Idle).then_some(()));
+            trio.send(0, 1);
+            matches!(trio.turn(), FastPath::Idle).then_some(trio)
+        });
+        tries.filter(|trio| trio.stored() == 0).expect("the message never stays in its ring")
+    }
+
+    fn send(&mut self, from: usize, tag: u64) {
+        let (sender, outward) = &mut self.senders[from];
+        let buffer = Buffer::owned(vec![tag as u8; 100]);
+        at_once(sender.send_tag(*outward, tag, buffer, Standard, Token(0)));
+    }
+
+    fn post(&mut self, tag: u64) -> OpId {
+        let sink = self.sinks[tag as usize].host_bytes().unwrap().into();
+        match self.receiver.receive_tag(tag, u64::MAX, sink, Token(tag as usize)) {
+            Started::Pending(op) => op,
+            Started::Done(_) => panic!("the message has been stored"),
+        }
+    }
+
+    fn turn(&mut self) -> FastPath {
+        let pace = &mut self.receiver.proto.io.links.pace;
+        (pace.now, pace.poll_at) = (clock::now(), u64::MAX);
+        self.receiver.fast_path()
+    }
+
+    fn stored(&self) -> usize {
+        self.receiver.proto.receiver.store.iter().count()
+    }
+
+    fn has_received(&self, tag: u64) -> bool {
+        self.sinks[tag as usize].simple().unwrap().bytes() == [tag as u8; 100]
+    }
+}
+
+#[test]
+fn an_early_message_goes_from_its_ring_straight_into_a_later_receive() {
+    let mut trio = Trio::with_early_message();
+    trio.post(1);
+    assert!(matches!(trio.turn(), FastPath::Received(Token(1), 1, 100)));
+    assert!(trio.has_received(1));
+}
+
+#[test]
+fn an_early_message_holds_up_none_from_any_peer() {
+    for from in 0..2 {
+        let mut trio = Trio::with_early_message();
+        trio.send(from, AWAITED);
+        (0..2).for_each(|_| _ = trio.receiver.progress());
+        assert!(trio.has_received(AWAITED), "from sender {from}");
+    }
+}
+
+#[test]
+fn an_early_message_has_arrived_for_whoever_asks() {
+    let found = Trio::with_early_message().receiver.probe(1, u64::MAX);
+    assert_eq!(found.map(|message| message.len), Some(100));
+    let claimed = Trio::with_early_message().receiver.claim(1, u64::MAX);
+    assert_eq!(claimed.map(|(_, message)| message.len), Some(100));
+
+    let mut trio = Trio::with_early_message();
+    let receive = trio.post(1);
+    assert!(trio.receiver.cancel(receive).is_none() && trio.has_received(1));
+    assert!(matches!(trio.receiver.next_event(), Some(Event::Done(Token(1), _))));
+}
+
+#[test]
+fn an_early_message_is_stored_after_a_while_and_before_a_sleep() {
+    let whiles: [fn(&mut Pace); 2] = [|pace| pace.now -= 1, |pace| pace.poll_at = 0];
+    for pass in whiles {
+        let mut trio = Trio::with_early_message();
+        pass(&mut trio.receiver.proto.io.links.pace);
+        trio.receiver.progress();
+        assert_eq!(trio.stored(), 1);
+    }
+    let mut trio = Trio::with_early_message();
+    assert!(!trio.receiver.arm());
+    assert!(matches!(trio.turn(), FastPath::Kept));
+    assert!(trio.receiver.arm() && trio.stored() == 1);
+}
+
+#[test]
+fn a_run_of_early_messages_holds_up_no_other_peer() {
+    for flooding in 0..2 {
+        let mut trio = Trio::new();
+        trio.receiver.proto.io.links.pace.turn += 1;
+        (0..20).for_each(|_| trio.send(flooding, 1));
+        assert!(matches!(trio.turn(), FastPath::Kept));
+        trio.send(1 - flooding, AWAITED);
+        assert!(matches!(trio.turn(), FastPath::Received(..)) && trio.has_received(AWAITED));
+        assert_eq!(trio.stored(), 1);
+    }
+}
