@@ -86,6 +86,11 @@ impl Engine {
         if bytes.span.len() > MAX_PAYLOAD {
             return false;
         }
+        let Protocols { io, endpoints, .. } = &self.proto;
+        let reach = endpoints.all.get(to).map(|at| io.links[at.peer].capabilities.reach);
+        if reach == Some(Reach::Worker) && self.try_send_to_self(to, tag, bytes) {
+            return true;
+        }
         let sent = self.send_short(
             to,
             Kind::Tag,
@@ -156,6 +161,7 @@ impl Engine {
 
     /// Copies a message to this worker straight into its receive, if that is posted and no message is ahead of it. Periodic
     /// halos send such faces.
+    #[inline(never)]
     pub(super) fn try_send_to_self(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
         let Protocols { io, endpoints, sender, receiver, .. } = &mut self.proto;
         let Ok(id) = endpoints.usable(to).map(|endpoint| endpoint.peer) else { return false };

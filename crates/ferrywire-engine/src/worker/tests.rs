@@ -204,6 +204,32 @@ fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
     assert!(!goes_whole(&mut sender, 16 << 10));
 }
 
+#[test]
+fn a_message_to_the_worker_itself_skips_the_ring_unless_one_is_ahead() {
+    let mut engine = worker_on("self");
+    let own = engine.connect(&engine.address().clone(), true).unwrap();
+    let send = |engine: &mut Engine, byte| {
+        at_once(engine.send_tag(own, 1, Buffer::owned(vec![byte; 100]), Standard, Token(0)))
+    };
+    let sinks = [(); 3].map(|()| Buffer::owned(vec![0; 100]));
+    let post = |engine: &mut Engine, nth: usize| {
+        let plain = sinks[nth].host_bytes().unwrap().into();
+        assert!(matches!(engine.receive_tag(1, u64::MAX, plain, Token(nth)), Started::Pending(_)));
+    };
+    send(&mut engine, 1);
+    (0..3).for_each(|nth| post(&mut engine, nth));
+    send(&mut engine, 2);
+    assert!(engine.next_event().is_none());
+    for nth in 0..2 {
+        assert!(
+            matches!(until(&mut engine, Engine::next_event), Event::Done(at, _) if at.0 == nth)
+        );
+    }
+    send(&mut engine, 3);
+    assert!(matches!(engine.next_event(), Some(Event::Done(Token(2), _))));
+    assert_eq!(sinks.map(Buffer::into_vec), [1, 2, 3].map(|byte| vec![byte; 100]));
+}
+
 /// A worker that sends numbers over TCP.
 struct Dialler {
     engine: Engine,
