@@ -300,10 +300,18 @@ impl Movers {
     }
 
     pub(crate) fn needs_tidying(&self, links: &Links) -> bool {
-        self.rdma.pinner.remembers_any()
-            || self.fabric.pinner.remembers_any()
+        self.has_pins()
             || (links.pace.sleeps
                 && (self.gpu.lanes.needs_tidying() || self.gpu.exports.needs_tidying()))
+    }
+
+    /// Whether [`Self::tidy`] could find any to let go of.
+    pub(crate) fn holds_memory(&self) -> bool {
+        self.has_pins() || self.gpu.lanes.is_in_use() || self.gpu.exports.needs_tidying()
+    }
+
+    fn has_pins(&self) -> bool {
+        self.rdma.pinner.remembers_any() || self.fabric.pinner.remembers_any()
     }
 
     pub(super) fn view(&self, path: Path) -> &dyn Mover {

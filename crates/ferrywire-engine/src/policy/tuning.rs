@@ -250,6 +250,9 @@ pub(crate) const DOZE: Duration = Duration::from_micros(20);
 /// The milliseconds between two looks at dials, quiet links and closes, and between two rounds of tidying.
 pub(crate) const TICK: u64 = 20;
 pub(crate) const TIDY: u64 = 250;
+/// The same for an application that has only local peers, and computes between short exchanges (mpi/patterns). Finding a death may
+/// take two rounds, and is promised within a second.
+pub(crate) const TIDY_BETWEEN_PHASES: u64 = 500;
 
 // The service thread.
 

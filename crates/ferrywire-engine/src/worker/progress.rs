@@ -11,8 +11,8 @@ use super::summons::Need;
 use crate::gpu::Route;
 use crate::ids::Token;
 use crate::os::clock::{self, Millis};
-use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY};
-use crate::proto::{Completion, Event, Protocols, Started};
+use crate::policy::tuning::{POLL_OFTEN, POLL_SELDOM, POLL_SOON, TICK, TIDY, TIDY_BETWEEN_PHASES};
+use crate::proto::{Completion, Event, Io, Protocols, Started};
 
 impl Engine {
     /// Advances everything once, without waiting. True if anything happened, or is about to.
@@ -80,11 +80,14 @@ impl Engine {
     }
 
     /// After a compute phase the system call takes longer than a halo exchange, and all ranks wait for one that makes it. With
-    /// nothing in hand and only rings, it can wait for the next tidying, which they all do together (mpi/patterns).
+    /// nothing in hand and only rings, it can wait for the next tidying, which they all do together. Its probes take longer still, so
+    /// a worker that is just back puts that off too, unless it may have memory to give back (mpi/patterns).
     #[cold]
-    fn put_off_poll(&mut self, now: Millis) -> bool {
-        let links = &mut self.proto.io.links;
-        let can_wait = now < self.next_tidy
+    pub(super) fn put_off_poll(&mut self, now: Millis) -> bool {
+        let Io { links, movers, .. } = &mut self.proto.io;
+        let tidies_seldom = now >= links.pace.now + TICK && !movers.holds_memory();
+        let period = if tidies_seldom { TIDY_BETWEEN_PHASES } else { TIDY };
+        let can_wait = now < self.next_tidy.next_multiple_of(period)
             && self.summons.need() == Need::Never
             && self.deadlines.next().is_none()
             && links.are_all_polled()

@@ -4,6 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::Need;
 use crate::SendMode::Standard;
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
@@ -228,6 +229,21 @@ fn a_message_to_the_worker_itself_skips_the_ring_unless_one_is_ahead() {
     send(&mut engine, 3);
     assert!(matches!(engine.next_event(), Some(Event::Done(Token(2), _))));
     assert_eq!(sinks.map(Buffer::into_vec), [1, 2, 3].map(|byte| vec![byte; 100]));
+}
+
+#[test]
+fn the_first_turn_after_a_compute_phase_leaves_the_probes_for_a_while() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
+    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    until(&mut receiver, |engine| (engine.summons.need() == Need::Never).then_some(()));
+    let mut is_put_off = |last_turn, now| {
+        (receiver.proto.io.links.pace.now, receiver.next_tidy) = (last_turn, 7_250);
+        receiver.put_off_poll(now)
+    };
+    assert!(is_put_off(7_248, 7_249) && !is_put_off(7_249, 7_250));
+    assert!(is_put_off(7_399, 7_499) && !is_put_off(7_400, 7_500));
 }
 
 /// A worker that sends numbers over TCP.
