@@ -250,7 +250,7 @@ impl Sender {
         let Some(len) = send.write_fragment(peer, id, outbox.backlog.len() == 1)? else {
             return Ok(false);
         };
-        let Send { message, life, phase, cursor, len: whole, .. } = send;
+        let Send { message, life, phase, cursor, len: whole, awaits_match, .. } = send;
         if needs_credit {
             outbox.credit.spend(*whole);
         }
@@ -262,7 +262,9 @@ impl Sender {
             outbox.backlog.pop_front();
             *phase = Phase::Sent;
             io.once_written(message.peer, After::Send(id, life.lend()));
-            if !message.synchronous {
+            if message.synchronous {
+                (*awaits_match, self.unmatched) = (true, self.unmatched + 1);
+            } else {
                 life.end(Ok(()));
             }
         }
