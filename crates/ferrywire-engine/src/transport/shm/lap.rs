@@ -1,15 +1,18 @@
 //! How much of a ring its writer uses, and so how much memory the ring takes.
 //!
 //! A lap begins short, and doubles when it is full or goes round quickly, for as long as the worker's budget lasts. So
-//! memory grows with the peers that are busy. Among many of those it ends sooner while its reader keeps up, to stay in the cache.
+//! memory grows with the peers that are busy. While its reader keeps up it may end sooner, to stay in the cache and off fresh pages.
 #![forbid(unsafe_code)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::ring::{CAPACITY, LINE};
+use super::ring::{CAPACITY, HEADER, LINE};
 use crate::os::clock::Millis;
 use crate::policy::tuning::{CACHED_LAPS, FIRST_LAP, IDLE_LAP, LAP_BUDGET, RECORDS_IN_A_LAP};
+
+/// The smallest that a machine has.
+pub(super) const PAGE: usize = 4096;
 
 /// What one worker's rings share.
 #[derive(Clone, Default)]
@@ -34,21 +37,33 @@ impl Budget {
 
 pub(super) struct Lap {
     len: usize,
+    /// How much of it lies on pages that have been touched.
+    resident: usize,
     budget: Budget,
     ended_at: Millis,
 }
 
 impl Lap {
     pub(super) fn new(budget: Budget) -> Self {
-        Self { len: 0, budget, ended_at: 0 }
+        Self { len: 0, resident: page_end(FIRST_LAP - PAGE), budget, ended_at: 0 }
     }
 
     pub(super) fn len(&self) -> usize {
         self.len
     }
 
-    /// Where it ends for records of `len` bytes if the reader keeps up, so that all the busy rings stay in the cache.
-    pub(super) fn cached_len(&self, len: usize) -> usize {
+    /// Where it ends if the reader keeps up, for a writer that is at `offset` with a record of `len` bytes. Only a lap that
+    /// goes round quickly moves on to a fresh page, since both sides' faults take longer than a halo exchange (mpi/patterns).
+    pub(super) fn usual_len(&mut self, offset: usize, len: usize, now: Millis) -> usize {
+        let (cached, behind_record) = (self.cached_len(len), offset + len + 3 * LINE);
+        let moves_on = now == self.ended_at && behind_record <= cached;
+        let reached = page_end(if moves_on { behind_record } else { offset });
+        self.resident = self.resident.max(reached).min(self.len);
+        self.resident.min(cached)
+    }
+
+    /// As much as lets all the busy rings stay in the cache.
+    fn cached_len(&self, len: usize) -> usize {
         let share = CACHED_LAPS / self.budget.0.busy_rings.load(Relaxed).max(1);
         share.max(RECORDS_IN_A_LAP * len).max(FIRST_LAP).next_multiple_of(LINE).min(self.len)
     }
@@ -80,7 +95,7 @@ impl Lap {
     }
 
     pub(super) fn shrink(&mut self, now: Millis) {
-        self.ended_at = now;
+        (self.ended_at, self.resident) = (now, FIRST_LAP);
         self.resize(FIRST_LAP);
     }
 
@@ -98,6 +113,11 @@ impl Drop for Lap {
     fn drop(&mut self) {
         self.resize(0);
     }
+}
+
+/// Where in a lap the page ends that holds the byte before `offset`.
+fn page_end(offset: usize) -> usize {
+    (HEADER + offset).next_multiple_of(PAGE) - HEADER
 }
 
 #[cfg(test)]
@@ -118,6 +138,19 @@ mod tests {
         assert!(laps[99].grow());
         drop(laps);
         assert_eq!(budget.spent(), 0);
+    }
+
+    #[test]
+    fn only_a_quick_lap_moves_on_to_a_fresh_page() {
+        let mut lap = Lap::new(Budget::default());
+        lap.fit(CAPACITY);
+        lap.note_end(100);
+        let third_page = 3 * PAGE - HEADER;
+        assert_eq!(lap.usual_len(third_page - 500, 1000, 101), third_page);
+        assert_eq!(lap.usual_len(third_page - 500, 1000, 100), third_page + PAGE);
+        assert_eq!(lap.usual_len(0, 1000, 200), third_page + PAGE);
+        // A burst has taken it further.
+        assert_eq!(lap.usual_len(10 * PAGE, 1000, 200), 11 * PAGE - HEADER);
     }
 
     #[test]

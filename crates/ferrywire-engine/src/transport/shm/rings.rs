@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::claims::{End, Share, Slots};
 use super::connection::{Change, Connection, Inbound, Ring};
 use super::distance::Distance;
-use super::lap::{Budget, Lap};
+use super::lap::{Budget, Lap, PAGE};
 use super::mailbox::Bell;
 use super::numbers::Numbers;
 use super::ring::{self, Consumer, Producer};
@@ -226,7 +226,7 @@ impl Drop for Rings {
 
 /// Takes the page faults of a ring's first lap now, and not one in every few messages.
 fn touch(ring: &Ring) {
-    let pages = ring.words()[ring::HEADER / 8..][..FIRST_LAP / 8].iter().step_by(4096 / 8);
+    let pages = ring.words()[ring::HEADER / 8..][..FIRST_LAP / 8].iter().step_by(PAGE / 8);
     pages
         .for_each(|word| _ = std::hint::black_box(word.load(std::sync::atomic::Ordering::Relaxed)));
 }

@@ -141,16 +141,17 @@ impl Rings {
         } else {
             self.producer.refresh(words);
         }
-        self.lap.fit(shortest_lap(words, len));
-        let laps = self.producer.laps();
-        let mut offset = [self.lap.cached_len(len), self.lap.len()]
+        let (shortest, laps, now) = (shortest_lap(words, len), self.producer.laps(), clock::now());
+        self.lap.fit(shortest);
+        let usual = self.lap.usual_len(self.producer.next_offset(words) - HEADER, len, now);
+        let mut offset = [usual.max(shortest), self.lap.len()]
             .into_iter()
             .find_map(|lap| self.producer.find_room(words, len, lap));
         while offset.is_none() && self.lap.grow() {
             offset = self.producer.find_room(words, len, self.lap.len());
         }
         if self.producer.laps() != laps {
-            self.lap.note_end(clock::now());
+            self.lap.note_end(now);
         }
         offset
     }
