@@ -11,10 +11,10 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use super::queue::Position;
 
 /// How many of `len` entries are tried in order before the index is used. Indexing one costs as much as trying 20, so a short
-/// queue needs none.
+/// queue needs none, and nor does a long one that is taken in order past a few strangers, such as a barrier's messages.
 #[inline(always)]
 pub(super) fn scanned(len: usize) -> usize {
-    if len <= 32 { len } else { 2 }
+    if len <= 32 { len } else { 8 }
 }
 
 const NONE: u32 = u32::MAX;

@@ -5,6 +5,7 @@ use crate::ids::{PeerId, Token};
 use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
 use crate::proto::{Completion, Protocols};
 use crate::transport::Awaited;
+use crate::wire::Kind;
 
 /// Is offered the successes that no event is ahead of, each with its tag and length. Those that it declines are events.
 pub(crate) trait Take: FnMut(Token, u64, usize) -> bool {}
@@ -136,7 +137,12 @@ fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result
         // application has posted another.
         let Protocols { io, sender, receiver, .. } = proto;
         let has_news = io.events.queue.len() | receiver.pulling.len() | sender.pushing.len() != 0;
-        if (was_waiting && has_news) || (unfilled == 1 && receiver.unfilled() == 0) {
+        // Nor is a flood worth storing while a send awaits an answer, which may be in the next ring (mpi/patterns).
+        let holds_up = unfilled == 0
+            && matches!(kind, Kind::Tag | Kind::AlignedTag)
+            && sender.len() != 0
+            && io.links.hot.len() > 1;
+        if (was_waiting && has_news) || (unfilled == 1 && receiver.unfilled() == 0) || holds_up {
             break;
         }
     }

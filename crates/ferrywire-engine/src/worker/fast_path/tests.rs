@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::*;
-use crate::SendMode::Standard;
+use crate::SendMode::{Standard, Synchronous};
 use crate::worker::tests::{Bytes, at_once, receive, until, worker};
 use crate::{Buffer, EndpointId, Engine, Error, ErrorKind, Event, Generic, OpId, Result, Started};
 
@@ -227,4 +227,18 @@ fn a_run_of_early_messages_holds_up_no_other_peer() {
         assert!(matches!(trio.turn(), FastPath::Received(..)) && trio.has_received(AWAITED));
         assert_eq!(trio.stored(), 1);
     }
+}
+
+#[test]
+fn a_run_of_early_messages_holds_up_no_answer_to_a_send() {
+    let mut trio = Trio::new();
+    trio.send(1, AWAITED);
+    until(&mut trio.receiver, Engine::next_event);
+    let back = trio.receiver.connect(trio.senders[1].0.address(), true).unwrap();
+    let _ = trio.receiver.send_tag(back, 2, Buffer::owned(vec![2]), Synchronous, Token(2));
+    (0..100).for_each(|_| trio.send(0, 1));
+    (0..3).for_each(|_| _ = trio.receiver.progress());
+    assert_eq!(receive(&mut trio.senders[1].0, &mut worker(), 2), [2]);
+    assert!(matches!(until(&mut trio.receiver, Engine::next_event), Event::Done(Token(2), _)));
+    assert!((3..FRAMES_READ / 2).contains(&trio.stored()), "{} are stored", trio.stored());
 }
