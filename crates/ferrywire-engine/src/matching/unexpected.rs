@@ -32,6 +32,12 @@ impl<T: Copy> Unexpected<T> {
         self.queue.len() == 0
     }
 
+    /// Whether a search may need an index.
+    #[inline(always)]
+    pub(crate) fn is_long(&self) -> bool {
+        scanned(self.queue.len()) != self.queue.len()
+    }
+
     #[inline(always)]
     pub(crate) fn push(&mut self, tag: u64, value: T) -> Position {
         self.queue.push((tag, value))

@@ -89,12 +89,13 @@ impl Store {
         Some(held)
     }
 
-    /// Whether [`Self::find`] would, for a caller that has no registers to spare.
+    /// False if [`Self::find`] would find nothing, for a caller that has no registers to spare. A long queue is not worth
+    /// searching twice.
     #[inline(always)]
-    pub(crate) fn has_match(&mut self, tag: u64, mask: u64) -> bool {
+    pub(crate) fn may_match(&mut self, tag: u64, mask: u64) -> bool {
         #[inline(never)]
         fn search(store: &mut Store, tag: u64, mask: u64) -> bool {
-            store.find(tag, mask).is_some()
+            store.unexpected.is_long() || store.find(tag, mask).is_some()
         }
         !self.unexpected.is_empty() && search(self, tag, mask)
     }

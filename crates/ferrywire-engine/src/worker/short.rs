@@ -218,7 +218,7 @@ impl Engine {
         Some(written)
     }
 
-    /// Posts a short receive, if no message waits for it. If not, call [`Self::receive_tag`].
+    /// Posts a short receive, if it is plain that no message waits for it. If not, call [`Self::receive_tag`].
     #[inline(always)]
     pub fn post_tag(
         &mut self,
@@ -228,7 +228,7 @@ impl Engine {
         token: Token,
     ) -> Option<OpId> {
         let receiver = &mut self.proto.receiver;
-        if receiver.store.has_match(tag, mask)
+        if receiver.store.may_match(tag, mask)
             || !receiver.posted.has_room()
             || bytes.span.len() >= WORTH_OVERLAPPING
         {
