@@ -21,7 +21,30 @@ CASE(service_moves_accepted_sends, PAIR | KINDS) {
     for (size_t i = 0; i < COUNT(bytes); i++) DROP(bytes[i]);
 }
 
-/* The same for puts that are gathered, and for the fence and the message behind them. */
+/* The answer to a synchronous send needs room in a link that rank 0 has filled, and rank 1 is away. */
+CASE(service_makes_room_for_the_answer_to_a_send, PAIR | ONCE) {
+    enum { FLOOD = 20000 };
+    static ucs_status_ptr_t requests[FLOOD];
+    buffer_t bytes = rank ? filled(HOST, 8, mine(0)) : blank(HOST, 8), none = host_view(NULL, 0);
+    DONE(isend(none, 3));
+    DONE(irecv(none, 3));
+    /* Long enough for the service thread to have gone to sleep. */
+    for (int i = 0; i < 600; i++) usleep(1000), progress();
+    barrier();
+    ucs_status_ptr_t sending = rank ? ucp_tag_send_sync_nbx(ep, bytes.data, bytes.size, 1, &plain) : NULL;
+    idle_barrier();
+    if (!rank) {
+        for (int i = 0; i < FLOOD; i++) requests[i] = isend(none, 2);
+        DONE(irecv(bytes, 1));
+        EXPECT(bytes, theirs(0));
+    }
+    idle_barrier();
+    for (int i = 0; i < FLOOD; i++) DONE(rank ? irecv(none, 2) : requests[i]);
+    DONE(sending);
+    DROP(bytes);
+}
+
+/* As for sends, so for puts that are gathered, and for the fence and the message behind them. */
 CASE(service_moves_accepted_puts, PAIR | KINDS) {
     enum { PIECES = 20, SIZE = 3000 };
     ucs_status_ptr_t requests[PIECES + 1];

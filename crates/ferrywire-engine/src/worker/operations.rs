@@ -37,8 +37,7 @@ impl Engine {
         {
             return Started::OK;
         }
-        // One that only awaits its match, as in a barrier, is not worth waking the service thread for (mpi/patterns).
-        self.answer_for(token, |proto| {
+        self.started(token, |proto| {
             let message = proto.message(to, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
             let (synchronous, blocking) =
                 (mode == SendMode::Synchronous, mode == SendMode::Blocking);

@@ -253,8 +253,7 @@ impl Engine {
 
     fn tick(&mut self) {
         self.notice_fork();
-        let is_awaited = self.has_operations()
-            || self.proto.sender.len() | self.proto.receiver.posted.len() != 0;
+        let is_awaited = self.has_operations() || self.proto.receiver.posted.len() != 0;
         let (proto, now) = (&mut self.proto, clock::now());
         proto.io.links.pace.next_tick = clock::beat(now, TICK);
         proto.io.links.cool();

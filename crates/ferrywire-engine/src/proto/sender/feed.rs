@@ -250,7 +250,7 @@ impl Sender {
         let Some(len) = send.write_fragment(peer, id, outbox.backlog.len() == 1)? else {
             return Ok(false);
         };
-        let Send { message, life, phase, cursor, len: whole, awaits_match, .. } = send;
+        let Send { message, life, phase, cursor, len: whole, .. } = send;
         if needs_credit {
             outbox.credit.spend(*whole);
         }
@@ -262,9 +262,7 @@ impl Sender {
             outbox.backlog.pop_front();
             *phase = Phase::Sent;
             io.once_written(message.peer, After::Send(id, life.lend()));
-            if message.synchronous {
-                (*awaits_match, self.unmatched) = (true, self.unmatched + 1);
-            } else {
+            if !message.synchronous {
                 life.end(Ok(()));
             }
         }
