@@ -178,6 +178,14 @@ pub(super) fn receive(receiver: &mut Engine, sender: &mut Engine, tag: u64) -> V
     std::mem::take(&mut received.0.lock().unwrap())
 }
 
+/// An endpoint from `sender` to `receiver` that has carried a message, so that its link is up and hot.
+pub(super) fn link(receiver: &mut Engine, sender: &mut Engine) -> EndpointId {
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
+    assert!(receive(receiver, sender, 0).is_empty());
+    outward
+}
+
 #[test]
 fn only_an_eager_message_in_an_exchange_goes_whole_beyond_a_fragment() {
     let mut config = Config::default();
@@ -234,9 +242,7 @@ fn a_message_to_the_worker_itself_skips_the_ring_unless_one_is_ahead() {
 #[test]
 fn the_first_turn_after_a_compute_phase_leaves_the_probes_for_a_while() {
     let (mut receiver, mut sender) = (worker(), worker());
-    let outward = sender.connect(receiver.address(), true).unwrap();
-    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
-    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    link(&mut receiver, &mut sender);
     until(&mut receiver, |engine| (engine.summons.need() == Need::Never).then_some(()));
     let mut is_put_off = |last_turn, now| {
         (receiver.proto.io.links.pace.now, receiver.next_tidy) = (last_turn, 7_250);

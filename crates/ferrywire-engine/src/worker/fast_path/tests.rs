@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::SendMode::{Standard, Synchronous};
-use crate::worker::tests::{Bytes, at_once, receive, until, worker};
+use crate::worker::tests::{Bytes, at_once, link, receive, until, worker};
 use crate::{Buffer, EndpointId, Engine, Error, ErrorKind, Event, Generic, OpId, Result, Started};
 
 /// A generic datatype that takes nothing.
@@ -24,9 +24,7 @@ impl Generic for Full {
 #[test]
 fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
     let (mut receiver, mut sender) = (worker(), worker());
-    let outward = sender.connect(receiver.address(), true).unwrap();
-    let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
-    assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+    let outward = link(&mut receiver, &mut sender);
     // The ring stays hot, however slowly this runs.
     receiver.proto.io.links.pace.next_tick = u64::MAX;
     let sent: Vec<u8> = (0..2000).map(|at| (at % 251) as u8).collect();
@@ -66,12 +64,7 @@ fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
 fn many_senders_are_heard_in_order_and_in_turn() {
     const SENT: u64 = 200;
     let (mut receiver, mut senders) = (worker(), [(); 5].map(|()| worker()));
-    let endpoints = senders.each_mut().map(|sender| {
-        let outward = sender.connect(receiver.address(), true).unwrap();
-        let _ = sender.send_tag(outward, u64::MAX, Buffer::default(), Standard, Token(0));
-        assert!(receive(&mut receiver, sender, u64::MAX).is_empty());
-        outward
-    });
+    let endpoints = senders.each_mut().map(|sender| link(&mut receiver, sender));
     for ((rank, sender), outward) in (0..).zip(&mut senders).zip(endpoints) {
         for number in 0..SENT {
             let tags = [1 << 32, rank << 16 | number].into_iter().skip(usize::from(number != 7));
@@ -118,9 +111,7 @@ impl Trio {
         let mut receiver = worker();
         let senders = [(); 2].map(|()| {
             let mut sender = worker();
-            let outward = sender.connect(receiver.address(), true).unwrap();
-            let _ = sender.send_tag(outward, 0, Buffer::default(), Standard, Token(0));
-            assert!(receive(&mut receiver, &mut sender, 0).is_empty());
+            let outward = link(&mut receiver, &mut sender);
             (sender, outward)
         });
         receiver.proto.io.links.pace.next_tick = u64::MAX;
