@@ -22,11 +22,12 @@
 
 enum { LINE = 64, RING = 128 << 10, PIECE = 8 << 10, EAGER = 32 << 10, EAGER_BLOCKING = (256 << 10) - 1, MOST_RANKS = 256 };
 
-/* A piece of a message, or with an `address` the offer of a whole one. Its stamp tells it from the last lap's bytes. */
+/* A piece of a message, or the offer of a whole one. Its stamp tells it from the last lap's bytes. */
 typedef struct {
     _Atomic uint64_t stamp;
     uint64_t tag;
-    uint32_t whole, size;
+    uint32_t whole;
+    uint16_t size, is_offer;
     void *address;
 } record_t;
 
@@ -56,7 +57,7 @@ typedef struct request {
         ucp_tag_recv_nbx_callback_t recv;
     } callback;
     struct ucp_ep *to;
-    bool is_blocking;
+    bool is_blocking, is_synchronous;
     ucs_status_t status;
 } request_t;
 
@@ -118,14 +119,14 @@ static bool advance(request_t *send) {
         if (to->written + 2 * room_for(PIECE) > to->seen_read + RING) to->seen_read = to->ring->read;
         if (to->written + 2 * room_for(PIECE) > to->seen_read + RING) return false;
         record_t *record = (record_t *)(to->ring->records + to->written % RING);
-        bool is_offer = !send->datatype && send->size > (send->is_blocking ? EAGER_BLOCKING : EAGER);
+        bool is_offer = send->is_synchronous || (!send->datatype && send->size > (send->is_blocking ? EAGER_BLOCKING : EAGER));
         size_t left = is_offer ? 0 : send->size - send->done, size = left < PIECE ? left : PIECE;
         char *bytes = (char *)record + start_of(size);
         for (size_t at = LINE; at < room_for(size); at += LINE) __builtin_prefetch((char *)record + at, 1);
         if (send->datatype) size = send->datatype->ops.pack(send->state, send->done, bytes, size);
         else memcpy(bytes, send->data + send->done, size);
         record->tag = send->tag, record->whole = send->size, record->size = size;
-        record->address = is_offer ? send->data : NULL;
+        record->is_offer = is_offer, record->address = send->data;
         atomic_store_explicit(&record->stamp, stamp(to->written), memory_order_release);
         to->written += room_for(size), send->done += size;
         if (is_offer) send->offer = ++to->offers;
@@ -143,9 +144,9 @@ static bool take(int from, record_t *record) {
         *link = receive->next, receive->tag = record->tag, receive->size = record->whole;
     }
     char *bytes = (char *)record + start_of(record->size);
-    if (record->address) {
+    if (record->is_offer) {
         struct iovec here = {receive->data, receive->size}, there = {record->address, receive->size};
-        receive->done = process_vm_readv(inbox[from].writer, &here, 1, &there, 1, 0);
+        if (receive->size) receive->done = process_vm_readv(inbox[from].writer, &here, 1, &there, 1, 0);
         assert(receive->done == receive->size);
         inbox[from].offers_taken++;
     } else if (receive->datatype) {
@@ -187,6 +188,17 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h to, const void *data, size_t count, u
     if (advance(&send)) return finish(&send), NULL;
     request_t *request = new_request(param);
     *request = send;
+    append(&sends, request);
+    return request + 1;
+}
+
+/* Only for the empty messages of a barrier whose ranks are no power of two. */
+ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h to, const void *data, size_t count, ucp_datatype_t datatype, ucp_tag_t tag,
+                                      ucp_send_callback_t callback) {
+    request_t *request = new_request(&(ucp_request_param_t){0});
+    *request = (request_t){.to = to, .tag = tag, .is_synchronous = true, .callback.send = (void *)callback, .status = UCS_INPROGRESS};
+    assert(!count);
+    advance(request);
     append(&sends, request);
     return request + 1;
 }
