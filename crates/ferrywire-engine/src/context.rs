@@ -129,6 +129,11 @@ impl Context {
         })
     }
 
+    /// Where local peers can call the service thread, or 0.
+    pub(crate) fn port_name(&self) -> u64 {
+        self.port.as_ref().map_or(0, |port| port.name)
+    }
+
     /// Whether workers listen and dial on TCP, be it only to set up RDMA links.
     pub(crate) fn uses_sockets(&self) -> bool {
         self.tcp_carries || !self.ports.is_empty() || self.fabric.is_some()

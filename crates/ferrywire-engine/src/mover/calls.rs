@@ -1,6 +1,6 @@
-//! Calls a target's service thread when accesses that only the target can make have had no answer for a while.
+//! Calls the service thread of a peer that has been silent for a while, and has accesses to make or a full ring to read.
 //!
-//! The target thus pays nothing while nobody waits for it, and nothing while its application progresses.
+//! The peer thus pays nothing while nobody waits for it, and nothing while its application progresses.
 
 use std::time::{Duration, Instant};
 

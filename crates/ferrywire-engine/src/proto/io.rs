@@ -198,9 +198,19 @@ impl Io {
                 self.once_written(id, after);
             }
         } else {
+            if let Some(rings) = self.links[id].link.rings().filter(|_| after.is_some()) {
+                let port = rings.peer_port();
+                self.movers.calls.expect(&mut self.links, id, port);
+            }
             self.writing[id].answers.push_back((*frame, after));
         }
         self.send_off(id);
+    }
+
+    /// Calls the peers that leave no room for an answer, and those that `owe` one, if they have been silent.
+    pub(crate) fn tend_calls(&mut self, owes: impl Fn(PeerId) -> bool) {
+        let is_awaited = |peer| owes(peer) || !self.writing[peer].answers.is_empty();
+        self.movers.calls.tend(&self.links, is_awaited);
     }
 
     /// True if none is left.

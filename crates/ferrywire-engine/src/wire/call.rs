@@ -5,7 +5,7 @@ use super::words::wire_enum;
 
 wire_enum! {
     enum Request {
-        /// A peer's accesses wait for this worker.
+        /// A peer's accesses or answers wait for this worker.
         1 Attend { worker: u64 },
         /// Asks for the handles of an export, from the block at `offset` on.
         2 Share { export: Export, offset: usize },

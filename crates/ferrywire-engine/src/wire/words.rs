@@ -10,7 +10,7 @@ use crate::os::hint::loaded_once;
 use crate::os::mapping::FileName;
 
 /// Carried by addresses, keys and greetings. All the ranks of a job speak the same version.
-pub(super) const VERSION: u8 = 11;
+pub(super) const VERSION: u8 = 12;
 
 pub(crate) const MALFORMED: Error = Error::protocol("the peer sent a malformed header");
 

@@ -105,9 +105,23 @@ impl Engine {
         Started::Pending(OpId(Op::Other))
     }
 
-    /// Runs `start`, and answers for it: if the operation completed meanwhile, its event is taken back.
+    /// The same as [`Self::answer_for`], and an operation that goes on has the service thread look after it.
     #[inline(always)]
     pub(super) fn started(
+        &mut self,
+        token: Token,
+        start: impl FnOnce(&mut Protocols) -> Result<Op>,
+    ) -> Started {
+        let started = self.answer_for(token, start);
+        if let Started::Pending(_) = started {
+            self.summons.call();
+        }
+        started
+    }
+
+    /// Runs `start`, and answers for it: if the operation completed meanwhile, its event is taken back.
+    #[inline(always)]
+    pub(super) fn answer_for(
         &mut self,
         token: Token,
         start: impl FnOnce(&mut Protocols) -> Result<Op>,
@@ -116,10 +130,7 @@ impl Engine {
         match self.call(start).map(|op| (op, self.proto.io.events.take_back(before, token))) {
             Err(error) => Started::Done(Completion::of(Err(error))),
             Ok((_, Some(completion))) => Started::Done(completion),
-            Ok((op, None)) => {
-                self.summons.call();
-                Started::Pending(OpId(op))
-            }
+            Ok((op, None)) => Started::Pending(OpId(op)),
         }
     }
 
@@ -176,7 +187,7 @@ impl Engine {
     #[inline]
     pub(super) fn has_operations(&self) -> bool {
         let Protocols { io, sender, receiver, initiator, endpoints, ordered, .. } = &self.proto;
-        sender.len() | initiator.in_hand | endpoints.closing.len() | ordered.calls.len() != 0
+        sender.in_hand() | initiator.in_hand | endpoints.closing.len() | ordered.calls.len() != 0
             || self.proto.channels.len() != 0
             || receiver.expects_payloads()
             || !initiator.lists.is_empty()

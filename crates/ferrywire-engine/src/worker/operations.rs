@@ -37,7 +37,8 @@ impl Engine {
         {
             return Started::OK;
         }
-        self.started(token, |proto| {
+        // One that only awaits its match, as in a barrier, is not worth waking the service thread for (mpi/patterns).
+        self.answer_for(token, |proto| {
             let message = proto.message(to, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
             let (synchronous, blocking) =
                 (mode == SendMode::Synchronous, mode == SendMode::Blocking);

@@ -235,7 +235,7 @@ impl Engine {
         let io = &mut proto.io;
         let is_seldom = io.links.are_all_polled() && !io.wireup.is_linking(&io.links);
         if io.movers.calls.len() != 0 {
-            io.movers.calls.tend(&io.links, |peer| proto.initiator.awaits(peer));
+            io.tend_calls(|peer| proto.initiator.awaits(peer));
         }
         if io.links.is_crowded() && io.links.pace.turn >= io.links.pace.cooled_in + POLL_SOON {
             io.links.cool();
@@ -253,7 +253,8 @@ impl Engine {
 
     fn tick(&mut self) {
         self.notice_fork();
-        let is_awaited = self.has_operations() || self.proto.receiver.posted.len() != 0;
+        let is_awaited = self.has_operations()
+            || self.proto.sender.len() | self.proto.receiver.posted.len() != 0;
         let (proto, now) = (&mut self.proto, clock::now());
         proto.io.links.pace.next_tick = clock::beat(now, TICK);
         proto.io.links.cool();

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Need;
-use crate::SendMode::Standard;
+use crate::SendMode::{Standard, Synchronous};
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
 use crate::policy::tuning::MAX_HOT_SOCKETS;
@@ -237,6 +237,22 @@ fn a_message_to_the_worker_itself_skips_the_ring_unless_one_is_ahead() {
     send(&mut engine, 3);
     assert!(matches!(engine.next_event(), Some(Event::Done(Token(2), _))));
     assert_eq!(sinks.map(Buffer::into_vec), [1, 2, 3].map(|byte| vec![byte; 100]));
+}
+
+#[test]
+fn a_send_needs_the_service_thread_unless_it_only_awaits_its_match() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = sender.connect(receiver.address(), true).unwrap();
+    for (len, need) in [(100, None), (100, Some(Need::Never)), (1 << 20, Some(Need::Soon))] {
+        let sent = vec![7; len];
+        let started =
+            sender.send_tag(outward, 1, Buffer::owned(sent.clone()), Synchronous, Token(1));
+        assert!(matches!(started, Started::Pending(_)));
+        assert!(need.is_none_or(|need| sender.summons.need() == need), "{len} bytes");
+        assert!(receive(&mut receiver, &mut sender, 1) == sent);
+        assert!(matches!(until(&mut sender, Engine::next_event), Event::Done(Token(1), _)));
+        until(&mut sender, |engine| (engine.summons.need() == Need::Never).then_some(()));
+    }
 }
 
 #[test]

@@ -250,7 +250,7 @@ impl Sender {
         let Some(len) = send.write_fragment(peer, id, outbox.backlog.len() == 1)? else {
             return Ok(false);
         };
-        let Send { message, life, phase, cursor, len: whole, .. } = send;
+        let Send { message, life, phase, cursor, len: whole, awaits_match, .. } = send;
         if needs_credit {
             outbox.credit.spend(*whole);
         }
@@ -264,6 +264,8 @@ impl Sender {
             io.once_written(message.peer, After::Send(id, life.lend()));
             if !message.synchronous {
                 life.end(Ok(()));
+            } else if io.links[message.peer].link.rings().is_some() {
+                (*awaits_match, self.unmatched) = (true, self.unmatched + 1);
             }
         }
         Ok(true)

@@ -60,6 +60,8 @@ pub(crate) struct Sender {
     pub(crate) pushing: Vec<SendId>,
     /// The brief offers that may have to be recalled, each with the microsecond at which that is due.
     pub(crate) brief: VecDeque<(SendId, u64)>,
+    /// How many sends only [await their match](Send::awaits_match).
+    pub(super) unmatched: usize,
     /// How many flushes and orderly closes there have been.
     pub(crate) flushes: u32,
     /// The shortest payload that is not sent whole.
@@ -155,6 +157,8 @@ pub(super) struct Send {
     pub(super) phase: Phase,
     /// Whether its offer let the peer copy from the buffer.
     pub(super) shown: bool,
+    /// Whether it is synchronous, and a ring has all its bytes. A peer that has no room for the answer calls the service thread.
+    pub(super) awaits_match: bool,
     pub(super) pins: Pins,
     /// Present for a GPU buffer that is offered, or is to be.
     pub(super) gpu: Option<GpuOffer>,
@@ -228,6 +232,12 @@ impl Sender {
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.sends.len()
+    }
+
+    /// The sends for which a peer may need this side to do more.
+    #[inline(always)]
+    pub(crate) fn in_hand(&self) -> usize {
+        self.sends.len() - self.unmatched
     }
 
     pub(crate) fn contains(&self, id: SendId) -> bool {
@@ -346,6 +356,7 @@ impl Sender {
             memory,
             ref phase,
             shown,
+            awaits_match,
             path,
             ref mut gpu,
             operations,
@@ -354,6 +365,7 @@ impl Sender {
         else {
             return;
         };
+        self.unmatched -= usize::from(awaits_match);
         if let Some(offer) = gpu {
             let past_the_host = path.filter(|_| !matches!(phase, Phase::Bouncing(Home::Host)));
             self.end_gpu_offer(io, message, offer, result.ok().map(|()| past_the_host));

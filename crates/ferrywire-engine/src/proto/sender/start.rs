@@ -68,6 +68,7 @@ impl Sender {
             life: Life::default(),
             phase: Phase::Queued,
             shown: false,
+            awaits_match: false,
             pins: None,
             gpu: is_brief.then(|| GpuOffer { brief: Some(0), ..GpuOffer::default() }),
             operations,

@@ -35,6 +35,8 @@ enum Says {
     Answered,
     GuardAddress,
     GuardValue,
+    /// The name of its service port, or 0.
+    Port,
 }
 
 /// A ring that the peer writes, and what vouches for the buffers that it offers there.
@@ -106,6 +108,14 @@ impl Connection {
 
     pub(super) fn peer_has_mailbox(&self) -> bool {
         self.hear(Says::HasMailbox) != 0
+    }
+
+    pub(super) fn say_port(&self, port: u64) {
+        self.say(Says::Port, port);
+    }
+
+    pub(super) fn peer_port(&self) -> u64 {
+        self.hear(Says::Port)
     }
 
     /// The ring that this side writes. The acceptor says so here, and the dialler has in its greeting.

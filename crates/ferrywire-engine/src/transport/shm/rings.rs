@@ -97,9 +97,16 @@ impl Rings {
         self.inbound.is_some()
     }
 
-    pub(crate) fn add_connection(&mut self, connection: Connection) {
+    /// `port` names this process's service port, or is 0.
+    pub(crate) fn add_connection(&mut self, connection: Connection, port: u64) {
+        connection.say_port(port);
         connection.say_has_mailbox(self.bell.as_ref().is_some_and(Bell::is_mapped));
         self.connections.push(connection);
+    }
+
+    /// The same of the peer's.
+    pub(crate) fn peer_port(&self) -> u64 {
+        self.connections.iter().map(Connection::peer_port).max().unwrap_or(0)
     }
 
     /// The next thing that the peer has done on a connection.

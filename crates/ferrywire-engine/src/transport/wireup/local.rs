@@ -38,7 +38,7 @@ impl Links {
         drop(file);
         let mut link = self.local.new_link(&socket, to.worker, to.mailbox);
         connection.keep(socket);
-        link.add_connection(connection);
+        link.add_connection(connection, self.context.port_name());
         link.begin_writing(guard);
         self.set_link(id, Path::Shm, Link::Shm(link));
         self.spare_descriptors(id);
@@ -152,11 +152,8 @@ impl Wireup {
             );
         }
         connection.keep(socket);
-        links[peer]
-            .link
-            .rings_mut()
-            .map(|rings| rings.add_connection(connection))
-            .ok_or(Error::CLOSED)?;
+        let port = links.context.port_name();
+        links[peer].link.rings_mut().ok_or(Error::CLOSED)?.add_connection(connection, port);
         links.spare_descriptors(peer);
         links.adopt_ring(peer, inbound);
         if links[peer].link.can_write() {
