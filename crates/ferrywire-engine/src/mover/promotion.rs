@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 
 use crate::os::huge_pages::{self, HUGE_PAGE};
-use crate::policy::tuning::{COPIED_IN_A_MICROSECOND, WORTH_A_HUGE_PAGE};
+use crate::policy::tuning::{COPIED_FOR_A_MICROSECOND, PROMOTING, WORTH_A_HUGE_PAGE};
 use crate::span::Span;
 
 /// Beyond so many ranges, the counts begin again.
@@ -17,9 +17,10 @@ const MOST_COUNTED: usize = 8192;
 pub(super) struct Promotion {
     /// By the address of a huge page.
     ranges: HashMap<usize, Traffic>,
-    /// The bytes copied, less those that could have been in the time spent promoting. The kernel may have to compact memory or
-    /// wait for other cores, so that time cannot be known ahead.
-    credit: i64,
+    /// The bytes copied in all.
+    copied: u64,
+    /// The time spent promoting. The kernel may have to compact memory or wait for other cores, so it cannot be known ahead.
+    spent: Duration,
 }
 
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl Promotion {
         if let Err(error) = huge_pages::collapse(start) {
             log::debug!("the memory at {start:#x} gets no huge page: {error}");
         }
-        self.charge(began.elapsed());
+        self.spent += began.elapsed();
     }
 
     /// Answers with a range to try.
@@ -50,17 +51,14 @@ impl Promotion {
             let Traffic { copied, tried_at } = self.ranges.entry(start).or_default();
             let share = end.min(start + HUGE_PAGE) - address.max(start);
             *copied += share;
-            self.credit += share as i64;
+            self.copied += share as u64;
             let is_due = *copied >= WORTH_A_HUGE_PAGE.max(2 * *tried_at);
-            if is_due && chosen.is_none() && self.credit > 0 {
+            let earned = || Duration::from_micros(self.copied / COPIED_FOR_A_MICROSECOND);
+            if is_due && chosen.is_none() && self.spent < PROMOTING + earned() {
                 (*tried_at, chosen) = (*copied, Some(start));
             }
         }
         chosen
-    }
-
-    fn charge(&mut self, time: Duration) {
-        self.credit -= time.as_micros() as i64 * COPIED_IN_A_MICROSECOND;
     }
 }
 
@@ -95,11 +93,18 @@ mod tests {
     }
 
     #[test]
-    fn a_slow_try_is_earned_back_before_the_next() {
+    fn slow_tries_take_a_small_share_of_the_time() {
+        const TRY: Duration = Duration::from_millis(2);
+        const LEN: usize = 64 << 20;
         let mut promotion = Promotion::default();
-        let micros = 100 * HUGE_PAGE as i64 / COPIED_IN_A_MICROSECOND;
-        promotion.charge(Duration::from_micros(micros as u64));
-        assert_eq!(tries(&mut promotion, (0, HUGE_PAGE), 110), [(101, 0)]);
+        for message in 0..200 {
+            if promotion.count(message % 4 * LEN, LEN).is_some() {
+                promotion.spent += TRY;
+            }
+        }
+        let copying = Duration::from_secs_f64(200.0 * LEN as f64 / 8e9);
+        let share = (promotion.spent - PROMOTING).div_duration_f64(copying);
+        assert!((0.02..0.04).contains(&share), "{share}");
     }
 
     #[test]

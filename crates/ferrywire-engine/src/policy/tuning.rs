@@ -125,9 +125,12 @@ pub(crate) const HEAD_START: usize = 4 << 10;
 pub(crate) const WORTH_A_CALL: usize = 64 << 10;
 pub(crate) const ACCESSES_PER_CALL: usize = 256;
 /// Moving memory into a huge page takes at least as long as copying so much of it, and speeds later copies up by up to a quarter
-/// (mpi/patterns). The second is the rate by which the two are compared.
+/// (mpi/patterns).
 pub(crate) const WORTH_A_HUGE_PAGE: usize = 8 << 20;
-pub(crate) const COPIED_IN_A_MICROSECOND: i64 = 8 << 10;
+/// That takes dozens of copies to earn back, which may never come. So a worker spends only so long on it, and a microsecond more for
+/// so many bytes that it copies, which is 3% of the time at 8 GB/s (shm_bw_64m).
+pub(crate) const PROMOTING: Duration = Duration::from_millis(16);
+pub(crate) const COPIED_FOR_A_MICROSECOND: u64 = 256 << 10;
 
 // GPUs.
 
