@@ -25,16 +25,18 @@ impl Protocols {
             }),
             Kind::More => receiver.on_payload(io, peer, bytes),
             Kind::Void => receiver.on_void(io, peer, bytes),
-            Kind::Frame => match &Frame::take(&mut reader) {
-                Some(frame) => self.on_header(peer, frame, frame.rest(bytes, &reader)),
-                None => Err(MALFORMED),
-            },
+            Kind::Frame => self.on_header(peer, bytes),
         };
         self.route();
         handled
     }
 
-    fn on_header(&mut self, peer: PeerId, frame: &Frame, rest: &[u8]) -> Result<()> {
+    /// Decodes where it dispatches, so that the fields go straight to their handler.
+    #[inline(never)]
+    fn on_header(&mut self, peer: PeerId, bytes: &[u8]) -> Result<()> {
+        let mut reader = Reader(bytes);
+        let Some(frame) = &Frame::take(&mut reader) else { return Err(MALFORMED) };
+        let rest = frame.rest(bytes, &reader);
         let Self { io, sender, receiver, initiator, target, .. } = self;
         match *frame {
             Frame::Message { envelope, len, send } => {

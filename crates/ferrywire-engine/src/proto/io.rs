@@ -176,16 +176,24 @@ impl Io {
     }
 
     /// Sends a frame that need not wait its turn behind messages.
+    #[inline(always)]
     pub(super) fn answer(&mut self, id: PeerId, frame: Frame) {
-        self.answer_then(id, &frame, None);
+        if !self.answer_in_ring(id, &frame) {
+            self.answer_then(id, &frame, None);
+        }
     }
 
     /// The same if the peer has it at once. False if nothing was done.
-    #[inline]
+    #[inline(always)]
     pub(super) fn answer_in_ring(&mut self, id: PeerId, frame: &Frame) -> bool {
-        self.links.sound(id).is_ok_and(|peer| peer.link.rings().is_some())
-            && self.answers(id) == 0
-            && self.links[id].write(frame, &[], None)
+        frame.with_header(|header| self.header_in_ring(id, header))
+    }
+
+    #[inline(never)]
+    fn header_in_ring(&mut self, id: PeerId, header: &[u8]) -> bool {
+        let is_next = self.answers(id) == 0;
+        let peer = self.links.peers.get_mut(id).filter(|peer| is_next && peer.failure.is_none());
+        peer.and_then(|peer| peer.link.rings_mut()).is_some_and(|rings| rings.write_header(header))
     }
 
     pub(super) fn answer_then(&mut self, id: PeerId, frame: &Frame, after: Option<After>) {

@@ -189,7 +189,7 @@ macro_rules! wire_enum {
                     }
                 }
 
-                #[inline(never)]
+                #[inline(always)]
                 fn take(from: &mut Reader<'_>) -> Option<Self> {
                     match <u8 as Wire>::take(from)? {
                         $($number => Some(Self::$variant $({ $($field: Wire::take(from)?),* })?),)*

@@ -77,7 +77,7 @@ impl Rings {
 
     /// The same for a frame that is all header, as those of a rendezvous are.
     #[inline(always)]
-    pub(in crate::transport) fn write_header(&mut self, header: &[u8]) -> bool {
+    pub(crate) fn write_header(&mut self, header: &[u8]) -> bool {
         self.write_with(header.len(), Store::Copy, |space| {
             space.write(header);
             (Kind::Frame, header.len())
