@@ -31,8 +31,8 @@ impl Worker {
     pub fn progress(&self, mut to: impl Callbacks) -> u32 {
         let fast_path = self.lock().fast_path();
         match fast_path {
-            FastPath::Received(token, tag, len) if to.complete_quietly(token, tag, len) => {}
-            FastPath::Received(token, tag, len) => to.complete(token, Completion::whole(tag, len)),
+            FastPath::Succeeded(token, tag, len) if to.complete_quietly(token, tag, len) => {}
+            FastPath::Succeeded(token, tag, len) => to.complete(token, Completion::whole(tag, len)),
             FastPath::Active(message) => to.deliver(message),
             FastPath::Kept => {}
             FastPath::Idle => return 0,

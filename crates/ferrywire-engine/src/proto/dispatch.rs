@@ -45,7 +45,10 @@ impl Protocols {
             Frame::Offer { envelope, len, send, ref source } => {
                 self.on_message(&Arrival { peer, len, send, source: Some(source) }, envelope, rest)?
             }
-            Frame::Accept { .. } | Frame::Done { .. } => sender.on_answer(io, peer, frame)?,
+            Frame::Accept { send, receive, len, method } => {
+                sender.on_accept(io, peer, (send, receive), len, method)?
+            }
+            Frame::Done { send, result, path } => sender.on_done(io, peer, send, result, path),
             Frame::Credit { bytes, full } => sender.outboxes[peer].credit.take(bytes, full),
             Frame::Data { receive, .. }
             | Frame::Wrote { receive, .. }

@@ -149,14 +149,26 @@ impl Events {
         mut take: impl FnMut(Token, u64, usize) -> bool,
     ) -> bool {
         let before = self.queue.len();
-        while let Some(&Event::Done(token, Completion { result: Ok(()), tag, len })) =
-            self.queue.front()
-            && take(token, tag, len)
-        {
-            // It owns nothing, and its destructor would be a call.
-            std::mem::forget(self.queue.pop_front());
-        }
+        while self.pop_success_if(&mut take).is_some() {}
         self.queue.len() != before
+    }
+
+    /// The same for the oldest event alone.
+    #[inline(always)]
+    pub(crate) fn pop_success_if(
+        &mut self,
+        take: impl FnOnce(Token, u64, usize) -> bool,
+    ) -> Option<(Token, u64, usize)> {
+        match *self.queue.front()? {
+            Event::Done(token, Completion { result: Ok(()), tag, len })
+                if take(token, tag, len) =>
+            {
+                // It owns nothing, and its destructor would be a call.
+                std::mem::forget(self.queue.pop_front());
+                Some((token, tag, len))
+            }
+            _ => None,
+        }
     }
 
     /// Takes back the completion for `token`, if it is in the queue from place `first` on.

@@ -66,6 +66,16 @@ impl Protocols {
         any
     }
 
+    /// Whether a turn has more to do than to read links.
+    #[inline(always)]
+    pub(crate) fn has_work(&self) -> bool {
+        let Self { io, sender, receiver, ordered, initiator, channels, .. } = self;
+        let listed = io.links.busy.len() | io.links.doomed.len() | ordered.calls.len();
+        let timed = sender.brief.len() | initiator.lists.len() | channels.polled.len();
+        listed | timed | receiver.pulling.len() | sender.pushing.len() != 0
+            || io.movers.gpu.lanes.is_busy() | io.links.has_shared_queues()
+    }
+
     fn take_steps(&mut self) {
         loop {
             if let Some(step) = self.io.steps.pop_front() {

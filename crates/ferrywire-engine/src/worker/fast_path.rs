@@ -7,8 +7,9 @@ use crate::os::clock;
 use crate::policy::tuning::FRAMES_READ;
 use crate::proto::{ActiveMessage, Completion, PostedReceive, Protocols};
 use crate::span::Span;
-use crate::transport::{Awaited, Pace, Rings};
-use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
+use crate::transport::{Awaited, Links, Pace, Rings};
+use crate::wire::words::{Reader, Wire};
+use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER, ShortActive};
 
 /// What came of [`Engine::fast_path`](super::Engine::fast_path). What it gives is older than any event.
 #[must_use]
@@ -17,8 +18,8 @@ pub(crate) enum FastPath {
     Unfinished,
     /// Nothing has happened.
     Idle,
-    /// A receive has completed, with this tag and length.
-    Received(Token, u64, usize),
+    /// An operation has succeeded. A receive has this tag and length.
+    Succeeded(Token, u64, usize),
     /// A message has arrived before its receive, or has left an event for the next turn.
     Kept,
     /// An active message has arrived.
@@ -104,9 +105,14 @@ fn take_frame(proto: &mut Protocols, id: PeerId, next: Awaited, is_same_peer: bo
         rings.pass(next.frame);
         (peer.read_in_turn, peer.active) = (turn, true);
         receiver.owe(io, id, 1, len);
-        return FastPath::Received(token, tag, len);
+        return FastPath::Succeeded(token, tag, len);
     }
-    let Some((word, bytes)) = next.split(Kind::Active) else { return FastPath::Unfinished };
+    let Some((word, bytes)) = next.split(Kind::Active) else {
+        return match next.split(Kind::Frame) {
+            Some((word, _)) if Frame::is_message_or_done(word) => take_header(proto, id, next),
+            _ => FastPath::Unfinished,
+        };
+    };
     let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
     let parts = bytes
         .split_at_checked(header_len)
@@ -158,7 +164,7 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
             };
             receiver.posted.remove(position);
             if result.is_ok() {
-                FastPath::Received(token, tag, len)
+                FastPath::Succeeded(token, tag, len)
             } else {
                 io.events.complete(token, Completion { result, ..Completion::whole(tag, len) });
                 FastPath::Kept
@@ -166,10 +172,45 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
         }
     };
     receiver.owe(io, id, 1, len);
-    let (turn, peer) = (io.links.pace.turn, &mut io.links[id]);
+    pass(&mut io.links, id, next);
+    outcome
+}
+
+/// Takes the frame that is next in a ring, if it is a whole synchronous message that has its receive, or the end of a send. Open MPI's
+/// barrier is made of these unless the ranks are a power of two (mpi/patterns).
+#[inline(never)]
+fn take_header(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
+    let Protocols { io, sender, receiver, .. } = proto;
+    let mut reader = Reader(next.frame.bytes());
+    match Frame::take(&mut reader) {
+        Some(ref frame @ Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send })
+            if send != 0 =>
+        {
+            let whole = Some(frame.rest(next.frame.bytes(), &reader)).filter(|at| at.len() == len);
+            let matched =
+                whole.and_then(|at| receiver.match_synchronous(io, (id, send), (tag, ticket), at));
+            let Some(token) = matched else { return FastPath::Unfinished };
+            pass(&mut io.links, id, next);
+            FastPath::Succeeded(token, tag, len)
+        }
+        Some(Frame::Done { send, result, path }) => {
+            sender.on_done(io, id, send, result, path);
+            pass(&mut io.links, id, next);
+            let is_all = !proto.route() && !proto.has_work();
+            let success = proto.io.events.pop_success_if(|_, _, _| is_all);
+            success.map_or(FastPath::Unfinished, |(token, tag, len)| {
+                FastPath::Succeeded(token, tag, len)
+            })
+        }
+        _ => FastPath::Unfinished,
+    }
+}
+
+#[inline(always)]
+fn pass(links: &mut Links, id: PeerId, next: Awaited) {
+    let (turn, peer) = (links.pace.turn, &mut links[id]);
     peer.link.rings_mut().into_iter().for_each(|rings| rings.pass(next.frame));
     (peer.read_in_turn, peer.active) = (turn, true);
-    outcome
 }
 
 #[cfg(test)]

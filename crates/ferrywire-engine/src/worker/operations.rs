@@ -26,15 +26,17 @@ impl Engine {
         &mut self,
         to: EndpointId,
         tag: u64,
-        buffer: Buffer,
+        mut buffer: Buffer,
         mode: SendMode,
         token: Token,
     ) -> Started {
-        if mode != SendMode::Synchronous
-            && buffer.host_bytes().is_some_and(|bytes| {
-                self.try_send_tag(to, tag, bytes) || self.try_send_to_self(to, tag, bytes)
-            })
-        {
+        if mode == SendMode::Synchronous {
+            if let Some(op) = self.try_send_synchronous(to, tag, &mut buffer, token) {
+                return Started::Pending(op);
+            }
+        } else if buffer.host_bytes().is_some_and(|bytes| {
+            self.try_send_tag(to, tag, bytes) || self.try_send_to_self(to, tag, bytes)
+        }) {
             return Started::OK;
         }
         // One that only awaits its match, as in a barrier, is not worth waking the service thread for (mpi/patterns).

@@ -22,7 +22,7 @@ impl Engine {
             FastPath::Unfinished => return self.finish_turn(&mut |_, _, _| false),
             FastPath::Idle => return false,
             FastPath::Kept => {}
-            FastPath::Received(token, tag, len) => {
+            FastPath::Succeeded(token, tag, len) => {
                 self.proto.io.events.complete(token, Completion::whole(tag, len))
             }
             FastPath::Active(message) => {
@@ -53,7 +53,7 @@ impl Engine {
         self.proto.io.links.pace.turn += 1;
         self.summons.note_progress();
         let (turn, poll_at) = (self.proto.io.links.pace.turn, self.proto.io.links.pace.poll_at);
-        if turn >= poll_at || self.has_work() || self.has_events() {
+        if turn >= poll_at || self.proto.has_work() || self.has_events() {
             return FastPath::Unfinished;
         }
         match poll_rings(&mut self.proto) {
@@ -150,20 +150,11 @@ impl Engine {
         if pace.turn >= pace.poll_at || by_poller || self.is_time_to_poll() {
             moved |= self.poll();
         }
-        if self.has_work() {
+        if self.proto.has_work() {
             moved |= self.do_work();
         }
         self.proto.io.links.pace.in_progress = false;
         moved
-    }
-
-    #[inline(always)]
-    fn has_work(&self) -> bool {
-        let Protocols { io, sender, receiver, ordered, initiator, channels, .. } = &self.proto;
-        let listed = io.links.busy.len() | io.links.doomed.len() | ordered.calls.len();
-        let timed = sender.brief.len() | initiator.lists.len() | channels.polled.len();
-        listed | timed | receiver.pulling.len() | sender.pushing.len() != 0
-            || io.movers.gpu.lanes.is_busy() | io.links.has_shared_queues()
     }
 
     #[inline(never)]

@@ -8,7 +8,7 @@ use super::engine::Engine;
 use crate::error::Result;
 use crate::ids::{EndpointId, Token};
 use crate::kinds::MemoryKind;
-use crate::memory::{Generic, HostBytes};
+use crate::memory::{Buffer, Generic, HostBytes};
 use crate::policy::Reach;
 use crate::policy::tuning::WORTH_OVERLAPPING;
 use crate::proto::{Completion, OpId, Protocols, Sender};
@@ -97,9 +97,27 @@ impl Engine {
             (bytes.span.len(), bytes.kind),
             true,
             #[inline(always)]
-            |rings, _, reach| rings.write_short(Kind::Tag, tag, &[], bytes.span).then_some(reach),
+            |rings, _, reach| {
+                rings.write_short(Kind::Tag, &tag.to_le_bytes(), &[], bytes.span).then_some(reach)
+            },
         );
         self.after_short(sent)
+    }
+
+    /// Starts a send that completes when a receive has matched it, if its message can go at once. It then takes the buffer.
+    #[inline(always)]
+    pub(super) fn try_send_synchronous(
+        &mut self,
+        to: EndpointId,
+        tag: u64,
+        buffer: &mut Buffer,
+        token: Token,
+    ) -> Option<OpId> {
+        let Protocols { io, endpoints, sender, .. } = &mut self.proto;
+        let peer = endpoints.usable(to).ok()?.peer;
+        let op = sender.try_synchronous(io, (peer, to), tag, buffer, token)?;
+        self.wake_sleeper();
+        Some(OpId(op))
     }
 
     /// The same for the `len` bytes of a generic datatype. Unless this fails, all or none of them are packed.
@@ -153,7 +171,9 @@ impl Engine {
             #[inline(always)]
             |rings, ordinal, reach| {
                 let word = ShortActive { id, header_len, reply: reply.then_some(ordinal) }.pack();
-                rings.write_short(Kind::Active, word, header, bytes.span).then_some(reach)
+                rings
+                    .write_short(Kind::Active, &word.to_le_bytes(), header, bytes.span)
+                    .then_some(reach)
             },
         );
         self.after_short(sent)

@@ -8,6 +8,7 @@ use crate::proto::event::{Completion, Events, Op, Probed};
 use crate::proto::io::{Io, Notify};
 use crate::proto::store::{Body, Held};
 use crate::span::Span;
+use crate::wire::Frame;
 
 impl Receiver {
     #[inline(always)]
@@ -120,6 +121,28 @@ impl Receiver {
             return self.land(io, id, payload);
         };
         io.events.complete(token, Completion { result, ..Completion::whole(tag, len) });
+    }
+
+    /// Gives a whole synchronous message to its receive and answers it, if that takes only a copy and a frame in a ring. Answers
+    /// the receive's token. Otherwise nothing has happened that [`Self::route_tag`] would not do again.
+    #[inline(always)]
+    pub(crate) fn match_synchronous(
+        &mut self,
+        io: &mut Io,
+        (peer, send): (PeerId, u64),
+        (tag, ticket): (u64, u32),
+        payload: &[u8],
+    ) -> Option<Token> {
+        let position = self.posted.find(tag)?;
+        let (into, token) = self.posted.get(position)?.place(payload.len())?;
+        let done = Frame::Done { send, result: Ok(()), path: io.links[peer].path() };
+        let is_ours = io.links.ticket(peer, ticket).is_none_or(|at| at.redeem(send));
+        (is_ours && io.answer_in_ring(peer, &done)).then(|| {
+            into.write(payload);
+            self.posted.remove(position);
+            self.owe(io, peer, 1, payload.len());
+            token
+        })
     }
 
     pub(crate) fn route_tag(

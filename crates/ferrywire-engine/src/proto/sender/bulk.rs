@@ -13,33 +13,47 @@ use crate::transport::{End, Outbound, Share};
 use crate::wire::{Exposure, Frame, Kind, Method};
 
 impl Sender {
-    /// Acts on a receiver's answer. It may name a send that has ended, but never another peer's.
-    pub(crate) fn on_answer(&mut self, io: &mut Io, peer: PeerId, frame: &Frame) -> Result<()> {
-        let (Frame::Accept { send, .. } | Frame::Done { send, .. }) = *frame else { return Ok(()) };
-        let id = SendId::from_word(send);
-        let send = self.open(id).filter(|send| send.message.peer == peer);
-        match (*frame, send.map(|send| (!matches!(send.phase, Phase::Queued), send))) {
-            (Frame::Accept { receive, len, method, .. }, Some((true, send))) => {
-                send.receive = receive;
-                return self.on_accept(io, id, len, method);
-            }
-            (Frame::Accept { receive, .. }, _) => {
-                io.answer(peer, Frame::Abort { receive, result: Err(Error::CANCELED) })
-            }
-            (Frame::Done { result, path, .. }, Some((true, send))) => {
-                send.path = Some(path);
-                let reason = send.withdrawn.filter(|_| result == Err(Error::CANCELED));
-                self.end(io, id, reason.map_or(result, Err));
-            }
-            // A receive that fails answers before the last fragment is written, and will not answer again.
-            (_, Some((_, send))) => send.message.synchronous &= send.cursor == 0,
-            _ => {}
-        }
-        Ok(())
+    /// The send that an answer of `peer`'s names, unless it has ended or is another peer's.
+    #[inline(always)]
+    fn named(&mut self, peer: PeerId, word: u64) -> Option<(SendId, &mut Send)> {
+        let id = SendId::from_word(word);
+        Some((id, self.open(id).filter(|send| send.message.peer == peer)?))
     }
 
-    fn on_accept(&mut self, io: &mut Io, id: SendId, len: usize, method: Method) -> Result<()> {
-        let (peer, send) = (self.sends[id].message.peer, &mut self.sends[id]);
+    #[inline(always)]
+    pub(crate) fn on_done(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        word: u64,
+        result: Result<()>,
+        path: Path,
+    ) {
+        let Some((id, send)) = self.named(peer, word) else { return };
+        if let Phase::Queued = send.phase {
+            // A receive that fails answers before the last fragment is written, and will not answer again.
+            send.message.synchronous &= send.cursor == 0;
+            return;
+        }
+        send.path = Some(path);
+        let reason = send.withdrawn.filter(|_| result == Err(Error::CANCELED));
+        self.end(io, id, reason.map_or(result, Err));
+    }
+
+    pub(crate) fn on_accept(
+        &mut self,
+        io: &mut Io,
+        peer: PeerId,
+        (word, receive): (u64, u64),
+        len: usize,
+        method: Method,
+    ) -> Result<()> {
+        let offered = self.named(peer, word).filter(|(_, at)| !matches!(at.phase, Phase::Queued));
+        let Some((id, send)) = offered else {
+            io.answer(peer, Frame::Abort { receive, result: Err(Error::CANCELED) });
+            return Ok(());
+        };
+        send.receive = receive;
         // Nothing would tell such a peer that our writes have stopped.
         let is_unsafe = matches!(method, Method::Write { sink, .. } if sink.path() != Path::VerbsRdma)
             && io.links[peer].capabilities.is_remote();

@@ -166,7 +166,7 @@ impl Sender {
         let Some(peer) = io.links.peers.get_mut(message.peer) else { return };
         if let Some(ticket @ 1..) = offer.brief {
             self.outboxes[message.peer].brief -= 1;
-            peer.link.rings_mut().into_iter().for_each(|rings| rings.tickets.give_back(ticket));
+            peer.link.rings_mut().into_iter().for_each(|rings| rings.give_ticket_back(ticket));
             io.movers.gpu.pairs[message.peer].note_brief_offer(taken.flatten().is_none());
         }
         // A short message whose receive was late has missed nothing.

@@ -198,6 +198,30 @@ pub(super) enum Ahead {
 }
 
 impl Send {
+    /// One that has yet to be written.
+    #[inline(always)]
+    pub(super) fn new(message: Message, flushes: u32) -> Self {
+        Self {
+            extra: Vec::new(),
+            memory: message.buffer.kind(),
+            life: Life::default(),
+            phase: Phase::Queued,
+            shown: false,
+            awaits_match: false,
+            pins: None,
+            gpu: None,
+            operations: message.buffer.operations() as u32,
+            path: None,
+            receive: 0,
+            len: message.buffer.len(),
+            cursor: 0,
+            staged: VecDeque::new(),
+            packed: VecDeque::new(),
+            withdrawn: None,
+            flushes,
+            message,
+        }
+    }
     pub(super) fn is_brief(&self) -> bool {
         self.gpu.as_ref().is_some_and(|offer| offer.brief.is_some())
     }
@@ -385,9 +409,8 @@ impl Sender {
                         matches!(phase, Phase::Streaming | Phase::Bouncing(Home::Host));
                 }
             }
-            if let (ticket @ 1.., Some(rings)) = (message.envelope.ticket(), peer.link.rings_mut())
-            {
-                rings.tickets.give_back(ticket);
+            if let Some(rings) = peer.link.rings_mut() {
+                rings.give_ticket_back(message.envelope.ticket());
             }
         }
         io.notify(message.peer, message.notify, Completion::of(result));

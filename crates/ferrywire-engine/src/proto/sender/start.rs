@@ -1,18 +1,16 @@
 //! Starts sends, holds them behind fences, and takes them back.
 
-use std::collections::VecDeque;
-
 use super::feed::Offered;
 use super::sends::{GpuOffer, Message, Outgoing, Phase, Protocol, Send, Sender};
 use crate::error::{Error, Result};
-use crate::ids::{EndpointId, Id, PeerId, SendId};
-use crate::memory::{Buffer, Life};
+use crate::ids::{EndpointId, Id, PeerId, SendId, Token};
+use crate::memory::Buffer;
 use crate::policy::tuning::{FRAGMENT, STAGED_AHEAD};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::event::Op;
 use crate::proto::io::{After, Io, Notify};
 use crate::span::Span;
-use crate::wire::{Frame, MAX_AM_HEADER};
+use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER};
 
 impl Sender {
     /// `extra` is an active message's header or a put's list, which is copied before this returns.
@@ -44,7 +42,7 @@ impl Sender {
     }
 
     fn start_with_record(&mut self, io: &mut Io, mut message: Message, extra: &[u8]) -> Result<Op> {
-        let (peer, memory, len) = (message.peer, message.buffer.kind(), message.buffer.len());
+        let (peer, len) = (message.peer, message.buffer.len());
         message.buffer.check(0, len)?;
         io.name_gpu(peer, &message.buffer);
         let is_eager = self.is_eager(&io.links, &message, extra.len());
@@ -57,39 +55,16 @@ impl Sender {
             io.movers.gpu.pairs[peer].note_staged();
         }
         let stages = is_short && !is_brief && self.outboxes[peer].backlog.len() < STAGED_AHEAD;
-        let operations = message.buffer.operations() as u32;
         let Message { endpoint, notify, .. } = message;
         let is_offer = is_brief || !is_eager;
         let is_packed = message.buffer.generic().is_some();
         let id = self.sends.insert(Send {
-            message,
             extra: extra.to_vec(),
-            memory,
-            life: Life::default(),
-            phase: Phase::Queued,
-            shown: false,
-            awaits_match: false,
-            pins: None,
             gpu: is_brief.then(|| GpuOffer { brief: Some(0), ..GpuOffer::default() }),
-            operations,
-            path: None,
-            receive: 0,
-            len,
-            cursor: 0,
-            staged: VecDeque::new(),
-            packed: VecDeque::new(),
-            withdrawn: None,
-            flushes: self.flushes,
+            ..Send::new(message, self.flushes)
         });
-        match endpoint.map(|endpoint| &mut self.by_endpoint[endpoint]) {
-            Some(list) => {
-                // Those that have ended are swept out whenever the list is full.
-                if list.len() == list.capacity() {
-                    list.retain(|&send| self.sends.contains_key(send));
-                    list.reserve(list.len());
-                }
-                list.push(id);
-            }
+        match endpoint {
+            Some(endpoint) => self.list(endpoint, id),
             None => self.outboxes[peer].replies += 1,
         }
         if stages && let Err(error) = self.download(io, id, 0, len) {
@@ -105,6 +80,53 @@ impl Sender {
             self.pack_ahead(io, id);
         }
         Ok(Op::Send(id))
+    }
+
+    /// Puts a short synchronous message in a ring, if nothing is ahead of it. Its record takes the buffer, and only awaits the match.
+    #[inline(always)]
+    pub(crate) fn try_synchronous(
+        &mut self,
+        io: &mut Io,
+        (peer, endpoint): (PeerId, EndpointId),
+        tag: u64,
+        buffer: &mut Buffer,
+        token: Token,
+    ) -> Option<Op> {
+        let (payload, len) = (buffer.simple()?, buffer.len());
+        let (to, outbox) = (&mut io.links[peer], &mut self.outboxes[peer]);
+        let may_go = len < self.whole_limit && to.failure.is_none() && outbox.is_clear(to, true);
+        let rings = to.link.rings_mut().filter(|_| may_go)?;
+        let ticket = rings.take_ticket();
+        let envelope = Envelope::Tag { tag, ticket };
+        let inserted = self.sends.try_insert_with_key(|id| {
+            let frame = Frame::Message { envelope, len, send: id.word() };
+            if !frame.with_header(|head| rings.write_short(Kind::Frame, head, &[], payload)) {
+                return Err(());
+            }
+            let (buffer, notify) = (std::mem::take(buffer), Notify::Application(token));
+            let message = Message::new(peer, Some(endpoint), envelope, buffer, notify);
+            let send = Send::new(Message { synchronous: true, ..message }, self.flushes);
+            Ok(Send { phase: Phase::Sent, cursor: len, awaits_match: true, ..send })
+        });
+        let Ok(id) = inserted else {
+            rings.give_ticket_back(ticket);
+            return None;
+        };
+        outbox.credit.spend(len);
+        self.unmatched += 1;
+        self.list(endpoint, id);
+        Some(Op::Send(id))
+    }
+
+    /// Those that have ended are swept out whenever an endpoint's list is full.
+    #[inline(always)]
+    fn list(&mut self, endpoint: EndpointId, id: SendId) {
+        let list = &mut self.by_endpoint[endpoint];
+        if list.len() == list.capacity() {
+            list.retain(|&send| self.sends.contains_key(send));
+            list.reserve(list.len());
+        }
+        list.push(id);
     }
 
     /// Writes an offer into a ring, if nothing is ahead of it. False if it must take its turn in the backlog.

@@ -47,7 +47,7 @@ pub(crate) struct Rings {
     /// When the peer's guard was last found in place.
     verified: Cell<Option<Millis>>,
     slots: Slots,
-    pub(crate) tickets: Numbers,
+    tickets: Numbers,
 }
 
 impl Rings {
@@ -214,6 +214,13 @@ impl Rings {
     /// A ticket for a message of ours, or 0 if all are taken.
     pub(crate) fn take_ticket(&mut self) -> u32 {
         self.tickets.take(TICKETS).unwrap_or(0)
+    }
+
+    #[inline]
+    pub(crate) fn give_ticket_back(&mut self, ticket: u32) {
+        if ticket != 0 {
+            self.tickets.give_back(ticket);
+        }
     }
 
     pub(crate) fn own_ticket(&self, ticket: u32) -> Option<Ticket<'_>> {

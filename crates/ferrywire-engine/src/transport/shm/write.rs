@@ -47,16 +47,16 @@ impl Transport for Rings {
 }
 
 impl Rings {
-    /// Writes a frame whose header is one word. False if there is no room, or no ring yet.
+    /// Writes a frame whose payload is in one piece. False if there is no room, or no ring yet.
     #[inline(always)]
     pub(crate) fn write_short(
         &mut self,
         kind: Kind,
-        word: u64,
+        head: &[u8],
         extra: &[u8],
         payload: Span,
     ) -> bool {
-        let (headers, store) = (8 + extra.len(), self.store_for(payload.len()));
+        let (headers, store) = (head.len() + extra.len(), self.store_for(payload.len()));
         self.write_with(
             headers + payload.len(),
             store,
@@ -68,8 +68,8 @@ impl Rings {
                 } else {
                     place.write(payload.bytes())
                 }
-                space.part(8, extra.len()).write(extra);
-                space.write(&word.to_le_bytes());
+                space.part(head.len(), extra.len()).write(extra);
+                space.write(head);
                 (kind, space.len())
             },
         )
@@ -78,10 +78,7 @@ impl Rings {
     /// The same for a frame that is all header, as those of a rendezvous are.
     #[inline(always)]
     pub(crate) fn write_header(&mut self, header: &[u8]) -> bool {
-        self.write_with(header.len(), Store::Copy, |space| {
-            space.write(header);
-            (Kind::Frame, header.len())
-        })
+        self.write_short(Kind::Frame, header, &[], Span::EMPTY)
     }
 
     /// The same for a tagged message of `len` bytes that `fill` packs where they lie.

@@ -50,7 +50,7 @@ fn the_fast_path_unpacks_into_any_receive_that_a_message_fits() {
         _ => panic!("no receive has ended"),
     };
 
-    assert!(matches!(arrive(&mut receiver, 2), FastPath::Received(Token(2), 2, 2000)));
+    assert!(matches!(arrive(&mut receiver, 2), FastPath::Succeeded(Token(2), 2, 2000)));
     assert!(*received.0.lock().unwrap() == sent);
     assert!(matches!(arrive(&mut receiver, 1), FastPath::Kept));
     assert_eq!(failure(&mut receiver), (Token(1), ErrorKind::Exhausted));
@@ -161,11 +161,94 @@ impl Trio {
     }
 }
 
+/// The fast path of a turn that is neither one that asks the poller, nor part of a run.
+fn lone_turn(engine: &mut Engine) -> FastPath {
+    let pace = &mut engine.proto.io.links.pace;
+    (pace.turn, pace.now, pace.poll_at) = (pace.turn + 1, clock::now(), u64::MAX);
+    engine.fast_path()
+}
+
+impl Trio {
+    /// One whose first sender hears answers on a ring that stays hot.
+    fn with_answers() -> Self {
+        let mut trio = Self::new();
+        trio.senders[0].0.proto.io.links.pace.next_tick = u64::MAX;
+        trio.send_synchronous(0, 1);
+        receive(&mut trio.receiver, &mut trio.senders[0].0, 0);
+        until(&mut trio.senders[0].0, Engine::next_event);
+        trio
+    }
+
+    fn send_synchronous(&mut self, tag: u64, len: usize) -> OpId {
+        let (sender, outward) = &mut self.senders[0];
+        let buffer = Buffer::owned(vec![tag as u8; len]);
+        match sender.send_tag(*outward, tag, buffer, Synchronous, Token(tag as usize)) {
+            Started::Pending(op) => op,
+            Started::Done(done) => panic!("{done:?} before its match"),
+        }
+    }
+
+    /// How the next operation of the receiver ends, and that of the first sender.
+    fn outcomes(&mut self) -> [std::result::Result<(), ErrorKind>; 2] {
+        [&mut self.receiver, &mut self.senders[0].0].map(|at| match until(at, Engine::next_event) {
+            Event::Done(_, done) => done.result.map_err(|error| error.kind()),
+            _ => panic!("no operation has ended"),
+        })
+    }
+}
+
+/// More than a window of credit goes this way, and more messages than there are tickets.
+#[test]
+fn a_synchronous_message_and_its_answer_take_the_fast_path() {
+    let (mut trio, mut fast) = (Trio::with_answers(), 0);
+    const SENT: usize = 20_000;
+    for tag in (1..AWAITED).cycle().take(SENT) {
+        trio.sinks[tag as usize] = Buffer::owned(vec![0; 100]);
+        trio.post(tag);
+        trio.send_synchronous(tag, 100);
+        assert!(!matches!(lone_turn(&mut trio.senders[0].0), FastPath::Succeeded(..)));
+        // The end of a lap, and credit, take a whole turn.
+        for (engine, len) in [(&mut trio.receiver, 100), (&mut trio.senders[0].0, 0)] {
+            match lone_turn(engine) {
+                FastPath::Succeeded(token, _, got) => {
+                    assert_eq!((token.0 as u64, got), (tag, len));
+                    fast += 1;
+                }
+                _ => assert!(matches!(until(engine, Engine::next_event), Event::Done(..))),
+            }
+        }
+        assert!(trio.has_received(tag));
+    }
+    assert!(fast > 2 * SENT * 9 / 10, "only {fast} frames");
+}
+
+#[test]
+fn a_synchronous_message_that_was_taken_back_leaves_its_receive_posted() {
+    let mut trio = Trio::with_answers();
+    trio.post(1);
+    let send = trio.send_synchronous(1, 50);
+    trio.senders[0].0.withdraw(send);
+    assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Unfinished));
+    trio.send(0, 1);
+    assert_eq!(trio.outcomes(), [Ok(()), Err(ErrorKind::Canceled)]);
+    assert!(trio.has_received(1));
+}
+
+#[test]
+fn a_synchronous_message_that_is_too_long_is_truncated() {
+    let mut trio = Trio::with_answers();
+    trio.post(1);
+    trio.send_synchronous(1, 101);
+    assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Unfinished));
+    assert_eq!(trio.outcomes(), [Err(ErrorKind::Truncated), Ok(())]);
+    assert!(trio.has_received(1));
+}
+
 #[test]
 fn an_early_message_goes_from_its_ring_straight_into_a_later_receive() {
     let mut trio = Trio::with_early_message();
     trio.post(1);
-    assert!(matches!(trio.turn(), FastPath::Received(Token(1), 1, 100)));
+    assert!(matches!(trio.turn(), FastPath::Succeeded(Token(1), 1, 100)));
     assert!(trio.has_received(1));
 }
 
@@ -215,7 +298,7 @@ fn a_run_of_early_messages_holds_up_no_other_peer() {
         (0..20).for_each(|_| trio.send(flooding, 1));
         assert!(matches!(trio.turn(), FastPath::Kept));
         trio.send(1 - flooding, AWAITED);
-        assert!(matches!(trio.turn(), FastPath::Received(..)) && trio.has_received(AWAITED));
+        assert!(matches!(trio.turn(), FastPath::Succeeded(..)) && trio.has_received(AWAITED));
         assert_eq!(trio.stored(), 1);
     }
 }
