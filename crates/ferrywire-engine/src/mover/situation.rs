@@ -8,7 +8,7 @@ use crate::ids::PeerId;
 use crate::kinds::{Access, Path};
 use crate::memory::{Buffer, Part};
 use crate::policy::tuning::BOTH_WAYS;
-use crate::policy::{Choice, Memory, Reach, Reason, Side, Situation, choose, direct_path};
+use crate::policy::{Memory, Reach, Reason, Side, Situation, choose, direct_path};
 use crate::transport::Links;
 use crate::wire::{DeviceId, Exposure};
 
@@ -62,36 +62,14 @@ impl Movers {
         }
     }
 
-    /// The plan for a payload that the peer has shown as the first of `ends`, into `part`, which would be shown as the second. `state`
-    /// ends with [`Situation::is_sending`].
-    #[inline(always)]
-    pub(crate) fn choose(
-        &self,
-        links: &Links,
-        id: PeerId,
-        ends: (&Exposure, &Exposure),
-        part: Part<'_>,
-        state: (Tried, bool),
-    ) -> Choice {
-        let host = |address| Exposure::Host { address, pinned: None };
-        match ends {
-            // The same, with all that concerns GPUs and NICs compiled out.
-            (
-                &Exposure::Host { address: from, pinned: None },
-                &Exposure::Host { address: to, pinned: None },
-            ) => choose(&self.situation(links, id, (&host(from), &host(to)), part, state)),
-            _ => choose(&self.situation(links, id, ends, part, state)),
-        }
-    }
-
-    #[inline(always)]
-    fn situation(
+    /// Of a payload that `peer` has shown as `source`, for `part`, which would be shown as `sink`.
+    pub(crate) fn situation(
         &self,
         links: &Links,
         id: PeerId,
         (source, sink): (&Exposure, &Exposure),
         part: Part<'_>,
-        (tried, is_sending): (Tried, bool),
+        tried: Tried,
     ) -> Situation {
         let (peer, now) = (&links[id], links.pace.now);
         let side = |exposure: &Exposure| {
@@ -122,7 +100,6 @@ impl Movers {
             may_bounce: at.may_bounce && is_known && !tried.bounce,
             may_stage: at.may_stage && is_known && !tried.stage,
             is_stand_in: source.is_stand_in(),
-            is_sending,
             sender_leads: same_gpu
                 && !at.bounces_any_length
                 && !peer.is_in_this_process()

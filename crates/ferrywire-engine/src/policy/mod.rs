@@ -6,6 +6,4 @@ mod plan;
 pub(crate) mod tuning;
 
 pub(crate) use capabilities::{Capabilities, Reach};
-pub(crate) use plan::{
-    Choice, Memory, Plan, Reason, Side, Situation, choose, chunk_of, direct_path,
-};
+pub(crate) use plan::{Memory, Plan, Reason, Side, Situation, choose, chunk_of, direct_path};

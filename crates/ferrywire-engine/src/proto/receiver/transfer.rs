@@ -12,7 +12,7 @@ use crate::ids::{Id, PeerId, ReceiveId, SendId};
 use crate::kinds::{Access, Direction, Path};
 use crate::mover::{Copying, Crossing, Tried, Waiter};
 use crate::policy::tuning::EXCHANGING;
-use crate::policy::{Plan, Reach, chunk_of};
+use crate::policy::{Plan, Reach, Situation, choose, chunk_of};
 use crate::proto::io::{Io, Step};
 use crate::proto::sender::Sender;
 use crate::transport::End;
@@ -97,8 +97,9 @@ impl Receiver {
             Some(access) => io.expose(peer, part, (access, &mut transfer.pins)),
             None => Exposure::Hidden,
         };
-        let ends = (&transfer.source, &sink);
-        let choice = io.movers.choose(&io.links, peer, ends, part, (transfer.tried, is_sending));
+        let at =
+            io.movers.situation(&io.links, peer, (&transfer.source, &sink), part, transfer.tried);
+        let choice = choose(&Situation { is_sending, ..at });
         if let Some(gpus) = transfer.gpus(part.buffer) {
             let is_plain = choice.plan == Plan::Pull && access == Some(Access::NONE);
             io.movers.gpu.pairs[peer].pulled = is_plain.then_some(gpus);
