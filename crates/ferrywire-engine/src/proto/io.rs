@@ -186,14 +186,10 @@ impl Io {
     /// The same if the peer has it at once. False if nothing was done.
     #[inline(always)]
     pub(super) fn answer_in_ring(&mut self, id: PeerId, frame: &Frame) -> bool {
-        frame.with_header(|header| self.header_in_ring(id, header))
-    }
-
-    #[inline(never)]
-    fn header_in_ring(&mut self, id: PeerId, header: &[u8]) -> bool {
         let is_next = self.answers(id) == 0;
         let peer = self.links.peers.get_mut(id).filter(|peer| is_next && peer.failure.is_none());
-        peer.and_then(|peer| peer.link.rings_mut()).is_some_and(|rings| rings.write_header(header))
+        let rings = peer.and_then(|peer| peer.link.rings_mut());
+        rings.is_some_and(|rings| frame.with_header(|header| rings.write_header(header)))
     }
 
     pub(super) fn answer_then(&mut self, id: PeerId, frame: &Frame, after: Option<After>) {

@@ -222,6 +222,7 @@ impl Send {
             message,
         }
     }
+
     pub(super) fn is_brief(&self) -> bool {
         self.gpu.as_ref().is_some_and(|offer| offer.brief.is_some())
     }

@@ -76,7 +76,7 @@ impl Rings {
     }
 
     /// The same for a frame that is all header, as those of a rendezvous are.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn write_header(&mut self, header: &[u8]) -> bool {
         self.write_short(Kind::Frame, header, &[], Span::EMPTY)
     }
