@@ -95,6 +95,19 @@ fn many_senders_are_heard_in_order_and_in_turn() {
     assert_eq!(receiver.proto.receiver.store.iter_mut().count(), senders.len());
 }
 
+/// The fast path of a turn that does not ask the poller.
+fn turn(engine: &mut Engine) -> FastPath {
+    let pace = &mut engine.proto.io.links.pace;
+    (pace.now, pace.poll_at) = (clock::now(), u64::MAX);
+    engine.fast_path()
+}
+
+/// The same for one that is no part of a run.
+fn lone_turn(engine: &mut Engine) -> FastPath {
+    engine.proto.io.links.pace.turn += 1;
+    turn(engine)
+}
+
 /// The tag of the receive that waits for the second sender throughout.
 const AWAITED: u64 = 9;
 
@@ -147,9 +160,7 @@ impl Trio {
     }
 
     fn turn(&mut self) -> FastPath {
-        let pace = &mut self.receiver.proto.io.links.pace;
-        (pace.now, pace.poll_at) = (clock::now(), u64::MAX);
-        self.receiver.fast_path()
+        turn(&mut self.receiver)
     }
 
     fn stored(&self) -> usize {
@@ -159,16 +170,7 @@ impl Trio {
     fn has_received(&self, tag: u64) -> bool {
         self.sinks[tag as usize].simple().unwrap().bytes() == [tag as u8; 100]
     }
-}
 
-/// The fast path of a turn that is neither one that asks the poller, nor part of a run.
-fn lone_turn(engine: &mut Engine) -> FastPath {
-    let pace = &mut engine.proto.io.links.pace;
-    (pace.turn, pace.now, pace.poll_at) = (pace.turn + 1, clock::now(), u64::MAX);
-    engine.fast_path()
-}
-
-impl Trio {
     /// One whose first sender hears answers on a ring that stays hot.
     fn with_answers() -> Self {
         let mut trio = Self::new();
@@ -220,6 +222,13 @@ fn a_synchronous_message_and_its_answer_take_the_fast_path() {
         assert!(trio.has_received(tag));
     }
     assert!(fast > 2 * SENT * 9 / 10, "only {fast} frames");
+    // Only a send that has a ticket can be taken back without its receiver.
+    let last = trio.send_synchronous(1, 100);
+    let (sender, _) = &mut trio.senders[0];
+    sender.withdraw(last);
+    assert!(
+        matches!(sender.next_event(), Some(Event::Done(_, done)) if done.result == Err(Error::CANCELED))
+    );
 }
 
 #[test]
