@@ -230,6 +230,9 @@ pub(crate) const STRIPE: usize = 512 << 10;
 // One turn of progress. The limits keep a fast peer from holding up the worker's other duties.
 
 pub(crate) const FRAMES_WRITTEN: usize = 256;
+/// A ring whose reader keeps up is never full. Its writer would serve no other peer meanwhile, and in a cycle of three ranks one
+/// would always be idle (mpi/patterns).
+pub(crate) const BYTES_WRITTEN: u64 = 128 << 10;
 /// The application then deals with these while the sender writes more (shm_rate_8).
 pub(crate) const FRAMES_READ: usize = 32;
 pub(crate) const SOCKET_READS: usize = 16;

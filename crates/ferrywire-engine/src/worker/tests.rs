@@ -8,7 +8,8 @@ use super::Need;
 use crate::SendMode::{Standard, Synchronous};
 use crate::config::Config;
 use crate::os::local_socket::LocalSocket;
-use crate::policy::tuning::MAX_HOT_SOCKETS;
+use crate::policy::tuning::{BYTES_WRITTEN, MAX_HOT_SOCKETS};
+use crate::wire::MAX_PAYLOAD;
 use crate::{
     AmOptions, Buffer, Context, EndpointId, Engine, Event, Generic, Path, Result, Started, Token,
 };
@@ -163,6 +164,25 @@ fn a_generic_message_to_a_throttling_peer_holds_no_other_back() {
     });
     assert!(matches!(event, Event::Done(Token(1), done) if done.result.is_ok()));
     assert!(*received.0.lock().unwrap() == sent);
+}
+
+#[test]
+fn a_turn_leaves_a_long_message_while_its_ring_still_has_room() {
+    let (mut receiver, mut sender) = (worker(), worker());
+    let outward = link(&mut receiver, &mut sender);
+    let sent: Vec<u8> = (0..1 << 20).map(|at| (at % 251) as u8).collect();
+    let (source, sink) = (Arc::new(Bytes(sent.clone().into())), Arc::new(Bytes::default()));
+    let _ =
+        sender.send_tag(outward, 1, Buffer::packed(1 << 20, source.clone()), Standard, Token(1));
+    let _ = receiver.receive_tag(1, u64::MAX, Buffer::packed(1 << 20, sink.clone()), Token(1));
+    let left = || source.0.lock().unwrap().len();
+    until(&mut receiver, |engine| {
+        let before = left();
+        sender.progress();
+        assert!(before - left() < BYTES_WRITTEN as usize + MAX_PAYLOAD, "{}", before - left());
+        engine.next_event()
+    });
+    assert!(*sink.0.lock().unwrap() == sent);
 }
 
 /// Receives the next message with `tag`, while `sender` progresses.

@@ -5,10 +5,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ids::{Id, PeerId, SendId};
 use crate::kinds::Access;
 use crate::memory::Region;
-use crate::policy::tuning::{FRAGMENT, FRAMES_WRITTEN};
+use crate::policy::tuning::{BYTES_WRITTEN, FRAGMENT, FRAMES_WRITTEN};
 use crate::proto::credit::MAX_EAGER;
 use crate::proto::io::{After, Io, Step};
-use crate::transport::{Links, Outbound, Peer};
+use crate::transport::{Links, Outbound, Peer, Rings};
 use crate::wire::{Envelope, Exposure, Frame, Kind};
 
 /// What came of an attempt to write an offer.
@@ -140,8 +140,11 @@ impl Sender {
             Err(error) if error.kind() == ErrorKind::Exhausted => self.fail_backlog(io, id, error),
             opened => io.links.doom_on(id, opened),
         }
-        let mut frames = 0;
+        let position = |io: &Io| io.links[id].link.rings().map_or(0, Rings::position);
+        let (mut frames, end) = (0, position(io) + BYTES_WRITTEN);
         while frames < FRAMES_WRITTEN
+            // The call that starts a lone message may be the last for a while.
+            && (position(io) < end || self.outboxes[id].backlog.len() == 1)
             && (self.has_frames(id) || io.answers(id) != 0)
             && io.links[id].link.can_write()
             && io.write_answers(id)

@@ -154,6 +154,10 @@ impl Producer {
         self.publish(words, PADDING, (position - self.position) as usize - 8);
     }
 
+    pub(super) fn position(&self) -> u64 {
+        self.position
+    }
+
     pub(super) fn laps(&self) -> u64 {
         self.position / CAPACITY as u64
     }

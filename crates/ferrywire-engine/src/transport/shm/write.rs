@@ -153,6 +153,11 @@ impl Rings {
         offset
     }
 
+    /// How far the writer has come, in bytes. The part of the ring that a lap leaves out counts too.
+    pub(crate) fn position(&self) -> u64 {
+        self.producer.position()
+    }
+
     /// The longest payload for one frame that leaves the lap as it is.
     pub(in crate::transport) fn longest_payload(&self) -> usize {
         (self.lap.len() / 4).clamp(FRAGMENT, MAX_PAYLOAD) / FRAGMENT * FRAGMENT
