@@ -61,10 +61,10 @@ def _figures(points: list[Point]) -> None:
 
 
 def _pattern_means(points: list[Point]) -> None:
-    """Of the patterns that have a floor."""
+    """Of the patterns in the table of docs/performance.md that have a floor."""
     ratios = defaultdict(list)
     for point in points:
-        job = re.match(r"mpi/patterns_\d+", point.name)
+        job = re.match(r"mpi/patterns_\d+(?=_(?!shift))", point.name)
         if job and (over_ucx := point.speedup(UCX)) and (over_floor := point.speedup(FLOOR)):
             ratios[job[0]].append((over_ucx, over_ucx / over_floor))
     for name, pairs in ratios.items():
