@@ -169,3 +169,27 @@ static void use_the_wrong_peers_key(void) {
 }
 
 CASE(bad_key_of_another_peer, PAIR) { amid_traffic(use_the_wrong_peers_key); }
+
+/* The same for a key that was unpacked for its owner, and so is live, just after the right one has worked. */
+static void use_the_wrong_peers_open_key(void) {
+    static char exposed[2];
+    window_t window = open_window(host_view(exposed, sizeof exposed));
+    ucp_worker_attr_t local = {.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS};
+    OK(ucp_worker_query(worker, &local));
+    ucp_ep_h to_self = connect_address(worker, local.address, NULL);
+    void *packed;
+    size_t size;
+    ucp_rkey_h own;
+    OK(ucp_rkey_pack(context, window.memory, &packed, &size));
+    OK(ucp_ep_rkey_unpack(to_self, packed, &own));
+    OK(landed(ucp_put_nbx(ep, "a", 1, window.remote, window.key, &plain)));
+    REFUSED(landed(ucp_put_nbx(ep, "b", 1, (uintptr_t)exposed + 1, own, &plain)));
+    ucp_rkey_destroy(own);
+    ucp_rkey_buffer_release(packed);
+    ucp_worker_release_address(worker, local.address);
+    OK(force_close(to_self));
+    close_window(window);
+    CHECK(!memcmp(exposed, "a", sizeof exposed));
+}
+
+CASE(bad_open_key_of_another_peer, PAIR) { amid_traffic(use_the_wrong_peers_open_key); }

@@ -6,8 +6,8 @@ use crate::error::{Error, Result};
 use crate::ids::{PeerId, PerPeer};
 use crate::kinds::{Access, Direction, Path};
 use crate::memory::{Buffer, Part};
-use crate::os::clock::{self, Millis};
-use crate::os::cma::{self, Guard, Remote};
+use crate::os::cma::{self, Remote, Trust};
+use crate::os::mapping::FileName;
 use crate::policy::tuning::{ACCESSES_PER_CALL, WORTH_A_CALL};
 use crate::span::Span;
 use crate::transport::Links;
@@ -20,8 +20,8 @@ const LONGEST_CALL: usize = 1 << 30;
 pub(super) struct Cma {
     /// Puts and gets that will share their calls.
     pub(super) batch: Vec<AccessOp>,
-    /// The guard of the key that was last found in place, and when.
-    verified: PerPeer<Option<(Guard, Millis)>>,
+    /// The table of keys that each peer's process was last found to own.
+    owners: PerPeer<(Option<FileName>, Trust)>,
     promotion: Promotion,
     /// The call in the making, and its length.
     local: Vec<Span>,
@@ -109,14 +109,15 @@ impl Mover for Cma {
 impl Cma {
     fn attach_run(&mut self, links: &Links, run: &[AccessOp]) -> Result<()> {
         let AccessOp { peer, kind, ref key, .. } = run[0];
-        let (pid, seen) = (links[peer].pid()?, Some((key.guard(), clock::now())));
+        let pid = links[peer].pid()?;
         let _in_use = key.enter().ok_or(Error::REVOKED)?;
-        // The mapped table shows a revocation at once. It cannot show that the process has died and its id been
-        // reused, but that takes longer than a tick of the clock.
-        if self.verified[peer] != seen {
-            cma::check(pid, key.guard())?;
-            self.verified[peer] = seen;
+        // The mapped table shows a revocation at once. It cannot show that the key is another peer's, or that the process has died and
+        // its id been reused.
+        let (table, trust) = &mut self.owners[peer];
+        if *table != key.key().table {
+            (*table, *trust) = (key.key().table, Trust::default());
         }
+        trust.check(pid, key.guard())?;
         self.attach(pid, kind.direction(), run.iter().flat_map(AccessOp::parts))
     }
 

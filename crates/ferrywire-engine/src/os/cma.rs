@@ -43,23 +43,32 @@ impl Drop for GuardWord {
     }
 }
 
-/// Checks that process `pid` still holds `guard`.
-pub(crate) fn check(pid: i32, guard: Guard) -> Result<()> {
+/// Until when a process id is taken to name the process that was last found under it.
+#[derive(Default)]
+pub(crate) struct Trust(Cell<Millis>);
+
+impl Trust {
+    /// An id is not reused so soon, since the kernel hands them out in turn. A check costs about a third of a short copy, so a
+    /// worker with hundreds of busy peers cannot make one for each much more often.
+    const LASTS: Millis = 20;
+
+    /// Checks that process `pid` still holds `guard`, unless that was seen a moment ago.
+    pub(crate) fn check(&self, pid: i32, guard: Guard) -> Result<()> {
+        let now = clock::now();
+        if now >= self.0.get() {
+            (read_word(pid, guard.address)? == guard.value).then_some(()).ok_or(Error::REVOKED)?;
+            self.0.set(now + Self::LASTS);
+        }
+        Ok(())
+    }
+}
+
+fn read_word(pid: i32, address: u64) -> Result<u64> {
     let mut seen = 0u64;
     // SAFETY: `seen` outlives the call below, which is the span's only use.
     let word = unsafe { Span::new(&raw mut seen as usize, 8) };
-    copy(pid, Direction::Read, &[word], &[Remote { address: guard.address as usize, len: 8 }])?;
-    if seen == guard.value { Ok(()) } else { Err(Error::REVOKED) }
-}
-
-/// The same, unless that was last done at this tick of the clock. A process id is not reused so soon.
-pub(crate) fn check_once_a_tick(
-    pid: i32,
-    guard: Guard,
-    checked_at: &Cell<Option<Millis>>,
-) -> Result<()> {
-    let now = Some(clock::now());
-    if checked_at.get() == now { Ok(()) } else { check(pid, guard).map(|()| checked_at.set(now)) }
+    copy(pid, Direction::Read, &[word], &[Remote { address: address as usize, len: 8 }])?;
+    Ok(seen)
 }
 
 /// Moves all the bytes or fails. Both lists hold the same number of bytes, under 2 GiB.
@@ -87,4 +96,26 @@ pub(crate) fn admit_peers() {
 /// Whether the error means that no copy with this process will work, rather than just this one.
 pub(crate) fn is_refusal(error: &Error) -> bool {
     matches!(error.errno(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS | libc::ESRCH))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guard_is_read_again_only_when_trust_has_run_out() {
+        let (word, pid, trust) = (GuardWord::new(7), process::id(), Trust::default());
+        let other = Guard { value: 8, ..word.guard() };
+        match trust.check(pid, other) {
+            Err(error) if is_refusal(&error) => return eprintln!("skipped: {error}"),
+            checked => assert_eq!((checked, trust.0.get()), (Err(Error::REVOKED), 0)),
+        }
+        let before = clock::now();
+        assert_eq!(trust.check(pid, word.guard()), Ok(()));
+        assert!((before..=clock::now()).contains(&(trust.0.get() - Trust::LASTS)));
+        trust.0.set(Millis::MAX);
+        assert_eq!(trust.check(pid, other), Ok(()));
+        trust.0.set(clock::now());
+        assert_eq!(trust.check(pid, other), Err(Error::REVOKED));
+    }
 }

@@ -3,13 +3,11 @@
 //! Each makes a page and tells the other where it is. The first word is a hash of the connection's two addresses, and so
 //! shows that the process is the one at the other end. The second says that it has taken its buffers back.
 
-use std::cell::Cell;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::os::clock::Millis;
-use crate::os::cma::{self, Guard};
+use crate::os::cma::{Guard, Trust};
 use crate::os::mapping::{SharedFile, WordArray};
 use crate::os::tcp_socket::TcpSocket;
 use crate::os::{process, revocable};
@@ -39,7 +37,7 @@ struct Met {
     pid: i32,
     page: WordArray<WORDS>,
     guard: Guard,
-    verified: Cell<Option<Millis>>,
+    trust: Trust,
 }
 
 impl Ends {
@@ -82,7 +80,7 @@ impl Neighbour {
             let guard = Guard { address, value: proof(nonce, theirs, own) };
             let page =
                 page.filter(|page| page.words()[0].load(Relaxed) == guard.value).ok_or(IMPOSTOR)?;
-            Ok(Met { pid, page, guard, verified: Cell::new(None) })
+            Ok(Met { pid, page, guard, trust: Trust::default() })
         });
         met.as_ref().map(drop).map_err(|&error| error)
     }
@@ -97,7 +95,7 @@ impl Neighbour {
 
     /// Checks that the id is still the peer's.
     pub(super) fn verify(&self) -> Result<()> {
-        self.met().map_or(Ok(()), |met| cma::check_once_a_tick(met.pid, met.guard, &met.verified))
+        self.met().map_or(Ok(()), |met| met.trust.check(met.pid, met.guard))
     }
 
     pub(super) fn check_buffers(&self) -> Result<()> {

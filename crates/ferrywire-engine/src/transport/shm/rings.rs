@@ -1,6 +1,5 @@
 //! The two rings of a link, their connections, and the words beside them that both sides share.
 
-use std::cell::Cell;
 use std::ops::Range;
 
 use super::claims::{End, Share, Slots};
@@ -12,8 +11,7 @@ use super::numbers::Numbers;
 use super::ring::{self, Consumer, Producer};
 use super::tickets::{TICKETS, Ticket};
 use crate::error::{Error, Result};
-use crate::os::clock::Millis;
-use crate::os::cma::{self, Guard, GuardWord};
+use crate::os::cma::{Guard, GuardWord, Trust};
 use crate::os::mapping::Mapping;
 use crate::os::{process, revocable};
 use crate::policy::tuning::FIRST_LAP;
@@ -44,8 +42,7 @@ pub(crate) struct Rings {
     own_guard: Option<GuardWord>,
     /// Our guard's value, which also names our ring.
     pub(crate) name: u64,
-    /// When the peer's guard was last found in place.
-    verified: Cell<Option<Millis>>,
+    trust: Trust,
     slots: Slots,
     tickets: Numbers,
 }
@@ -68,7 +65,7 @@ impl Rings {
             peer_guard: None,
             own_guard: None,
             name: 0,
-            verified: Cell::new(None),
+            trust: Trust::default(),
             slots: Slots::default(),
             tickets: Numbers::default(),
         }
@@ -187,7 +184,7 @@ impl Rings {
     /// Checks that `pid` is still the peer.
     pub(crate) fn verify_peer(&self) -> Result<()> {
         let known = self.pid.zip(self.peer_guard);
-        known.map_or(Ok(()), |(pid, guard)| cma::check_once_a_tick(pid, guard, &self.verified))
+        known.map_or(Ok(()), |(pid, guard)| self.trust.check(pid, guard))
     }
 
     /// Opens a claim on `len` bytes that the peer has offered.
