@@ -34,17 +34,13 @@ impl Engine {
             if let Some(op) = self.try_send_synchronous(to, tag, &mut buffer, token) {
                 return Started::Pending(op);
             }
-        } else if buffer.host_bytes().is_some_and(|bytes| {
-            self.try_send_tag(to, tag, bytes) || self.try_send_to_self(to, tag, bytes)
-        }) {
+        } else if buffer.host_bytes().is_some_and(|bytes| self.try_send_tag(to, tag, bytes)) {
             return Started::OK;
         }
         // One that only awaits its match, as in a barrier, is not worth waking the service thread for (mpi/patterns).
         self.answer_for(token, |proto| {
             let message = proto.message(to, Envelope::Tag { tag, ticket: 0 }, buffer, token)?;
-            let (synchronous, blocking) =
-                (mode == SendMode::Synchronous, mode == SendMode::Blocking);
-            proto.sender.start(&mut proto.io, Message { synchronous, blocking, ..message }, &[])
+            proto.sender.start(&mut proto.io, Message { mode, ..message }, &[])
         })
     }
 

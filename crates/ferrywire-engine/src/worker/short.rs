@@ -82,14 +82,14 @@ impl Engine {
     /// True if the message has been sent, so that no request is needed. If not, call [`Self::send_tag`].
     #[inline(always)]
     pub fn try_send_tag(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
-        // No frame holds it, so a rendezvous is spared the lookups below.
-        if bytes.span.len() > MAX_PAYLOAD {
-            return false;
-        }
         let Protocols { io, endpoints, .. } = &self.proto;
         let reach = endpoints.all.get(to).map(|at| io.links[at.peer].capabilities.reach);
         if reach == Some(Reach::Worker) && self.try_send_to_self(to, tag, bytes) {
             return true;
+        }
+        // No frame holds it, so a rendezvous is spared the lookups below.
+        if bytes.span.len() > MAX_PAYLOAD {
+            return false;
         }
         let sent = self.send_short(
             to,
@@ -182,7 +182,7 @@ impl Engine {
     /// Copies a message to this worker straight into its receive, if that is posted and no message is ahead of it. Periodic
     /// halos send such faces.
     #[inline(never)]
-    pub(super) fn try_send_to_self(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
+    fn try_send_to_self(&mut self, to: EndpointId, tag: u64, bytes: HostBytes) -> bool {
         let Protocols { io, endpoints, sender, receiver, .. } = &mut self.proto;
         let Ok(id) = endpoints.usable(to).map(|endpoint| endpoint.peer) else { return false };
         let (peer, len) = (&io.links[id], bytes.span.len());

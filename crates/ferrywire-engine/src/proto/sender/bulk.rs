@@ -1,6 +1,6 @@
 //! The sender's side of a rendezvous: it does what the receiver asks.
 
-use super::sends::{Ahead, Phase, Send, Sender};
+use super::sends::{Ahead, Phase, Send, SendMode, Sender};
 use crate::error::{Error, Result};
 use crate::gpu::Home;
 use crate::ids::{Id, PeerId, ReceiveId, SendId};
@@ -32,7 +32,9 @@ impl Sender {
         let Some((id, send)) = self.named(peer, word) else { return };
         if let Phase::Queued = send.phase {
             // A receive that fails answers before the last fragment is written, and will not answer again.
-            send.message.synchronous &= send.cursor == 0;
+            if send.cursor != 0 {
+                send.message.mode = SendMode::Standard;
+            }
             return;
         }
         send.path = Some(path);

@@ -51,8 +51,8 @@ impl Send {
         is_alone: bool,
     ) -> Result<Option<usize>> {
         let (is_first, whole, message) = (self.cursor == 0, self.len, &mut self.message);
-        let send = if message.synchronous { id.word() } else { 0 };
-        if is_first && message.synchronous {
+        let send = if message.is_synchronous() { id.word() } else { 0 };
+        if is_first && message.is_synchronous() {
             message.take_ticket(peer);
         }
         const MORE: Outbound<'_> =
@@ -265,7 +265,7 @@ impl Sender {
             outbox.backlog.pop_front();
             *phase = Phase::Sent;
             io.once_written(message.peer, After::Send(id, life.lend()));
-            if !message.synchronous {
+            if !message.is_synchronous() {
                 life.end(Ok(()));
             } else if io.links[message.peer].link.rings().is_some() {
                 (*awaits_match, self.unmatched) = (true, self.unmatched + 1);

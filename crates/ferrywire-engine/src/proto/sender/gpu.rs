@@ -20,7 +20,7 @@ impl Sender {
         let (peer, buffer) = (&io.links[message.peer], &message.buffer);
         let may = |at| io.movers.gpu.pairs[message.peer].offers_briefly(peer, at);
         matches!(
-            (message.envelope, message.protocol, message.synchronous),
+            (message.envelope, message.protocol, message.is_synchronous()),
             (Envelope::Tag { .. }, Protocol::Auto, false)
         ) && (1..=FRAGMENT).contains(&buffer.len())
             && peer.link.rings().is_some()

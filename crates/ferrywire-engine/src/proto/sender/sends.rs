@@ -122,8 +122,7 @@ pub(crate) struct Message {
     pub(crate) buffer: Buffer,
     pub(crate) notify: Notify,
     pub(crate) protocol: Protocol,
-    pub(crate) synchronous: bool,
-    pub(crate) blocking: bool,
+    pub(crate) mode: SendMode,
 }
 
 impl Message {
@@ -135,16 +134,13 @@ impl Message {
         buffer: Buffer,
         notify: Notify,
     ) -> Self {
-        Self {
-            peer,
-            endpoint,
-            envelope,
-            buffer,
-            notify,
-            protocol: Protocol::Auto,
-            synchronous: false,
-            blocking: false,
-        }
+        let (protocol, mode) = (Protocol::Auto, SendMode::Standard);
+        Self { peer, endpoint, envelope, buffer, notify, protocol, mode }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_synchronous(&self) -> bool {
+        self.mode == SendMode::Synchronous
     }
 }
 
@@ -274,7 +270,7 @@ impl Sender {
         Self::limit_as_set(links, message.envelope.is_access(), || {
             let (peer, buffer) = (&links[message.peer], &message.buffer);
             let on_gpu = buffer.gpu().is_some();
-            if message.blocking && !on_gpu && !peer.capabilities.is_remote() {
+            if message.mode == SendMode::Blocking && !on_gpu && !peer.capabilities.is_remote() {
                 return links.local.blocking_share();
             }
             let is_registered =

@@ -1,7 +1,7 @@
 //! Starts sends, holds them behind fences, and takes them back.
 
 use super::feed::Offered;
-use super::sends::{GpuOffer, Message, Outgoing, Phase, Protocol, Send, Sender};
+use super::sends::{GpuOffer, Message, Outgoing, Phase, Protocol, Send, SendMode, Sender};
 use crate::error::{Error, Result};
 use crate::ids::{EndpointId, Id, PeerId, SendId, Token};
 use crate::memory::Buffer;
@@ -105,7 +105,7 @@ impl Sender {
             }
             let (buffer, notify) = (std::mem::take(buffer), Notify::Application(token));
             let message = Message::new(peer, Some(endpoint), envelope, buffer, notify);
-            let send = Send::new(Message { synchronous: true, ..message }, self.flushes);
+            let send = Send::new(Message { mode: SendMode::Synchronous, ..message }, self.flushes);
             Ok(Send { phase: Phase::Sent, cursor: len, awaits_match: true, ..send })
         });
         let Ok(id) = inserted else {
@@ -149,7 +149,7 @@ impl Sender {
             && message.endpoint.is_some()
             && message.buffer.gpu().is_none()
             && message.buffer.generic().is_none()
-            && !(message.synchronous || message.protocol == Protocol::Rendezvous)
+            && !(message.is_synchronous() || message.protocol == Protocol::Rendezvous)
             && outbox.is_clear(&io.links[id], needs_credit)
             && io.write_answers(id)
             && message.write_first(&mut io.links[id], extra, len, 0);
