@@ -176,7 +176,8 @@ impl Protocols {
         self.io.release_delivered(id);
         self.route();
         self.finish_copies(id);
-        let is_lost = self.io.links[id].broken && !self.sender.has_delivered(&mut self.io, id);
+        let peer = &mut self.io.links[id];
+        let is_lost = peer.broken && !self.sender.outboxes[id].has_delivered(peer);
         self.sender.outboxes[id].lost = is_lost.then_some(error);
         self.io.movers.forget(&mut self.io.links, id);
         self.route();

@@ -20,6 +20,7 @@ use crate::proto::event::Completion;
 use crate::proto::io::{After, Io, Notify, Step};
 use crate::proto::receiver::{Receive, Receiver};
 use crate::proto::sender::{Message, Outgoing, Sender};
+use crate::transport::Peer;
 use crate::wire::{Envelope, Exposure, Frame, encode_places};
 
 #[derive(Default)]
@@ -319,19 +320,35 @@ impl Initiator {
         // For stores to mapped memory.
         fence(SeqCst);
         sender.flushes = sender.flushes.wrapping_add(1);
-        // One more, so that it outlives this call.
-        let id = self.flushes.insert((1, Ok(()), asker));
-        let (all, mut lost) =
-            (if peer.is_none() { io.links.peers.keys().collect() } else { Vec::new() }, None);
-        for at in all.into_iter().chain(peer) {
-            if peer.is_none() && io.links[at].failure.is_some() {
-                lost = lost.or(sender.outboxes[at].lost.take());
-            } else {
-                self.flushes[id].0 += 1;
-                self.add_barrier(io, sender, at, Queued::Flush(id));
+        let (mut awaited, mut lost) = (Vec::new(), None);
+        match peer {
+            Some(id) if self.is_flushed(sender, id, &mut io.links[id]) => {}
+            Some(id) => awaited.push(id),
+            None => {
+                for (id, peer) in &mut io.links.peers {
+                    if peer.failure.is_some() {
+                        lost = lost.or(sender.outboxes[id].lost.take());
+                    } else if !self.is_flushed(sender, id, peer) {
+                        awaited.push(id);
+                    }
+                }
             }
         }
-        self.tell(io, id, lost.map_or(Ok(()), Err));
+        let result = lost.map_or(Ok(()), Err);
+        if awaited.is_empty() {
+            return self.complete(io, asker, result);
+        }
+        let id = self.flushes.insert((awaited.len(), result, asker));
+        awaited.into_iter().for_each(|peer| self.add_barrier(io, sender, peer, Queued::Flush(id)));
+    }
+
+    /// Whether a flush has nothing to wait for or to report, as holds for most of a worker's peers.
+    #[inline(always)]
+    fn is_flushed(&self, sender: &Sender, id: PeerId, peer: &mut Peer) -> bool {
+        let Accesses { queue, outstanding, unconfirmed, error, is_closing, .. } = &self.peers[id];
+        queue.len() | outstanding == 0
+            && !(*unconfirmed || *is_closing || error.is_some())
+            && sender.outboxes[id].has_sent_all(peer)
     }
 
     /// Has the worker's next turn go on with the close of a peer's link, as soon as its barriers have passed.
@@ -367,7 +384,7 @@ impl Initiator {
                     io.movers.calls.expect(&mut io.links, peer, at.port);
                     sender.send_frame(io, peer, Frame::Flush, Vec::new());
                 }
-                Queued::Flush(_) if !sender.has_sent_all(io, peer) => {
+                Queued::Flush(_) if !sender.outboxes[peer].has_sent_all(&mut io.links[peer]) => {
                     at.barrier_sent = true;
                     sender.enqueue(io, peer, Outgoing::Mark(Box::new(After::Barrier)));
                 }

@@ -96,6 +96,17 @@ impl Outbox {
             && (!needs_credit
                 || (!self.credit.wants_offers && self.credit.is_within(peer.capabilities.window)))
     }
+
+    /// Whether the application's payloads that the link has taken arrive even if this process exits.
+    pub(crate) fn has_delivered(&self, peer: &mut Peer) -> bool {
+        peer.link.has_delivered(self.last_payload)
+    }
+
+    /// The same, and nothing else is to be written.
+    #[inline]
+    pub(crate) fn has_sent_all(&self, peer: &mut Peer) -> bool {
+        self.backlog.len() | self.brief == 0 && peer.unwritten() == 0 && self.has_delivered(peer)
+    }
 }
 
 /// Something that must reach the peer in the order of the application's calls.

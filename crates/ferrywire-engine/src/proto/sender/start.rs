@@ -178,18 +178,6 @@ impl Sender {
         behind.for_each(|outgoing| self.enqueue(io, id, outgoing));
     }
 
-    /// Whether the application's payloads that the link has taken arrive even if this process exits.
-    pub(crate) fn has_delivered(&self, io: &mut Io, id: PeerId) -> bool {
-        io.links[id].link.has_delivered(self.outboxes[id].last_payload)
-    }
-
-    /// The same, and nothing else is to be written.
-    pub(crate) fn has_sent_all(&self, io: &mut Io, id: PeerId) -> bool {
-        self.outboxes[id].backlog.len() | self.outboxes[id].brief == 0
-            && io.links[id].unwritten() == 0
-            && self.has_delivered(io, id)
-    }
-
     /// Takes back a send that has not matched.
     pub(crate) fn withdraw(&mut self, io: &mut Io, id: SendId, reason: Error) {
         let Some(send) = self.open(id) else { return };
