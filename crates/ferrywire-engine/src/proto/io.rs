@@ -192,6 +192,15 @@ impl Io {
         rings.is_some_and(|rings| frame.with_header(|header| rings.write_header(header)))
     }
 
+    /// The same for telling a synchronous send that its whole message has been received.
+    #[inline(always)]
+    pub(super) fn confirm_in_ring(&mut self, id: PeerId, send: u64) -> bool {
+        let path = self.links.peers.get(id).map(|peer| peer.path());
+        path.is_some_and(|path| {
+            self.answer_in_ring(id, &Frame::Done { send, result: Ok(()), path })
+        })
+    }
+
     pub(super) fn answer_then(&mut self, id: PeerId, frame: &Frame, after: Option<After>) {
         if self.links.sound(id).is_err() {
             return self.steps.extend(after.map(|after| Step::Written(id, after, Ok(()))));

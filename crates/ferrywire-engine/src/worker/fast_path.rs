@@ -5,7 +5,7 @@ use crate::ids::{PeerId, Token};
 use crate::matching::Posted;
 use crate::os::clock;
 use crate::policy::tuning::FRAMES_READ;
-use crate::proto::{ActiveMessage, Completion, PostedReceive, Protocols};
+use crate::proto::{ActiveMessage, Completion, PostedReceive, Protocols, Whole};
 use crate::span::Span;
 use crate::transport::{Awaited, Links, Pace, Rings};
 use crate::wire::words::{Reader, Wire};
@@ -140,12 +140,18 @@ pub(super) fn take_first_frames(Protocols { io, receiver, .. }: &mut Protocols) 
 /// many come early or out of order, or have a derived datatype.
 #[inline(never)]
 fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
-    let Protocols { io, receiver, .. } = proto;
     let Some((tag, payload)) = next.tagged() else { return FastPath::Unfinished };
+    take_whole(proto, id, next, Whole::standard(tag, payload))
+}
+
+/// Stores the message in the frame `next`, or gives it to its receive if that needs no record.
+#[inline(always)]
+fn take_whole(proto: &mut Protocols, id: PeerId, next: Awaited, message: Whole<'_>) -> FastPath {
+    let (Protocols { io, receiver, .. }, Whole { tag, send, payload, .. }) = (proto, message);
     let len = payload.len();
     let outcome = match receiver.posted.find(tag) {
         None => {
-            receiver.keep_whole(id, tag, payload);
+            receiver.keep_whole(id, message);
             // What the application awaits may be in the next ring, and after that it may post the receives for the rest of these.
             io.links.polled_first += 1;
             FastPath::Kept
@@ -153,10 +159,13 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
         Some(position) => {
             // No stream-ordered receive gets here, since it counts as work.
             let Some(receive) = receiver.posted.get(position) else { return FastPath::Unfinished };
-            let (result, token) = if let Some((into, token)) = receive.place(len) {
+            let (result, token) = if let Some((into, token)) = receive.place(len)
+                && message.confirm(io, id)
+            {
                 into.write(payload);
                 (Ok(()), token)
-            } else if let Some((generic, token)) = receive.generic(len) {
+            // The answer to a synchronous message says how its unpacking has ended.
+            } else if let Some((generic, token)) = receive.generic(len).filter(|_| send == 0) {
                 next.fetch_start();
                 (io.unpack(generic, payload, false), token)
             } else {
@@ -176,24 +185,21 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
     outcome
 }
 
-/// Takes the frame that is next in a ring, if it is a whole synchronous message that has its receive, or the end of a send. Open MPI's
-/// barrier is made of these unless the ranks are a power of two (mpi/patterns).
+/// Takes the frame that is next in a ring, if it is a whole synchronous message or the end of a send. A sparse exchange is made of
+/// these, and so is Open MPI's barrier unless the ranks are a power of two (mpi/patterns).
 #[inline(never)]
 fn take_header(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
-    let Protocols { io, sender, receiver, .. } = proto;
     let mut reader = Reader(next.frame.bytes());
     match Frame::take(&mut reader) {
-        Some(ref frame @ Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send })
-            if send != 0 =>
-        {
-            let whole = Some(frame.rest(next.frame.bytes(), &reader)).filter(|at| at.len() == len);
-            let matched =
-                whole.and_then(|at| receiver.match_synchronous(io, (id, send), (tag, ticket), at));
-            let Some(token) = matched else { return FastPath::Unfinished };
-            pass(&mut io.links, id, next);
-            FastPath::Succeeded(token, tag, len)
+        Some(ref frame @ Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send }) => {
+            let payload = frame.rest(next.frame.bytes(), &reader);
+            if send == 0 || payload.len() != len {
+                return FastPath::Unfinished;
+            }
+            take_whole(proto, id, next, Whole { tag, ticket, send, payload })
         }
         Some(Frame::Done { send, result, path }) => {
+            let Protocols { io, sender, .. } = proto;
             sender.on_done(io, id, send, result, path);
             pass(&mut io.links, id, next);
             let is_all = !proto.route() && !proto.has_work();

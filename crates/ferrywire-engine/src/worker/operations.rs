@@ -99,6 +99,9 @@ impl Engine {
 
     /// Receives a claimed message, or an active message's rendezvous payload.
     pub fn receive_message(&mut self, message: MessageId, buffer: Buffer, token: Token) -> Started {
+        if self.proto.receiver.confirm_held(&mut self.proto.io, message, &buffer) {
+            self.wake_sleeper();
+        }
         let Protocols { io, receiver, .. } = &mut self.proto;
         match receiver.take_whole(io, message, &buffer) {
             Some(completion) => Started::Done(completion),

@@ -84,9 +84,13 @@ impl Receiver {
             (arrival, tagged.unwrap_or_default());
         let body = source
             .map_or_else(|| Body::Eager(self.store.buffer(len)), |at| Body::Offer(Box::new(*at)));
-        let id = self
-            .store
-            .insert(Held { peer, tag, len, send, ticket, position: None, body }, tagged.is_some());
+        self.keep(Held { peer, tag, len, send, ticket, position: None, body }, tagged.is_some())
+    }
+
+    #[inline(always)]
+    pub(super) fn keep(&mut self, held: Held, is_tagged: bool) -> MessageId {
+        let Held { peer, send, .. } = held;
+        let id = self.store.insert(held, is_tagged);
         if send != 0 {
             self.inboxes[peer].unanswered.insert(send, id);
         }

@@ -7,3 +7,4 @@ mod transfer;
 mod waits;
 
 pub(crate) use receives::{Arrival, PostedReceive, Receive, Receiver, Sink};
+pub(crate) use tag::Whole;

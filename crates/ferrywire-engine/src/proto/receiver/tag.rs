@@ -8,7 +8,32 @@ use crate::proto::event::{Completion, Events, Op, Probed};
 use crate::proto::io::{Io, Notify};
 use crate::proto::store::{Body, Held};
 use crate::span::Span;
-use crate::wire::Frame;
+
+/// A tagged message that has come in one frame.
+#[derive(Clone, Copy)]
+pub(crate) struct Whole<'a> {
+    pub(crate) tag: u64,
+    /// For a synchronous one: what its match must redeem, and the peer's name for the send. Otherwise 0.
+    pub(crate) ticket: u32,
+    pub(crate) send: u64,
+    pub(crate) payload: &'a [u8],
+}
+
+impl<'a> Whole<'a> {
+    #[inline(always)]
+    pub(crate) fn standard(tag: u64, payload: &'a [u8]) -> Self {
+        Self { tag, ticket: 0, send: 0, payload }
+    }
+
+    /// Tells its sender of the match, if that awaits one and has not taken it back. False if that takes more than a frame in a ring.
+    /// Nothing has then happened that [`Receiver::route_tag`] would not do again.
+    #[inline(always)]
+    pub(crate) fn confirm(&self, io: &mut Io, peer: PeerId) -> bool {
+        self.send == 0
+            || (io.links.ticket(peer, self.ticket).is_none_or(|at| at.redeem(self.send))
+                && io.confirm_in_ring(peer, self.send))
+    }
+}
 
 impl Receiver {
     #[inline(always)]
@@ -97,11 +122,12 @@ impl Receiver {
 
     /// Stores a tagged message that has come in one frame, and has no receive.
     #[inline(always)]
-    pub(crate) fn keep_whole(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
+    pub(crate) fn keep_whole(&mut self, peer: PeerId, message: Whole<'_>) {
+        let Whole { tag, ticket, send, payload } = message;
         let (len, mut bytes) = (payload.len(), self.store.buffer(payload.len()));
         Span::refill(&mut bytes, payload);
-        let (send, ticket, position, body) = (0, 0, None, Body::Eager(bytes));
-        self.store.insert(Held { peer, tag, len, send, ticket, position, body }, true);
+        let body = Body::Eager(bytes);
+        self.keep(Held { peer, tag, len, send, ticket, position: None, body }, true);
     }
 
     /// A whole tagged message in one frame.
@@ -113,7 +139,7 @@ impl Receiver {
         let Some(PostedReceive { buffer, token }) =
             self.posted.find(tag).and_then(|at| self.posted.remove(at))
         else {
-            return self.keep_whole(peer, tag, payload);
+            return self.keep_whole(peer, Whole::standard(tag, payload));
         };
         let Some(result) = io.write_whole(&buffer, payload) else {
             let receive = Receive { tag, ..Receive::new(buffer, 0, Notify::Application(token)) };
@@ -123,26 +149,16 @@ impl Receiver {
         io.events.complete(token, Completion { result, ..Completion::whole(tag, len) });
     }
 
-    /// Gives a whole synchronous message to its receive and answers it, if that takes only a copy and a frame in a ring. Answers
-    /// the receive's token. Otherwise nothing has happened that [`Self::route_tag`] would not do again.
+    /// Answers a claimed synchronous message, if all that is left to do is to copy it `into` its buffer. True if it has.
     #[inline(always)]
-    pub(crate) fn match_synchronous(
-        &mut self,
-        io: &mut Io,
-        (peer, send): (PeerId, u64),
-        (tag, ticket): (u64, u32),
-        payload: &[u8],
-    ) -> Option<Token> {
-        let position = self.posted.find(tag)?;
-        let (into, token) = self.posted.get(position)?.place(payload.len())?;
-        let done = Frame::Done { send, result: Ok(()), path: io.links[peer].path() };
-        let is_ours = io.links.ticket(peer, ticket).is_none_or(|at| at.redeem(send));
-        (is_ours && io.answer_in_ring(peer, &done)).then(|| {
-            into.write(payload);
-            self.posted.remove(position);
-            self.owe(io, peer, 1, payload.len());
-            token
-        })
+    pub(crate) fn confirm_held(&mut self, io: &mut Io, id: MessageId, into: &Buffer) -> bool {
+        let Some(held) = self.store.get_mut(id).filter(|held| held.send != 0) else { return false };
+        let fits = held.whole().zip(into.plain()).is_some_and(|(from, to)| from.len() <= to.len());
+        let is_confirmed = fits && io.confirm_in_ring(held.peer, held.send);
+        if is_confirmed {
+            self.inboxes[held.peer].unanswered.remove(&std::mem::take(&mut held.send));
+        }
+        is_confirmed
     }
 
     pub(crate) fn route_tag(

@@ -244,6 +244,39 @@ fn a_synchronous_message_that_was_taken_back_leaves_its_receive_posted() {
 }
 
 #[test]
+fn an_early_synchronous_message_is_answered_when_it_is_received() {
+    for (len, outcome) in [(100, Ok(())), (101, Err(ErrorKind::Truncated))] {
+        let mut trio = Trio::with_answers();
+        trio.send_synchronous(1, len);
+        assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Kept));
+        assert_eq!(trio.receiver.probe(1, u64::MAX).map(|message| message.len), Some(len));
+        assert!(!matches!(lone_turn(&mut trio.senders[0].0), FastPath::Succeeded(..)));
+        let sink = trio.sinks[1].host_bytes().unwrap().into();
+        let Started::Done(done) = trio.receiver.receive_tag(1, u64::MAX, sink, Token(1)) else {
+            panic!("the message has not been stored");
+        };
+        assert_eq!(done.result.map_err(|error| error.kind()), outcome);
+        assert!(trio.has_received(1));
+        let sent = until(&mut trio.senders[0].0, Engine::next_event);
+        assert!(matches!(sent, Event::Done(Token(1), done) if done.result.is_ok()));
+        let Protocols { io, receiver, .. } = &trio.receiver.proto;
+        assert!(io.links.peers.keys().all(|peer| receiver.unanswered(peer) == 0));
+    }
+}
+
+#[test]
+fn an_early_synchronous_message_that_was_taken_back_is_not_received() {
+    let mut trio = Trio::with_answers();
+    let send = trio.send_synchronous(1, 50);
+    assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Kept));
+    trio.senders[0].0.withdraw(send);
+    trio.post(1);
+    trio.send(0, 1);
+    assert_eq!(trio.outcomes(), [Ok(()), Err(ErrorKind::Canceled)]);
+    assert!(trio.has_received(1));
+}
+
+#[test]
 fn a_synchronous_message_that_is_too_long_is_truncated() {
     let mut trio = Trio::with_answers();
     trio.post(1);
