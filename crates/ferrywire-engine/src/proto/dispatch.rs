@@ -39,6 +39,9 @@ impl Protocols {
         let rest = frame.rest(bytes, &reader);
         let Self { io, sender, receiver, initiator, target, .. } = self;
         match *frame {
+            Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send: send @ 1.. }
+                if len == rest.len()
+                    && receiver.try_synchronous(io, (peer, send), (tag, ticket), rest) => {}
             Frame::Message { envelope, len, send } => {
                 self.on_message(&Arrival { peer, len, send, source: None }, envelope, rest)?
             }

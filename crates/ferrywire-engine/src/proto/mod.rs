@@ -31,7 +31,7 @@ pub use event::{ActiveMessage, Completion, Event, OpId, Probed, Started};
 pub(crate) use io::Io;
 pub(crate) use ordered::Call;
 pub(crate) use protocols::Protocols;
-pub(crate) use receiver::{PostedReceive, Whole};
+pub(crate) use receiver::PostedReceive;
 pub use rma::Joining;
 pub(crate) use rma::Listed;
 pub use sender::{AmOptions, Protocol, SendMode};

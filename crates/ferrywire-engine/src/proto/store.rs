@@ -5,6 +5,7 @@ use slotmap::SlotMap;
 use crate::error::Error;
 use crate::ids::{MessageId, PeerId};
 use crate::matching::{Position, Unexpected};
+use crate::span::Span;
 use crate::wire::Exposure;
 
 /// Payload buffers come in powers of two from the smallest to the largest class, and are reused.
@@ -160,6 +161,14 @@ impl Store {
         let size = len.clamp(SMALLEST, LARGEST).next_power_of_two();
         let spare = self.spare[class(size)].pop().inspect(|_| self.spare_bytes -= size);
         spare.unwrap_or_else(|| Vec::with_capacity(size))
+    }
+
+    /// A tagged message that has come whole, and awaits no answer.
+    #[inline(always)]
+    pub(crate) fn copy_of(&mut self, peer: PeerId, tag: u64, payload: &[u8]) -> Held {
+        let (len, mut bytes) = (payload.len(), self.buffer(payload.len()));
+        Span::refill(&mut bytes, payload);
+        Held { peer, tag, len, send: 0, ticket: 0, position: None, body: Body::Eager(bytes) }
     }
 
     #[inline]

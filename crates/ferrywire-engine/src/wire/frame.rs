@@ -156,12 +156,6 @@ impl Frame {
         bytes.get(self.header_len(bytes.len() - reader.0.len())..).unwrap_or_default()
     }
 
-    /// Whether the header whose first `word` this is belongs to a `Message` or a `Done`.
-    #[inline(always)]
-    pub(crate) fn is_message_or_done(word: u64) -> bool {
-        matches!(word as u8, 1 | 8)
-    }
-
     /// Whole words, since Open MPI packs several times slower at an odd address. Behind a ring's own word, a long payload
     /// then begins a cache line, which spares 7% of its packing (mpi/strided). No header takes just half a line, since the next
     /// would then lie across two (shm_lat_64k).

@@ -1,15 +1,15 @@
 //! The start of a turn, which takes the commonest ones to their end in a few dozen instructions: nothing has happened, or one
-//! short message has arrived on a ring. Between cores that share a cache, these instructions are half of the latency.
+//! short frame has arrived on a ring. Between cores that share a cache, these instructions are half of the latency.
 
+use super::reading::break_off;
 use crate::ids::{PeerId, Token};
 use crate::matching::Posted;
 use crate::os::clock;
 use crate::policy::tuning::FRAMES_READ;
-use crate::proto::{ActiveMessage, Completion, PostedReceive, Protocols, Whole};
+use crate::proto::{ActiveMessage, Completion, Io, PostedReceive, Protocols};
 use crate::span::Span;
-use crate::transport::{Awaited, Links, Pace, Rings};
-use crate::wire::words::{Reader, Wire};
-use crate::wire::{Envelope, Frame, Kind, MAX_AM_HEADER, ShortActive};
+use crate::transport::{Awaited, Pace, Rings};
+use crate::wire::{Kind, MAX_AM_HEADER, ShortActive};
 
 /// What came of [`Engine::fast_path`](super::Engine::fast_path). What it gives is older than any event.
 #[must_use]
@@ -20,7 +20,7 @@ pub(crate) enum FastPath {
     Idle,
     /// An operation has succeeded. A receive has this tag and length.
     Succeeded(Token, u64, usize),
-    /// A message has arrived before its receive, or has left an event for the next turn.
+    /// A frame has been taken that ends no operation, or has left an event for the next turn.
     Kept,
     /// An active message has arrived.
     Active(Box<ActiveMessage>),
@@ -74,7 +74,7 @@ fn may_stay(
     stays
 }
 
-/// Takes the frame that is next in a peer's ring, if it is a short message. `is_same_peer` says that the last came from there too.
+/// Takes the frame that is next in a peer's ring, if it is a short message or a lone header. `is_same_peer` says that the last came from there too.
 #[inline(always)]
 fn take_frame(proto: &mut Protocols, id: PeerId, next: Awaited, is_same_peer: bool) -> FastPath {
     let Protocols { io, receiver, .. } = proto;
@@ -108,10 +108,9 @@ fn take_frame(proto: &mut Protocols, id: PeerId, next: Awaited, is_same_peer: bo
         return FastPath::Succeeded(token, tag, len);
     }
     let Some((word, bytes)) = next.split(Kind::Active) else {
-        return match next.split(Kind::Frame) {
-            Some((word, _)) if Frame::is_message_or_done(word) => take_header(proto, id, next),
-            _ => FastPath::Unfinished,
-        };
+        // A run of headers is answered before any of its copies is made.
+        let is_lone = peer.read_in_turn + 1 != turn && next.split(Kind::Frame).is_some();
+        return if is_lone { take_header(proto, id, next) } else { FastPath::Unfinished };
     };
     let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
     let parts = bytes
@@ -140,18 +139,12 @@ pub(super) fn take_first_frames(Protocols { io, receiver, .. }: &mut Protocols) 
 /// many come early or out of order, or have a derived datatype.
 #[inline(never)]
 fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
+    let Protocols { io, receiver, .. } = proto;
     let Some((tag, payload)) = next.tagged() else { return FastPath::Unfinished };
-    take_whole(proto, id, next, Whole::standard(tag, payload))
-}
-
-/// Stores the message in the frame `next`, or gives it to its receive if that needs no record.
-#[inline(always)]
-fn take_whole(proto: &mut Protocols, id: PeerId, next: Awaited, message: Whole<'_>) -> FastPath {
-    let (Protocols { io, receiver, .. }, Whole { tag, send, payload, .. }) = (proto, message);
     let len = payload.len();
     let outcome = match receiver.posted.find(tag) {
         None => {
-            receiver.keep_whole(id, message);
+            receiver.keep_whole(id, tag, payload);
             // What the application awaits may be in the next ring, and after that it may post the receives for the rest of these.
             io.links.polled_first += 1;
             FastPath::Kept
@@ -159,13 +152,10 @@ fn take_whole(proto: &mut Protocols, id: PeerId, next: Awaited, message: Whole<'
         Some(position) => {
             // No stream-ordered receive gets here, since it counts as work.
             let Some(receive) = receiver.posted.get(position) else { return FastPath::Unfinished };
-            let (result, token) = if let Some((into, token)) = receive.place(len)
-                && message.confirm(io, id)
-            {
+            let (result, token) = if let Some((into, token)) = receive.place(len) {
                 into.write(payload);
                 (Ok(()), token)
-            // The answer to a synchronous message says how its unpacking has ended.
-            } else if let Some((generic, token)) = receive.generic(len).filter(|_| send == 0) {
+            } else if let Some((generic, token)) = receive.generic(len) {
                 next.fetch_start();
                 (io.unpack(generic, payload, false), token)
             } else {
@@ -181,42 +171,38 @@ fn take_whole(proto: &mut Protocols, id: PeerId, next: Awaited, message: Whole<'
         }
     };
     receiver.owe(io, id, 1, len);
-    pass(&mut io.links, id, next);
+    let (turn, peer) = (io.links.pace.turn, &mut io.links[id]);
+    peer.link.rings_mut().into_iter().for_each(|rings| rings.pass(next.frame));
+    (peer.read_in_turn, peer.active) = (turn, true);
     outcome
 }
 
-/// Takes the frame that is next in a ring, if it is a whole synchronous message or the end of a send. A sparse exchange is made of
-/// these, and so is Open MPI's barrier unless the ranks are a power of two (mpi/patterns).
+/// Dispatches the header that is next in a ring. The turn ends there unless that leaves work or several events, as it does for both
+/// frames of a synchronous send or of an atomic, and for the last of a rendezvous.
 #[inline(never)]
 fn take_header(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
-    let mut reader = Reader(next.frame.bytes());
-    match Frame::take(&mut reader) {
-        Some(ref frame @ Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send }) => {
-            let payload = frame.rest(next.frame.bytes(), &reader);
-            if send == 0 || payload.len() != len {
-                return FastPath::Unfinished;
-            }
-            take_whole(proto, id, next, Whole { tag, ticket, send, payload })
-        }
-        Some(Frame::Done { send, result, path }) => {
-            let Protocols { io, sender, .. } = proto;
-            sender.on_done(io, id, send, result, path);
-            pass(&mut io.links, id, next);
-            let is_all = !proto.route() && !proto.has_work();
-            let success = proto.io.events.pop_success_if(|_, _, _| is_all);
-            success.map_or(FastPath::Unfinished, |(token, tag, len)| {
-                FastPath::Succeeded(token, tag, len)
-            })
-        }
-        _ => FastPath::Unfinished,
+    let links = &mut proto.io.links;
+    // Wireup is heard before any header.
+    if links.local.has_mail() {
+        return FastPath::Unfinished;
     }
-}
-
-#[inline(always)]
-fn pass(links: &mut Links, id: PeerId, next: Awaited) {
-    let (turn, peer) = (links.pace.turn, &mut links[id]);
-    peer.link.rings_mut().into_iter().for_each(|rings| rings.pass(next.frame));
-    (peer.read_in_turn, peer.active) = (turn, true);
+    let peer = &mut links.peers[id];
+    peer.link.rings_mut().into_iter().for_each(|rings| rings.take(next.frame));
+    (peer.read_in_turn, peer.active, links.pace.in_progress) = (links.pace.turn, true, true);
+    if let Err(error) = proto.on_frame(id, Kind::Frame, next.frame.bytes()) {
+        break_off(proto, id, error);
+    }
+    let (has_work, Io { links, events, .. }) = (proto.has_work(), &mut proto.io);
+    links.pace.in_progress = false;
+    links[id].link.rings_mut().into_iter().for_each(Rings::release);
+    if has_work || events.queue.len() > 1 {
+        return FastPath::Unfinished;
+    }
+    match events.pop_success_if(|_, _, _| true) {
+        Some((token, tag, len)) => FastPath::Succeeded(token, tag, len),
+        None if events.queue.is_empty() => FastPath::Kept,
+        None => FastPath::Unfinished,
+    }
 }
 
 #[cfg(test)]

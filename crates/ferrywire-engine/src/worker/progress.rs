@@ -6,7 +6,7 @@
 use super::engine::Engine;
 use super::failure::reap;
 use super::fast_path::{FastPath, poll_rings, take_first_frames};
-use super::reading::{Take, hear_wireup, read_link, read_ring, read_shared_queues};
+use super::reading::{Take, has_news, hear_wireup, read_link, read_ring, read_shared_queues};
 use super::summons::Need;
 use crate::gpu::Route;
 use crate::ids::Token;
@@ -129,7 +129,11 @@ impl Engine {
             hear_wireup(proto);
         }
         proto.io.links.put_first_in_front();
-        let (by_poller, mut moved, mut index) = (proto.io.links.is_led_by_poller(), false, 0);
+        let (links, by_poller) = (&proto.io.links, proto.io.links.is_led_by_poller());
+        // The fast path may have taken a header from the first link.
+        let mut moved =
+            links.hot.first().is_some_and(|&id| links[id].read_in_turn == links.pace.turn);
+        let mut index = usize::from(moved && has_news(proto));
         let (had_receives, mut first_left) = (proto.receiver.posted.len() != 0, None);
         while let Some(&id) = proto.io.links.hot.get(index) {
             moved |= match proto.io.links[id].link.rings().map(|rings| rings.poll()) {

@@ -1,6 +1,6 @@
 //! Reads links, and gives their frames to the protocols.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::{PeerId, Token};
 use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
 use crate::proto::{Completion, Protocols};
@@ -66,12 +66,24 @@ fn read_with(
     read: impl FnOnce(&mut Protocols, PeerId) -> Result<bool>,
 ) -> bool {
     let read = read(proto, id).unwrap_or_else(|error| {
-        proto.io.links.doom_on(id, Err(error));
-        proto.receiver.break_payload(id, true);
+        break_off(proto, id, error);
         false
     });
     proto.io.links[id].active |= read;
     read
+}
+
+/// Fails a peer whose link or frame could not be read.
+#[cold]
+pub(super) fn break_off(proto: &mut Protocols, id: PeerId, error: Error) {
+    proto.io.links.doom_on(id, Err(error));
+    proto.receiver.break_payload(id, true);
+}
+
+/// Whether the frames so far have left an event or a copy. If they were awaited, that comes before the cache miss of looking at the next.
+#[inline(always)]
+pub(super) fn has_news(Protocols { io, sender, receiver, .. }: &Protocols) -> bool {
+    io.events.queue.len() | receiver.pulling.len() | sender.pushing.len() != 0
 }
 
 /// Most frames are received where they lie, and the rest are dispatched.
@@ -132,17 +144,15 @@ fn dispatch_ring(proto: &mut Protocols, id: PeerId, was_waiting: bool) -> Result
         let Some((kind, frame)) = rings.next()? else { return Ok(true) };
         let unfilled = proto.receiver.unfilled();
         proto.on_frame(id, kind, frame.bytes())?;
-        // Looking at the next record costs a cache miss, so if this one was awaited, its event or its copy comes
-        // first. And once the last receive has been filled, the next message is better left in the ring until the
-        // application has posted another.
-        let Protocols { io, sender, receiver, .. } = proto;
-        let has_news = io.events.queue.len() | receiver.pulling.len() | sender.pushing.len() != 0;
+        // Once the last receive has been filled, the next message is better left in the ring until the application has posted another.
+        let Protocols { io, sender, receiver, .. } = &*proto;
+        let is_filled = unfilled == 1 && receiver.unfilled() == 0;
         // Nor is a flood worth storing while a send awaits an answer, which may be in the next ring (mpi/patterns).
         let holds_up = unfilled == 0
             && matches!(kind, Kind::Tag | Kind::AlignedTag)
             && sender.len() != 0
             && io.links.hot.len() > 1;
-        if (was_waiting && has_news) || (unfilled == 1 && receiver.unfilled() == 0) || holds_up {
+        if (was_waiting && has_news(proto)) || is_filled || holds_up {
             break;
         }
     }

@@ -7,4 +7,3 @@ mod transfer;
 mod waits;
 
 pub(crate) use receives::{Arrival, PostedReceive, Receive, Receiver, Sink};
-pub(crate) use tag::Whole;

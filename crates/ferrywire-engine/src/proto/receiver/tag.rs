@@ -6,34 +6,7 @@ use crate::memory::Buffer;
 use crate::policy::tuning::WORTH_OVERLAPPING;
 use crate::proto::event::{Completion, Events, Op, Probed};
 use crate::proto::io::{Io, Notify};
-use crate::proto::store::{Body, Held};
-use crate::span::Span;
-
-/// A tagged message that has come in one frame.
-#[derive(Clone, Copy)]
-pub(crate) struct Whole<'a> {
-    pub(crate) tag: u64,
-    /// For a synchronous one: what its match must redeem, and the peer's name for the send. Otherwise 0.
-    pub(crate) ticket: u32,
-    pub(crate) send: u64,
-    pub(crate) payload: &'a [u8],
-}
-
-impl<'a> Whole<'a> {
-    #[inline(always)]
-    pub(crate) fn standard(tag: u64, payload: &'a [u8]) -> Self {
-        Self { tag, ticket: 0, send: 0, payload }
-    }
-
-    /// Tells its sender of the match, if that awaits one and has not taken it back. False if that takes more than a frame in a ring.
-    /// Nothing has then happened that [`Receiver::route_tag`] would not do again.
-    #[inline(always)]
-    pub(crate) fn confirm(&self, io: &mut Io, peer: PeerId) -> bool {
-        self.send == 0
-            || (io.links.ticket(peer, self.ticket).is_none_or(|at| at.redeem(self.send))
-                && io.confirm_in_ring(peer, self.send))
-    }
-}
+use crate::proto::store::Held;
 
 impl Receiver {
     #[inline(always)]
@@ -122,12 +95,9 @@ impl Receiver {
 
     /// Stores a tagged message that has come in one frame, and has no receive.
     #[inline(always)]
-    pub(crate) fn keep_whole(&mut self, peer: PeerId, message: Whole<'_>) {
-        let Whole { tag, ticket, send, payload } = message;
-        let (len, mut bytes) = (payload.len(), self.store.buffer(payload.len()));
-        Span::refill(&mut bytes, payload);
-        let body = Body::Eager(bytes);
-        self.keep(Held { peer, tag, len, send, ticket, position: None, body }, true);
+    pub(crate) fn keep_whole(&mut self, peer: PeerId, tag: u64, payload: &[u8]) {
+        let held = self.store.copy_of(peer, tag, payload);
+        self.keep(held, true);
     }
 
     /// A whole tagged message in one frame.
@@ -139,7 +109,7 @@ impl Receiver {
         let Some(PostedReceive { buffer, token }) =
             self.posted.find(tag).and_then(|at| self.posted.remove(at))
         else {
-            return self.keep_whole(peer, Whole::standard(tag, payload));
+            return self.keep_whole(peer, tag, payload);
         };
         let Some(result) = io.write_whole(&buffer, payload) else {
             let receive = Receive { tag, ..Receive::new(buffer, 0, Notify::Application(token)) };
@@ -147,6 +117,36 @@ impl Receiver {
             return self.land(io, id, payload);
         };
         io.events.complete(token, Completion { result, ..Completion::whole(tag, len) });
+    }
+
+    /// The same for a synchronous one, if it has no receive or takes only a copy and a frame in a ring. If not, nothing has happened
+    /// that [`Self::route_tag`] would not do again.
+    #[inline(always)]
+    pub(crate) fn try_synchronous(
+        &mut self,
+        io: &mut Io,
+        (peer, send): (PeerId, u64),
+        (tag, ticket): (u64, u32),
+        payload: &[u8],
+    ) -> bool {
+        let len = payload.len();
+        if let Some(position) = self.posted.find(tag) {
+            let place = self.posted.get(position).and_then(|receive| receive.place(len));
+            let Some((into, token)) = place.filter(|_| {
+                io.links.ticket(peer, ticket).is_none_or(|at| at.redeem(send))
+                    && io.confirm_in_ring(peer, send)
+            }) else {
+                return false;
+            };
+            into.write(payload);
+            self.posted.remove(position);
+            io.events.complete(token, Completion::whole(tag, len));
+        } else {
+            let held = Held { send, ticket, ..self.store.copy_of(peer, tag, payload) };
+            self.keep(held, true);
+        }
+        self.owe(io, peer, 1, len);
+        true
     }
 
     /// Answers a claimed synchronous message, if all that is left to do is to copy it `into` its buffer. True if it has.

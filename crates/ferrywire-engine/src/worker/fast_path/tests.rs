@@ -237,7 +237,7 @@ fn a_synchronous_message_that_was_taken_back_leaves_its_receive_posted() {
     trio.post(1);
     let send = trio.send_synchronous(1, 50);
     trio.senders[0].0.withdraw(send);
-    assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Unfinished));
+    assert!(matches!(lone_turn(&mut trio.receiver), FastPath::Kept));
     trio.send(0, 1);
     assert_eq!(trio.outcomes(), [Ok(()), Err(ErrorKind::Canceled)]);
     assert!(trio.has_received(1));
