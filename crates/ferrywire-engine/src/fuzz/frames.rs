@@ -261,8 +261,10 @@ impl Side {
         if input.below(8) == 7 {
             head.truncate(input.below(256));
         }
-        let mut written = false;
-        for peer in self.engine.proto.io.links.peers.values_mut() {
+        let (mut written, links) = (false, &mut self.engine.proto.io.links);
+        for id in links.peers.keys().collect::<Vec<_>>() {
+            links.mark_unflushed(id);
+            let peer = &mut links[id];
             if is_raw {
                 peer.link.scribble(&head);
             } else {

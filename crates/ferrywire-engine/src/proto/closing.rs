@@ -164,7 +164,7 @@ impl Protocols {
         let has_ended =
             self.io.links.peers.get(id).is_some_and(|peer| peer.ending == Ending::Ended);
         if has_ended && self.endpoints.of_peer[id].by_ordinal.is_empty() {
-            self.io.links.peers.remove(id);
+            self.io.links.remove(id);
             self.endpoints.of_peer.take(id);
             self.sender.outboxes.take(id);
             self.channels.forget_peer(id);
@@ -179,6 +179,7 @@ impl Protocols {
         let peer = &mut self.io.links[id];
         let is_lost = peer.broken && !self.sender.outboxes[id].has_delivered(peer);
         self.sender.outboxes[id].lost = is_lost.then_some(error);
+        self.io.links.mark_unflushed(id);
         self.io.movers.forget(&mut self.io.links, id);
         self.route();
         self.io.links.shut_down(id, error)

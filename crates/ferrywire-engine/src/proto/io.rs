@@ -249,6 +249,7 @@ impl Io {
     /// incomplete until they are written.
     #[inline(always)]
     pub(super) fn send_off(&mut self, id: PeerId) {
+        self.links.mark_unflushed(id);
         let waiting = self.links[id].unwritten();
         if waiting != 0
             && !self.links.pace.in_progress

@@ -40,6 +40,8 @@ pub(crate) struct Links {
     pub(super) woken: Vec<PeerId>,
     /// Peers with something to write or issue.
     pub(crate) busy: Vec<PeerId>,
+    /// Peers for which a flush of the worker may have to wait or to report, so that it need not look at the others.
+    unflushed: Vec<PeerId>,
     /// Peers that [`Self::doom`] or [`Self::cut`] has named. A link is never dropped while a frame is being handled.
     pub(crate) doomed: Vec<PeerId>,
     /// How many links can be polled, how many of those that take a system call are hot, and how many cross a network.
@@ -73,6 +75,7 @@ impl Links {
             polled_first: 0,
             woken: Vec::new(),
             busy: Vec::new(),
+            unflushed: Vec::new(),
             doomed: Vec::new(),
             pollable: 0,
             hot_sockets: 0,
@@ -151,6 +154,35 @@ impl Links {
         if let Some(peer) = self.peers.get_mut(id).filter(|peer| !peer.busy) {
             peer.busy = true;
             self.busy.push(id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mark_unflushed(&mut self, id: PeerId) {
+        if let Some(peer) = self.peers.get_mut(id).filter(|peer| !peer.unflushed) {
+            peer.unflushed = true;
+            self.unflushed.push(id);
+        }
+    }
+
+    /// Unmarks the peers that are flushed, and answers with the rest.
+    pub(crate) fn find_unflushed(
+        &mut self,
+        mut is_flushed: impl FnMut(PeerId, &mut Peer) -> bool,
+    ) -> Vec<PeerId> {
+        debug_assert!(self.peers.iter_mut().all(|(id, at)| at.unflushed || is_flushed(id, at)));
+        self.unflushed.retain(|&id| {
+            let peer = &mut self.peers[id];
+            peer.unflushed = !is_flushed(id, peer);
+            peer.unflushed
+        });
+        self.unflushed.clone()
+    }
+
+    /// Drops the record of a peer whose link has ended.
+    pub(crate) fn remove(&mut self, id: PeerId) {
+        if self.peers.remove(id).is_some_and(|peer| peer.unflushed) {
+            self.unflushed.retain(|&other| other != id);
         }
     }
 

@@ -22,8 +22,9 @@ pub(crate) struct Peer {
     pub(crate) capabilities: Capabilities,
     pub(crate) ledger: Arc<Ledger>,
 
-    /// Whether it is listed as busy, as hot, and whether its link has carried anything since the last tick.
+    /// Whether it is listed as busy, as unflushed, as hot, and whether its link has carried anything since the last tick.
     pub(super) busy: bool,
+    pub(super) unflushed: bool,
     pub(super) hot: bool,
     pub(crate) active: bool,
     /// The last turn in which its ring had something.
@@ -68,6 +69,7 @@ impl Peer {
             capabilities: capabilities(path),
             ledger: Ledger::open(worker),
             busy: false,
+            unflushed: false,
             hot: false,
             active: false,
             read_in_turn: 0,

@@ -185,6 +185,30 @@ fn a_turn_leaves_a_long_message_while_its_ring_still_has_room() {
     assert!(*sink.0.lock().unwrap() == sent);
 }
 
+#[test]
+fn a_flush_of_the_worker_waits_for_whichever_peer_is_behind() {
+    let (mut sender, mut receivers) = (worker(), [(); 2].map(|()| worker()));
+    let endpoints = receivers.each_mut().map(|receiver| link(receiver, &mut sender));
+    // Progresses in place of the sender, whose part is over once it has flushed.
+    let mut bystander = worker();
+    for behind in [0, 1, 0] {
+        at_once(sender.flush(None, Token(1)));
+        let mut send = |tag| {
+            let buffer = Buffer::owned(vec![tag as u8; 4000]);
+            sender.send_tag(endpoints[behind], tag, buffer, Standard, Token(0))
+        };
+        let last = (1..1000).find(|&tag| matches!(send(tag), Started::Pending(_))).unwrap();
+        assert!(matches!(sender.flush(None, Token(1)), Started::Pending(_)));
+        until(&mut sender, |engine| {
+            receivers[behind].progress();
+            engine.next_event().filter(|event| matches!(event, Event::Done(Token(1), _)))
+        });
+        for tag in 1..=last {
+            assert!(receive(&mut receivers[behind], &mut bystander, tag) == [tag as u8; 4000]);
+        }
+    }
+}
+
 /// Receives the next message with `tag`, while `sender` progresses.
 pub(super) fn receive(receiver: &mut Engine, sender: &mut Engine, tag: u64) -> Vec<u8> {
     let received = Arc::new(Bytes::default());

@@ -157,7 +157,7 @@ impl Initiator {
     }
 
     pub(crate) fn start(&mut self, io: &mut Io, op: AccessOp) {
-        self.take_in_hand(op.peer);
+        self.take_in_hand(io, op.peer);
         if self.is_clear(op.peer) {
             self.issue(io, op)
         } else {
@@ -176,13 +176,14 @@ impl Initiator {
         Self::open(io, &op);
         let is_started = self.is_clear(peer) && io.movers.access_blocks(&io.links, op, blocks);
         if is_started {
-            self.take_in_hand(peer);
+            self.take_in_hand(io, peer);
             self.peers[peer].outstanding += 1;
         }
         is_started
     }
 
-    fn take_in_hand(&mut self, peer: PeerId) {
+    fn take_in_hand(&mut self, io: &mut Io, peer: PeerId) {
+        io.links.mark_unflushed(peer);
         let is_first = !std::mem::replace(&mut self.peers[peer].unfenced, true);
         self.unfenced.extend(is_first.then_some(peer));
         self.in_hand += 1;
@@ -320,20 +321,21 @@ impl Initiator {
         // For stores to mapped memory.
         fence(SeqCst);
         sender.flushes = sender.flushes.wrapping_add(1);
-        let (mut awaited, mut lost) = (Vec::new(), None);
-        match peer {
-            Some(id) if self.is_flushed(sender, id, &mut io.links[id]) => {}
-            Some(id) => awaited.push(id),
+        let mut lost = None;
+        let awaited = match peer {
+            Some(id) if self.is_flushed(sender, id, &mut io.links[id]) => Vec::new(),
+            Some(id) => vec![id],
             None => {
-                for (id, peer) in &mut io.links.peers {
-                    if peer.failure.is_some() {
-                        lost = lost.or(sender.outboxes[id].lost.take());
-                    } else if !self.is_flushed(sender, id, peer) {
-                        awaited.push(id);
-                    }
+                let mut unflushed = io.links.find_unflushed(|id, peer| match peer.failure {
+                    Some(_) => sender.outboxes[id].lost.is_none(),
+                    None => self.is_flushed(sender, id, peer),
+                });
+                for id in unflushed.extract_if(.., |id| io.links[*id].failure.is_some()) {
+                    lost = lost.or(sender.outboxes[id].lost.take());
                 }
+                unflushed
             }
-        }
+        };
         let result = lost.map_or(Ok(()), Err);
         if awaited.is_empty() {
             return self.complete(io, asker, result);
@@ -342,7 +344,7 @@ impl Initiator {
         awaited.into_iter().for_each(|peer| self.add_barrier(io, sender, peer, Queued::Flush(id)));
     }
 
-    /// Whether a flush has nothing to wait for or to report, as holds for most of a worker's peers.
+    /// Whether a flush has nothing to wait for or to report.
     #[inline(always)]
     fn is_flushed(&self, sender: &Sender, id: PeerId, peer: &mut Peer) -> bool {
         let Accesses { queue, outstanding, unconfirmed, error, is_closing, .. } = &self.peers[id];
@@ -359,6 +361,7 @@ impl Initiator {
     fn add_barrier(&mut self, io: &mut Io, sender: &mut Sender, peer: PeerId, barrier: Queued) {
         self.in_hand += 1;
         self.peers[peer].queue.push_back(barrier);
+        io.links.mark_unflushed(peer);
         // No further access can join the chain that a NIC is yet to be given.
         if self.has_outstanding(peer) && io.links.rails(peer).is_some() {
             io.links.transmit(peer);

@@ -135,6 +135,7 @@ impl Sender {
         if answers == 0 && !self.has_frames(id) {
             return false;
         }
+        io.links.mark_unflushed(id);
         match io.open(id) {
             // Descriptors or memory may come back, so the peer stays usable.
             Err(error) if error.kind() == ErrorKind::Exhausted => self.fail_backlog(io, id, error),

@@ -63,6 +63,7 @@ impl Sender {
             if let (0, Some(rings)) = (*ticket, rings) {
                 *ticket = rings.take_ticket();
                 self.outboxes[peer].brief += usize::from(*ticket != 0);
+                io.links.mark_unflushed(peer);
             }
             shown.ticket = *ticket;
             if *ticket == 0 {

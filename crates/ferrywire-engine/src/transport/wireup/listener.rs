@@ -72,7 +72,7 @@ impl Wireup {
             Dial::new(Vec::new(), hello.unwrap_or(knock), label, links.context.config().keepalive);
         dial.knock = hello.and(Some(knock));
         dial.add(&links.poller, socket, to, 1, crate::os::clock::now())
-            .inspect_err(|_| drop(links.peers.remove(id)))?;
+            .inspect_err(|_| links.remove(id))?;
         links[id].link = Link::Dialling(dial);
         links.directory.insert(channel, id);
         self.advance_dial(links, id);
@@ -88,7 +88,7 @@ impl Links {
         let id = self
             .peers
             .insert(Peer { private: true, ..Peer::new(request.client.worker, Path::Tcp) });
-        self.welcome(id, socket, &request).inspect_err(|_| drop(self.peers.remove(id)))?;
+        self.welcome(id, socket, &request).inspect_err(|_| self.remove(id))?;
         Ok((id, sockets))
     }
 
