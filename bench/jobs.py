@@ -139,7 +139,8 @@ def scale(plan: Plan) -> Iterator[Job]:
     for ranks in ["64", "256"]:
         if plan.wants(name := f"scale/ranks_{ranks}"):
             yield compare(plan, name, "footprint", "scale/rank", ranks)
-    for test in ["shm_idle", "tcp_idle", "match_posted", "match_unexpected", "threads", "startup"]:
+    endpoints = ["shm_idle", "tcp_idle", "shm_flush"]
+    for test in [*endpoints, "match_posted", "match_unexpected", "threads", "startup"]:
         if plan.wants(name := f"scale/{test}"):
             yield compare(plan, name, "scale", name, test.split("_")[-1])
 

@@ -10,8 +10,12 @@ static void idle_step(void) {
     for (int i = 0; !rank && i < 100; i++) ucp_worker_progress(worker);
 }
 
+static void flush_step(void) {
+    for (int i = 0; !rank && i < 100; i++) await(ucp_worker_flush_nbx(worker, &plain));
+}
+
 /* Each endpoint of rank 0 leads to a worker of its own in rank 1, and has carried a message each way. */
-static void idle(void) {
+static void idle(void (*step)(void)) {
     struct rlimit files;
     CHECK(!getrlimit(RLIMIT_NOFILE, &files));
     files.rlim_cur = files.rlim_max;
@@ -28,7 +32,7 @@ static void idle(void) {
         await(receiving);
         EQUAL(echo, count);
         barrier();
-        if (count == 1 || count == 1000) pair_figure(name, count, seconds_per_step(idle_step, budget) / 100 * 1e9, "ns");
+        if (count == 1 || count == 1000) pair_figure(name, count, seconds_per_step(step, budget) / 100 * 1e9, "ns");
     }
     end_pair();
 }
@@ -138,9 +142,10 @@ static void startup(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3) FAIL("usage: scale NAME idle|posted|unexpected|threads|startup");
+    if (argc != 3) FAIL("usage: scale NAME idle|flush|posted|unexpected|threads|startup");
     name = argv[1];
-    if (!strcmp(argv[2], "idle")) idle();
+    if (!strcmp(argv[2], "idle")) idle(idle_step);
+    else if (!strcmp(argv[2], "flush")) idle(flush_step);
     else if (!strcmp(argv[2], "posted")) matching(false);
     else if (!strcmp(argv[2], "unexpected")) matching(true);
     else if (!strcmp(argv[2], "threads")) threads();
