@@ -177,7 +177,7 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
     outcome
 }
 
-/// Dispatches the header that is next in a ring. The turn ends there unless that leaves work or several events, as it does for both
+/// Dispatches the header that is next in a ring. The turn ends there if that leaves no work and at most one success, as for both
 /// frames of a synchronous send or of an atomic, and for the last of a rendezvous.
 #[inline(never)]
 fn take_header(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
