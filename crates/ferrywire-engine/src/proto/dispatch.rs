@@ -41,6 +41,7 @@ impl Protocols {
         match *frame {
             Frame::Message { envelope: Envelope::Tag { tag, ticket }, len, send: send @ 1.. }
                 if len == rest.len()
+                    && !receiver.is_amid_payload(peer)
                     && receiver.try_synchronous(io, (peer, send), (tag, ticket), rest) => {}
             Frame::Message { envelope, len, send } => {
                 self.on_message(&Arrival { peer, len, send, source: None }, envelope, rest)?

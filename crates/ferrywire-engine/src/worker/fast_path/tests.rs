@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::SendMode::{Standard, Synchronous};
+use crate::wire::{Envelope, Frame};
 use crate::worker::tests::{Bytes, at_once, link, receive, until, worker};
 use crate::{Buffer, EndpointId, Engine, Error, ErrorKind, Event, Generic, OpId, Result, Started};
 
@@ -274,6 +275,23 @@ fn an_early_synchronous_message_that_was_taken_back_is_not_received() {
     trio.send(0, 1);
     assert_eq!(trio.outcomes(), [Ok(()), Err(ErrorKind::Canceled)]);
     assert!(trio.has_received(1));
+}
+
+#[test]
+fn a_synchronous_message_amid_another_payload_fails_its_link() {
+    let mut trio = Trio::with_answers();
+    trio.post(1);
+    let (sender, outward) = &mut trio.senders[0];
+    let peer = sender.proto.endpoints.all[*outward].peer;
+    let begun = Frame::Message { envelope: Envelope::Tag { tag: 2, ticket: 0 }, len: 10, send: 0 };
+    assert!(sender.proto.io.links[peer].write(&begun, &[], None));
+    trio.send_synchronous(1, 100);
+    let sent = until(&mut trio.senders[0].0, |sender| {
+        trio.receiver.progress();
+        sender.next_event()
+    });
+    assert!(matches!(sent, Event::Done(Token(1), done) if done.result.is_err()));
+    assert!(!trio.has_received(1));
 }
 
 #[test]
