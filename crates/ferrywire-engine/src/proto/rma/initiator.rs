@@ -321,27 +321,25 @@ impl Initiator {
         // For stores to mapped memory.
         fence(SeqCst);
         sender.flushes = sender.flushes.wrapping_add(1);
-        let mut lost = None;
-        let awaited = match peer {
-            Some(id) if self.is_flushed(sender, id, &mut io.links[id]) => Vec::new(),
-            Some(id) => vec![id],
-            None => {
-                let mut unflushed = io.links.find_unflushed(|id, peer| match peer.failure {
-                    Some(_) => sender.outboxes[id].lost.is_none(),
-                    None => self.is_flushed(sender, id, peer),
-                });
-                for id in unflushed.extract_if(.., |id| io.links[*id].failure.is_some()) {
-                    lost = lost.or(sender.outboxes[id].lost.take());
-                }
-                unflushed
+        let (mut all, mut lost) = (Vec::new(), None);
+        if peer.is_none() {
+            all = io.links.find_unflushed(|id, peer| match peer.failure {
+                Some(_) => sender.outboxes[id].lost.is_none(),
+                None => self.is_flushed(sender, id, peer),
+            });
+            for id in all.extract_if(.., |id| io.links[*id].failure.is_some()) {
+                lost = lost.or(sender.outboxes[id].lost.take());
             }
-        };
-        let result = lost.map_or(Ok(()), Err);
-        if awaited.is_empty() {
+        }
+        let one = peer.filter(|&id| !self.is_flushed(sender, id, &mut io.links[id]));
+        let (awaited, result) = (all.len() + usize::from(one.is_some()), lost.map_or(Ok(()), Err));
+        if awaited == 0 {
             return self.complete(io, asker, result);
         }
-        let id = self.flushes.insert((awaited.len(), result, asker));
-        awaited.into_iter().for_each(|peer| self.add_barrier(io, sender, peer, Queued::Flush(id)));
+        let id = self.flushes.insert((awaited, result, asker));
+        for peer in all.into_iter().chain(one) {
+            self.add_barrier(io, sender, peer, Queued::Flush(id));
+        }
     }
 
     /// Whether a flush has nothing to wait for or to report.
