@@ -1,7 +1,7 @@
 //! The start of a turn, which takes the commonest ones to their end in a few dozen instructions: nothing has happened, or one
 //! short frame has arrived on a ring. Between cores that share a cache, these instructions are half of the latency.
 
-use super::reading::break_off;
+use super::reading::read_with;
 use crate::ids::{PeerId, Token};
 use crate::matching::Posted;
 use crate::os::clock;
@@ -110,7 +110,7 @@ fn take_frame(proto: &mut Protocols, id: PeerId, next: Awaited, is_same_peer: bo
     let Some((word, bytes)) = next.split(Kind::Active) else {
         // A run of headers is answered before any of its copies is made.
         let is_lone = peer.read_in_turn + 1 != turn && next.split(Kind::Frame).is_some();
-        return if is_lone { take_header(proto, id, next) } else { FastPath::Unfinished };
+        return if is_lone { take_header(proto, id) } else { FastPath::Unfinished };
     };
     let ShortActive { id, header_len, reply } = ShortActive::unpack(word);
     let parts = bytes
@@ -180,18 +180,17 @@ fn take_tagged(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
 /// Dispatches the header that is next in a ring. The turn ends there if that leaves no work and at most one success, as for both
 /// frames of a synchronous send or of an atomic, and for the last of a rendezvous.
 #[inline(never)]
-fn take_header(proto: &mut Protocols, id: PeerId, next: Awaited) -> FastPath {
+fn take_header(proto: &mut Protocols, id: PeerId) -> FastPath {
     let links = &mut proto.io.links;
     // Wireup is heard before any header.
     if links.local.has_mail() {
         return FastPath::Unfinished;
     }
-    let peer = &mut links.peers[id];
-    peer.link.rings_mut().into_iter().for_each(|rings| rings.take(next.frame));
-    (peer.read_in_turn, peer.active, links.pace.in_progress) = (links.pace.turn, true, true);
-    if let Err(error) = proto.on_frame(id, Kind::Frame, next.frame.bytes()) {
-        break_off(proto, id, error);
-    }
+    (links[id].read_in_turn, links.pace.in_progress) = (links.pace.turn, true);
+    read_with(proto, id, |proto, id| {
+        let next = proto.io.links[id].link.rings_mut().map_or(Ok(None), Rings::next)?;
+        next.map_or(Ok(()), |(kind, frame)| proto.on_frame(id, kind, frame.bytes())).and(Ok(true))
+    });
     let (has_work, Io { links, events, .. }) = (proto.has_work(), &mut proto.io);
     links.pace.in_progress = false;
     links[id].link.rings_mut().into_iter().for_each(Rings::release);

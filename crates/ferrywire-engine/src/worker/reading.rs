@@ -1,6 +1,6 @@
 //! Reads links, and gives their frames to the protocols.
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ids::{PeerId, Token};
 use crate::policy::tuning::{FRAMES_READ, SOCKET_READS};
 use crate::proto::{Completion, Protocols};
@@ -60,24 +60,18 @@ pub(super) fn read_shared_queues(proto: &mut Protocols) -> bool {
 }
 
 #[inline(never)]
-fn read_with(
+pub(super) fn read_with(
     proto: &mut Protocols,
     id: PeerId,
     read: impl FnOnce(&mut Protocols, PeerId) -> Result<bool>,
 ) -> bool {
     let read = read(proto, id).unwrap_or_else(|error| {
-        break_off(proto, id, error);
+        proto.io.links.doom_on(id, Err(error));
+        proto.receiver.break_payload(id, true);
         false
     });
     proto.io.links[id].active |= read;
     read
-}
-
-/// Fails a peer whose link or frame could not be read.
-#[cold]
-pub(super) fn break_off(proto: &mut Protocols, id: PeerId, error: Error) {
-    proto.io.links.doom_on(id, Err(error));
-    proto.receiver.break_payload(id, true);
 }
 
 /// Whether the frames so far have left an event or a copy. If they were awaited, that comes before the cache miss of looking at the next.

@@ -113,13 +113,6 @@ impl Rings {
         self.release();
     }
 
-    /// Moves past the frame that [`Self::poll`] gave, whose bytes stay valid until `release`.
-    #[inline(always)]
-    pub(crate) fn take(&mut self, frame: Span) {
-        self.consumer.pass(frame.len());
-        prefetch_start(frame, RUN_AHEAD);
-    }
-
     /// The next frame. Its bytes stay valid until the next call, or `release`.
     #[inline(always)]
     pub(crate) fn next(&mut self) -> Result<Option<(Kind, Span)>> {
